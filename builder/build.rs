@@ -1,0 +1,38 @@
+//! Embeds `lib/` in the binary and records the default conda channel.
+
+use std::{env, error::Error, fmt::Write, fs, io, path::Path, path::PathBuf};
+
+use rattler_conda_types::{Channel, ChannelConfig};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+
+    let mut names = Vec::new();
+    list(&root.join("lib"), "", &mut names)?;
+    names.sort();
+    let mut table = String::from("&[\n");
+    for name in names {
+        let path = format!("/lib/{name}");
+        writeln!(table, "({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), {path:?}))),")?;
+    }
+    fs::write(out.join("assets.rs"), table + "]")?;
+
+    let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(root));
+    println!("cargo::rustc-env=DEFAULT_CONDA_CHANNEL={}", channel.base_url);
+    println!("cargo::rerun-if-changed=lib");
+    Ok(())
+}
+
+fn list(folder: &Path, prefix: &str, names: &mut Vec<String>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
+        if !entry.file_type()?.is_dir() {
+            names.push(name);
+        } else if !name.ends_with("__pycache__") {
+            list(&entry.path(), &format!("{name}/"), names)?;
+        }
+    }
+    Ok(())
+}

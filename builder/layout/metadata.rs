@@ -1,0 +1,144 @@
+//! `metadata.json`, which tells the loader what a variant is and what its files hash to.
+
+use std::{collections::BTreeMap, fs::File, path::Path};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    manifest::{BuildLayout, KernelDependency},
+    support::{Error, IoContext, Result, digest::each_chunk, files},
+};
+
+pub const FILE_NAME: &str = "metadata.json";
+
+/// Fields are in the order in which they are written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Metadata {
+    pub name: String,
+    pub id: String,
+    pub version: u64,
+    #[serde(default)]
+    pub build_layout: BuildLayout,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernels_minver: Option<String>,
+    pub license: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    pub python_depends: Vec<String>,
+    #[serde(default)]
+    pub kernel_depends: Vec<KernelDependency>,
+    pub backend: BackendInfo,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
+    /// Built with `--archs`, for trying and not for publishing. The loader ignores this key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trial: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackendInfo {
+    /// A backend's name; the loader also takes others.
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archs: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest {
+    pub algorithm: Algorithm,
+    /// Relative path to the hash in base64.
+    pub files: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Algorithm {
+    Sha256,
+    Sha512,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Provenance {
+    pub kernel_builder: BuilderInfo,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<Revision>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BuilderInfo {
+    pub version: String,
+    #[serde(flatten)]
+    pub revision: Option<Revision>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    #[serde(alias = "sha")]
+    pub commit: String,
+    pub dirty: bool,
+}
+
+impl Metadata {
+    pub fn read(variant: &Path) -> Result<Self> {
+        let path = variant.join(FILE_NAME);
+        serde_json::from_str(&files::read_text(&path)?).map_err(|cause| {
+            Error::new(format!("{} is not valid: {cause}", path.display())).hint("build the variant again")
+        })
+    }
+
+    pub fn write(&self, variant: &Path) -> Result<()> {
+        let text = serde_json::to_string_pretty(self).expect("metadata has string keys");
+        files::write_atomic(&variant.join(FILE_NAME), text)
+    }
+}
+
+impl Digest {
+    /// Hashes the files that the loader hashes.
+    pub fn of_variant(variant: &Path, algorithm: Algorithm) -> Result<Self> {
+        let mut hashes = BTreeMap::new();
+        for name in files::walk(variant)? {
+            let path = variant.join(&name);
+            if Self::covers(&name) && !path.is_dir() {
+                let hash = match algorithm {
+                    Algorithm::Sha256 => hash_file::<sha2::Sha256>(&path)?,
+                    Algorithm::Sha512 => hash_file::<sha2::Sha512>(&path)?,
+                };
+                hashes.insert(name, hash);
+            }
+        }
+        Ok(Self { algorithm, files: hashes })
+    }
+
+    pub fn covers(name: &str) -> bool {
+        !matches!(name, FILE_NAME | "metadata.json.sigstore") && !is_bytecode(name)
+    }
+
+    /// A line for each file of `variant` that is changed, missing or extra.
+    pub fn differences(&self, variant: &Path) -> Result<Vec<String>> {
+        let found = Self::of_variant(variant, self.algorithm)?.files;
+        let wrong = self.files.iter().filter_map(|(name, hash)| match found.get(name) {
+            None => Some(format!("{name} is missing")),
+            Some(other) => (other != hash).then(|| format!("{name} has changed")),
+        });
+        let extra = found.keys().filter(|name| !self.files.contains_key(*name));
+        Ok(wrong.chain(extra.map(|name| format!("{name} is not in the digest"))).collect())
+    }
+}
+
+pub fn is_bytecode(name: &str) -> bool {
+    name.ends_with(".pyc") || name.split('/').any(|part| part == "__pycache__")
+}
+
+fn hash_file<H: sha2::Digest>(path: &Path) -> Result<String> {
+    let mut hasher = H::new();
+    File::open(path).and_then(|file| each_chunk(file, |chunk| hasher.update(chunk))).doing("read", path)?;
+    Ok(BASE64_STANDARD.encode(hasher.finalize()))
+}

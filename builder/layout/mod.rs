@@ -1,0 +1,3 @@
+//! The files of `build/<variant>/`.
+
+pub mod metadata;

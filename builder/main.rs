@@ -1,0 +1,5 @@
+//! The `kernel-builder` program.
+
+fn main() -> std::process::ExitCode {
+    kernel_builder::commands::main()
+}

@@ -1,0 +1,95 @@
+//! SHA-256, of bytes, files and values.
+
+use std::{fmt, fs::File, io, io::Read, path::Path, str::FromStr};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+use sha2::Digest as _;
+
+use super::{IoContext, Result};
+
+/// Written as hex; read as hex or as `sha256-<base64>`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Sha256(pub [u8; 32]);
+
+impl Sha256 {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self(sha2::Sha256::digest(bytes).into())
+    }
+
+    /// The hash of a value's JSON, which keeps its fields apart.
+    pub fn of_value(value: &impl Serialize) -> Self {
+        Self::of(serde_json::to_vec(value).expect("our own types have string keys"))
+    }
+
+    pub fn of_reader(reader: impl Read) -> io::Result<Self> {
+        let mut hasher = sha2::Sha256::new();
+        each_chunk(reader, |chunk| hasher.update(chunk))?;
+        Ok(Self(hasher.finalize().into()))
+    }
+
+    pub fn of_file(path: &Path) -> Result<Self> {
+        File::open(path).and_then(Self::of_reader).doing("read", path)
+    }
+
+    /// The hash that Nix gives a file or folder.
+    pub fn of_nar(path: &Path) -> Result<Self> {
+        nix_nar::Encoder::new(path).map_err(io::Error::other).and_then(Self::of_reader).doing("hash", path)
+    }
+
+    /// The first `digits` hex digits.
+    pub fn short(&self, digits: usize) -> String {
+        self.to_string()[..digits].to_owned()
+    }
+
+    pub fn base64(&self) -> String {
+        BASE64_STANDARD.encode(self.0)
+    }
+
+    pub fn sri(&self) -> String {
+        format!("sha256-{}", self.base64())
+    }
+}
+
+/// Streams `reader` through `consume`.
+pub fn each_chunk(mut reader: impl Read, mut consume: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        match reader.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(length) => consume(&buffer[..length]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+impl fmt::Display for Sha256 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for Sha256 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for Sha256 {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bytes = match text.trim().strip_prefix("sha256-") {
+            Some(encoded) => BASE64_STANDARD.decode(encoded).ok(),
+            None => hex::decode(text.trim()).ok(),
+        };
+        bytes
+            .and_then(|bytes| bytes.try_into().ok())
+            .map(Self)
+            .ok_or_else(|| format!("`{text}` is not a SHA-256: write 64 hex digits, or `sha256-` and base64"))
+    }
+}
+
+crate::serde_as_text!(Sha256);

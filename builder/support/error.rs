@@ -1,0 +1,139 @@
+//! One type for errors and warnings: what went wrong, where, and what to try.
+
+use std::{fmt, io, ops::Range, path::Path, path::PathBuf};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Default)]
+struct Details {
+    message: String,
+    place: Option<Place>,
+    notes: Vec<String>,
+    hints: Vec<String>,
+    others: Vec<Error>,
+}
+
+/// A span in a file. It keeps the one line it starts on, not the file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub path: PathBuf,
+    pub line: usize,
+    text: String,
+    span: Range<usize>,
+}
+
+impl Place {
+    /// `span` is in bytes of `source`; one that is out of range is clamped.
+    pub fn new(path: &Path, source: &str, span: Range<usize>) -> Self {
+        let start = source.floor_char_boundary(span.start);
+        let line_start = source[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        let text = source[line_start..].lines().next().unwrap_or_default();
+        let within = |offset: usize| text.floor_char_boundary(offset.max(start) - line_start);
+        Self {
+            path: path.to_owned(),
+            line: memchr::memchr_iter(b'\n', &source.as_bytes()[..start]).count() + 1,
+            text: text.to_owned(),
+            span: within(start)..within(span.end),
+        }
+    }
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    /// Several problems, reported together. `Ok` if there are none.
+    pub fn all(problems: impl IntoIterator<Item = Error>) -> Result<()> {
+        let mut problems = problems.into_iter();
+        let Some(mut first) = problems.next() else { return Ok(()) };
+        first.0.others.extend(problems);
+        Err(first)
+    }
+
+    pub fn at(mut self, place: impl Into<Option<Place>>) -> Self {
+        self.0.place = place.into();
+        self
+    }
+
+    /// Adds evidence, such as a compiler's output.
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.0.notes.push(note.into());
+        self
+    }
+
+    /// Adds what to try.
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hints.push(hint.into());
+        self
+    }
+
+    /// Says what was being done: `doing: message`.
+    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+        self.0.message = format!("{doing}: {}", self.0.message);
+        self
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub(super) fn render(&self, level: &Level<'static>, colour: bool) -> String {
+        let Details { message, place, notes, hints, others } = &*self.0;
+        let path = place.as_ref().map(|place| place.path.display().to_string());
+        let mut group = annotate_snippets::Group::with_title(level.clone().primary_title(message));
+        if let Some(place) = place {
+            let snippet = Snippet::source(&place.text).line_start(place.line).path(path.as_deref());
+            group = group.element(snippet.annotation(AnnotationKind::Primary.span(place.span.clone())));
+        }
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        let mut lines = vec![renderer.render(&[group])];
+        lines.extend(notes.iter().flat_map(|note| note.lines()).map(|line| format!("  {line}")));
+        lines.extend(hints.iter().map(|hint| format!("  hint: {}", hint.replace('\n', "\n        "))));
+        lines.extend(others.iter().map(|other| other.render(level, colour)));
+        lines.join("\n")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(&Level::ERROR, false))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Makes an I/O error name its path: `fs::read(path).doing("read", path)?`.
+pub trait IoContext<T> {
+    fn doing(self, verb: &str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn doing(self, verb: &str, path: &Path) -> Result<T> {
+        self.map_err(|cause| {
+            let error = Error::new(format!("cannot {verb} {}: {cause}", path.display()));
+            match cause.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.hint(
+                    "free some space (`kernel-builder cache prune`), or set KERNEL_BUILDER_CACHE to a larger disk",
+                ),
+                _ => error,
+            }
+        })
+    }
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3))
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}

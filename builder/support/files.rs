@@ -1,0 +1,180 @@
+//! File work whose errors name the path.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::{Error, IoContext, Result, error::Place, ui};
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).doing("read", path)
+}
+
+/// A text file as people save it: the byte-order mark goes, and CRLF becomes LF.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = read(path)?;
+    let is_utf16 = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, _, 0, ..] | [0, _, 0, _, ..]);
+    if is_utf16 {
+        return Err(Error::new(format!("{} is saved as UTF-16", path.display())).hint("save it as UTF-8"));
+    }
+    let text = std::str::from_utf8(&bytes).map_err(|cause| {
+        let offset = cause.valid_up_to();
+        Error::new(format!("{} is not valid UTF-8", path.display()))
+            .at(Place::new(path, &String::from_utf8_lossy(&bytes), offset..offset + 3))
+            .hint("save it as UTF-8")
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+pub fn create_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).doing("create", path)
+}
+
+fn create_parent(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), create_dir)
+}
+
+/// Creates the file, and its folder if need be.
+pub fn create(path: &Path) -> Result<File> {
+    create_parent(path)?;
+    File::create(path).doing("write", path)
+}
+
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    io::Write::write_all(&mut create(path)?, contents.as_ref()).doing("write", path)
+}
+
+/// Replaces the file in one step, so that no reader and no interruption sees half of it.
+pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    create_parent(path)?;
+    let folder = path.parent().unwrap_or(Path::new("."));
+    // `File::create_new` leaves the mode to the umask, which tempfile's own files do not.
+    let mut file = tempfile::Builder::new().make_in(folder, |name| File::create_new(name)).doing("write", path)?;
+    io::Write::write_all(&mut file, contents.as_ref()).doing("write", path)?;
+    file.persist(path).map(drop).map_err(|failure| failure.error).doing("write", path)
+}
+
+/// Copies the content alone: the copy is writable and not executable, whatever the original is.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    let mut source = File::open(from).doing("read", from)?;
+    io::copy(&mut source, &mut create(to)?).map(drop).doing("write", to)
+}
+
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    create_parent(to)?;
+    fs::rename(from, to).doing("write", to)
+}
+
+/// Removes a file, link or folder. One that is not there is fine.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed = match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(cause) => Err(cause),
+    };
+    match removed {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.doing("remove", path),
+    }
+}
+
+pub fn symlink(target: &Path, link: &Path) -> Result<()> {
+    #[cfg(unix)]
+    use std::os::unix::fs::symlink;
+    #[cfg(windows)]
+    use std::os::windows::fs::symlink_dir as symlink;
+    create_parent(link)?;
+    symlink(target, link).doing("create", link)
+}
+
+pub fn make_executable(path: &Path) -> Result<()> {
+    #[cfg(unix)]
+    let done = fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755));
+    #[cfg(windows)]
+    let done = Ok(());
+    done.doing("change the mode of", path)
+}
+
+pub fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).doing("find", path)
+}
+
+/// The entries of a folder, sorted. A folder that is not there has none.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listed = fs::read_dir(folder).and_then(|list| list.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match listed {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+        other => other.doing("list", folder)?,
+    };
+    paths.sort();
+    Ok(paths)
+}
+
+/// Everything below `root` that is not a folder, as sorted relative paths with `/`.
+/// Links are listed and never entered.
+pub fn walk(root: &Path) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    let mut pending = vec![String::new()];
+    while let Some(prefix) = pending.pop() {
+        let folder = root.join(&prefix);
+        for entry in fs::read_dir(&folder).doing("list", &folder)? {
+            let entry = entry.doing("list", &folder)?;
+            let name = entry.file_name().into_string().map_err(|_| {
+                Error::new(format!("the name of {} is not valid UTF-8", entry.path().display())).hint("rename it")
+            })?;
+            if entry.file_type().doing("examine", &entry.path())?.is_dir() {
+                pending.push(format!("{prefix}{name}/"));
+            } else {
+                found.push(format!("{prefix}{name}"));
+            }
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// A lock that the system releases when its holder ends, so it cannot go stale.
+#[derive(Debug)]
+pub struct Lock(#[expect(dead_code, reason = "held until dropped")] File);
+
+impl Lock {
+    /// Waits if it must, and says that it waits for `holder`.
+    pub fn exclusive(path: &Path, holder: &str) -> Result<Self> {
+        Self::wait(path, holder, File::try_lock, File::lock)
+    }
+
+    pub fn shared(path: &Path, holder: &str) -> Result<Self> {
+        Self::wait(path, holder, File::try_lock_shared, File::lock_shared)
+    }
+
+    /// `None` if someone else holds it.
+    pub fn try_exclusive(path: &Path) -> Result<Option<Self>> {
+        let file = Self::open(path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(cause).doing("lock", path),
+        }
+    }
+
+    fn wait(
+        path: &Path,
+        holder: &str,
+        attempt: fn(&File) -> Result<(), TryLockError>,
+        block: fn(&File) -> io::Result<()>,
+    ) -> Result<Self> {
+        let file = Self::open(path)?;
+        if attempt(&file).is_err() {
+            ui::status("Waiting", format_args!("for {holder}"));
+            block(&file).doing("lock", path)?;
+        }
+        Ok(Self(file))
+    }
+
+    fn open(path: &Path) -> Result<File> {
+        create_parent(path)?;
+        File::options().create(true).append(true).read(true).open(path).doing("lock", path)
+    }
+}

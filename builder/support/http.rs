@@ -1,0 +1,46 @@
+//! The HTTP client: the system's certificates, the usual proxy variables, and a limit on silence.
+
+use std::{env, time::Duration};
+
+use ureq::{
+    Agent,
+    tls::{RootCerts, TlsConfig, TlsProvider},
+};
+
+use super::{Error, Result};
+
+/// Seconds that a connection may stay silent.
+pub const TIMEOUT_VARIABLE: &str = "KERNEL_BUILDER_HTTP_TIMEOUT";
+
+/// A client that returns 4xx and 5xx as responses, and drops `Authorization` on a redirect.
+/// `silence` applies unless the user has set [`TIMEOUT_VARIABLE`].
+pub fn agent(silence: Duration) -> Result<Agent> {
+    let silence = match env::var(TIMEOUT_VARIABLE) {
+        Ok(text) if !text.trim().is_empty() => {
+            let seconds = text.trim().parse::<std::num::NonZeroU32>().map_err(|_| {
+                Error::new(format!("{TIMEOUT_VARIABLE} is `{text}`")).hint("give a whole number of seconds, such as 60")
+            })?;
+            Duration::from_secs(seconds.get().into())
+        }
+        _ => silence,
+    };
+    let provider = if cfg!(windows) { TlsProvider::NativeTls } else { TlsProvider::Rustls };
+    let config = Agent::config_builder()
+        .tls_config(TlsConfig::builder().provider(provider).root_certs(RootCerts::PlatformVerifier).build())
+        .user_agent(concat!("kernel-builder/", env!("CARGO_PKG_VERSION")))
+        .http_status_as_error(false)
+        .timeout_resolve(Some(silence))
+        .timeout_connect(Some(silence))
+        .timeout_per_read(Some(silence))
+        .timeout_per_write(Some(silence))
+        .build();
+    Ok(config.into())
+}
+
+/// `url` without the credentials and query that it may hold, for messages.
+pub fn redact(url: &str) -> String {
+    let url = url.split(['?', '#']).next().unwrap_or_default();
+    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let authority = rest.split('/').next().unwrap_or_default();
+    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+}

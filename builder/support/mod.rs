@@ -1,0 +1,31 @@
+//! What every stage uses, and what knows nothing of kernels.
+
+pub mod assets;
+pub mod digest;
+pub mod error;
+pub mod files;
+pub mod http;
+pub mod parallel;
+pub mod ui;
+
+pub use error::{Error, IoContext, Result};
+
+/// The conversions behind `#[serde(try_from = "String", into = "String")]`, from `FromStr` and `Display`.
+#[macro_export]
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(text: String) -> std::result::Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> String {
+                value.to_string()
+            }
+        }
+    };
+}

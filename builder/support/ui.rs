@@ -1,0 +1,102 @@
+//! All printing. Status goes to stderr and data to stdout.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    sync::{LazyLock, atomic::AtomicU8, atomic::Ordering},
+};
+
+use annotate_snippets::Level;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::Error;
+
+#[derive(Clone, Copy)]
+pub enum Verbosity {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+static VERBOSITY: AtomicU8 = AtomicU8::new(Verbosity::Normal as u8);
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn set_verbosity(verbosity: Verbosity) {
+    VERBOSITY.store(verbosity as u8, Ordering::Relaxed);
+}
+
+fn shows(verbosity: Verbosity) -> bool {
+    VERBOSITY.load(Ordering::Relaxed) >= verbosity as u8
+}
+
+pub fn is_verbose() -> bool {
+    shows(Verbosity::Verbose)
+}
+
+pub fn has_terminal() -> bool {
+    io::stderr().is_terminal()
+}
+
+fn colour() -> bool {
+    has_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// A line on stderr as it is, such as a child's output.
+pub fn line(text: impl Display) {
+    // A reader that went away must not stop a build.
+    BARS.suspend(|| drop(writeln!(io::stderr(), "{text}")));
+}
+
+/// A line on stdout.
+pub fn data(text: impl Display) {
+    BARS.suspend(|| drop(writeln!(io::stdout(), "{text}")));
+}
+
+/// One step: a right-aligned verb and what it applies to.
+pub fn status(verb: &str, subject: impl Display) {
+    if shows(Verbosity::Normal) {
+        let (on, off) = if colour() { ("\x1b[1;32m", "\x1b[0m") } else { ("", "") };
+        line(format_args!("{on}{verb:>12}{off} {subject}"));
+    }
+}
+
+/// A step that only `-v` shows.
+pub fn detail(verb: &str, subject: impl Display) {
+    if is_verbose() {
+        status(verb, subject);
+    }
+}
+
+pub fn notice(text: impl Display) {
+    if shows(Verbosity::Normal) {
+        line(format_args!("note: {text}"));
+    }
+}
+
+pub fn warning(warning: &Error) {
+    line(warning.render(&Level::WARNING, colour()));
+}
+
+pub fn error(error: &Error) {
+    line(error.render(&Level::ERROR, colour()));
+}
+
+/// A bar that disappears when dropped, and is never drawn without a terminal.
+pub fn bar(length: u64, template: &str) -> ProgressBar {
+    if !shows(Verbosity::Normal) {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    BARS.add(ProgressBar::new(length).with_style(style.progress_chars("=> ")))
+}
+
+pub fn transfer_bar(verb: &str, subject: &str, bytes: u64) -> ProgressBar {
+    bar(bytes, "{prefix:>12.cyan.bold} [{bar:24}] {bytes}/{total_bytes} {wide_msg}")
+        .with_prefix(verb.to_owned())
+        .with_message(subject.to_owned())
+}
+
+/// `1 unit`, `2 units`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

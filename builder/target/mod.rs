@@ -1,0 +1,125 @@
+//! The vocabulary of what a kernel is built for: backends, systems, versions, GPU architectures.
+
+mod capability;
+mod name;
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+pub use capability::{Capability, Features};
+pub use name::{Compute, VariantName};
+
+use crate::serde_as_text;
+
+/// An enum whose values are fixed words.
+macro_rules! words {
+    ($(#[$doc:meta])* $type:ident, $noun:literal, { $($value:ident = $word:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String", into = "String")]
+        pub enum $type { $($value),+ }
+
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$value),+];
+            pub const WORDS: &[&str] = &[$($word),+];
+
+            pub fn as_str(self) -> &'static str {
+                Self::WORDS[self as usize]
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let found = Self::ALL.iter().copied().find(|value| value.as_str() == text);
+                found.ok_or_else(|| format!("`{text}` is not a {}: use one of {}", $noun, Self::WORDS.join(", ")))
+            }
+        }
+
+        serde_as_text!($type);
+    };
+}
+
+words!(Backend, "backend", {
+    Cann = "cann",
+    Cpu = "cpu",
+    Cuda = "cuda",
+    Metal = "metal",
+    Neuron = "neuron",
+    Rocm = "rocm",
+    Tpu = "tpu",
+    Xpu = "xpu",
+});
+
+words!(
+    /// A processor and an operating system.
+    System, "system", {
+    X86_64Linux = "x86_64-linux",
+    Aarch64Linux = "aarch64-linux",
+    X86_64Windows = "x86_64-windows",
+    Aarch64Windows = "aarch64-windows",
+    Aarch64Darwin = "aarch64-darwin",
+});
+
+impl System {
+    /// The system that this program runs on.
+    pub fn host() -> Self {
+        match (cfg!(target_arch = "aarch64"), std::env::consts::OS) {
+            (_, "macos") => Self::Aarch64Darwin,
+            (false, "windows") => Self::X86_64Windows,
+            (true, "windows") => Self::Aarch64Windows,
+            (false, _) => Self::X86_64Linux,
+            (true, _) => Self::Aarch64Linux,
+        }
+    }
+
+    pub fn is_linux(self) -> bool {
+        matches!(self, Self::X86_64Linux | Self::Aarch64Linux)
+    }
+}
+
+/// `major.minor`, of torch or of a toolkit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Version {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl Version {
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self { major, minor }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+impl FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.trim().split_once('.');
+        parts
+            .and_then(|(major, minor)| Some(Self::new(number(major)?, number(minor)?)))
+            .ok_or_else(|| format!("`{text}` is not a version: write major.minor, such as 12.8"))
+    }
+}
+
+serde_as_text!(Version);
+
+/// Digits alone: `parse` would also take a sign.
+fn number(digits: &str) -> Option<u32> {
+    digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| digits.parse().ok())?
+}

@@ -1,3 +1,4 @@
 //! The files of `build/<variant>/`.
 
+pub mod discover;
 pub mod metadata;

@@ -1,5 +1,7 @@
 //! The command line. Each command parses its arguments, calls one operation and shows the result.
 
+mod check_config;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -23,11 +25,16 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Check build.toml, the files that it lists, and kernel-builder.toml
+    CheckConfig(check_config::Arguments),
+}
 
 impl Command {
     fn run(self) -> Result<()> {
-        match self {}
+        match self {
+            Self::CheckConfig(arguments) => check_config::run(arguments),
+        }
     }
 }
 

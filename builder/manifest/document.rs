@@ -1,0 +1,133 @@
+//! A TOML file that a person wrote, and the problems found in it.
+//!
+//! Readers report a problem and carry on with a stand-in value, so that one run shows them all.
+//! `Document::read` hands the result out only if nothing was reported.
+
+use std::{cell::RefCell, fs, ops::Range, path::Path};
+
+use super::table::{Field, Table};
+use crate::support::{Error, IoContext, Result, error::Place, files, ui};
+
+/// Thirty times the largest manifest known, which lists 2,800 files.
+const MAX_MEBIBYTES: u64 = 16;
+/// Where `toml_edit` stops.
+const MAX_NESTING: usize = 80;
+/// Of errors, and of warnings. Further ones are only counted: a place and a hint take time to find.
+const MAX_SHOWN: usize = 100;
+
+pub type Span = Range<usize>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+pub struct Document<'a> {
+    path: &'a Path,
+    text: &'a str,
+    errors: RefCell<Problems>,
+    warnings: RefCell<Problems>,
+}
+
+#[derive(Default)]
+struct Problems {
+    shown: Vec<(usize, Error)>,
+    omitted: usize,
+}
+
+impl Problems {
+    fn in_file_order(mut self, noun: &str, path: &Path) -> Vec<Error> {
+        self.shown.sort_by_key(|(offset, _)| *offset);
+        let rest = (self.omitted > 0)
+            .then(|| Error::new(format!("{} in {}", ui::count(self.omitted, &format!("more {noun}")), path.display())));
+        self.shown.into_iter().map(|(_, problem)| problem).chain(rest).collect()
+    }
+}
+
+impl Document<'_> {
+    /// What `read` makes of the top-level table, and the warnings.
+    pub fn read<T>(path: &Path, text: &str, read: impl FnOnce(&mut Table) -> T) -> Result<(T, Vec<Error>)> {
+        let parsed = parse(path, text)?;
+        let document = Document { path, text, errors: RefCell::default(), warnings: RefCell::default() };
+        let value = Field::root(&document, parsed.as_table()).table(read).expect("a document is a table");
+        Error::all(document.errors.into_inner().in_file_order("error", path))?;
+        Ok((value, document.warnings.into_inner().in_file_order("warning", path)))
+    }
+
+    pub fn report(&self, severity: Severity, span: &Span, problem: impl FnOnce() -> Error) {
+        let mut problems = if severity == Severity::Error { &self.errors } else { &self.warnings }.borrow_mut();
+        if problems.shown.len() < MAX_SHOWN {
+            problems.shown.push((span.start, problem().at(self.place(span))));
+        } else {
+            problems.omitted += 1;
+        }
+    }
+
+    pub fn place(&self, span: &Span) -> Place {
+        Place::new(self.path, self.text, span.clone())
+    }
+
+    /// A value as the file spells it.
+    pub fn written(&self, span: &Span) -> &str {
+        self.text.get(span.clone()).unwrap_or_default()
+    }
+}
+
+/// The file's text, unless it is too large to be meant.
+pub fn load(path: &Path) -> Result<String> {
+    let found = fs::metadata(path).doing("read", path)?;
+    if !found.is_file() {
+        return Err(Error::new(format!("{} is not a regular file", path.display())));
+    }
+    if found.len() > MAX_MEBIBYTES << 20 {
+        return Err(Error::new(format!("{} is larger than the limit of {MAX_MEBIBYTES} MiB", path.display()))
+            .hint("check that another file was not saved under its name"));
+    }
+    files::read_text(path)
+}
+
+pub fn parse<'a>(path: &Path, text: &'a str) -> Result<toml_edit::Document<&'a str>> {
+    toml_edit::Document::parse(text).map_err(|cause| {
+        if let Some(marker) = merge_marker(text) {
+            return Error::new("a merge conflict is not resolved")
+                .at(Place::new(path, text, marker))
+                .hint("keep one side, and remove the lines with <<<<<<<, ======= and >>>>>>>");
+        }
+        let message = if cause.message().contains("recurs") {
+            format!("{} is nested deeper than the limit of {MAX_NESTING} levels", path.display())
+        } else {
+            format!("{} is not valid TOML: {}", path.display(), cause.message())
+        };
+        let error = Error::new(message).at(cause.span().map(|span| Place::new(path, text, span)));
+        match cause.span().and_then(|span| syntax_cure(text, span.start)) {
+            Some(cure) => error.hint(cure),
+            None => error,
+        }
+    })
+}
+
+fn merge_marker(text: &str) -> Option<Span> {
+    let starts_line = |offset: &usize| *offset == 0 || text.as_bytes()[offset - 1] == b'\n';
+    ["<<<<<<<", "=======", ">>>>>>>"]
+        .into_iter()
+        .find_map(|marker| text.match_indices(marker).map(|(offset, _)| offset).find(starts_line))
+        .map(|offset| offset..offset + 7)
+}
+
+/// For the slips that the parser's message does not explain, or that cannot be seen.
+fn syntax_cure(text: &str, offset: usize) -> Option<&'static str> {
+    let (before, after) = text.split_at(text.floor_char_boundary(offset));
+    let line = [before.rsplit('\n').next()?, after.split('\n').next()?].concat();
+    if before.ends_with('\\') || after.starts_with('\\') {
+        Some("between double quotes `\\` starts an escape: write paths with `/`")
+    } else if line.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
+        Some("this line has typographic quotes: write straight ones (\")")
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
+        Some("this line has a no-break or zero-width space: type it again")
+    } else if before.ends_with('\r') || after.starts_with('\r') {
+        Some("save the file with LF or CRLF line endings")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,188 @@
+//! The kinds of value in a manifest, each with the cure for its near misses.
+
+use super::{Bounds, table::Field};
+use crate::{
+    support::Error,
+    target::{Backend, Capability, Version},
+};
+
+/// The kernel's name, with dashes. Old manifests have underscores.
+pub fn name(field: &Field) -> Option<String> {
+    let text = field.string()?;
+    let name = text.trim().replace('_', "-");
+    if is_name(&name) {
+        return Some(name);
+    }
+    field.refuse(|| {
+        let lower = name.to_lowercase();
+        let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let error = Error::new(format!("`{text}` is not a kernel's name"))
+            .note("a name has two or more of a-z, 0-9 and `-`; it starts with a letter and does not end with `-`");
+        suggest(error, Some(words.join("-")).filter(|meant| is_name(meant)))
+    })
+}
+
+fn is_name(text: &str) -> bool {
+    text.len() >= 2
+        && text.starts_with(|c: char| c.is_ascii_lowercase())
+        && !text.ends_with('-')
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+fn suggest(error: Error, meant: Option<impl ToString>) -> Error {
+    meant.map(|meant| format!("write \"{}\"", meant.to_string())).into_iter().fold(error, Error::hint)
+}
+
+pub fn backend(field: &Field) -> Option<Backend> {
+    field.word("backend", Backend::WORDS)?.parse().ok()
+}
+
+pub fn version(field: &Field) -> Option<Version> {
+    let text = field.string()?;
+    let cause = match text.parse() {
+        Ok(version) => return Some(version),
+        Err(cause) => cause,
+    };
+    // Upstream's `update-build` once wrote 13.0 as "13".
+    let same = [format!("{}.0", text.trim()), text.trim().strip_suffix(".0").unwrap_or_default().to_owned()];
+    if let Some(version) = same.iter().find_map(|text| text.parse::<Version>().ok()) {
+        field.warn(|| suggest(Error::new(format!("version `{text}` is read as {version}")), Some(version)));
+        return Some(version);
+    }
+    let numbers: Vec<_> = text.split(|c: char| !c.is_ascii_digit()).filter(|part| !part.is_empty()).take(2).collect();
+    field.refuse(|| suggest(Error::new(cause), numbers.join(".").parse::<Version>().ok()))
+}
+
+pub fn bounds(min: Option<Field>, max: Option<Field>) -> Bounds {
+    let bounds = Bounds { min: min.as_ref().and_then(version), max: max.as_ref().and_then(version) };
+    match (bounds.min, bounds.max, max) {
+        (Some(min), Some(max), Some(field)) if max < min => {
+            let problem = || Error::new(format!("no version is at least {min} and at most {max}"));
+            field.refuse(|| problem().hint("swap the limits, or remove one")).unwrap_or(bounds)
+        }
+        _ => bounds,
+    }
+}
+
+pub fn capability(field: &Field) -> Option<Capability> {
+    let text = field.string()?;
+    text.parse()
+        .map_or_else(|cause: String| field.refuse(|| suggest(Error::new(cause), meant_capabilities(text))), Some)
+}
+
+/// What nvcc's and torch's spellings (`sm_90a`, `8,0`, `8.0;9.0+ptx`) are in a manifest.
+fn meant_capabilities(text: &str) -> Option<String> {
+    let one = |text: &str| {
+        let lower = text.to_lowercase().replace("+ptx", "+PTX").replace(' ', "");
+        let mut number = lower.trim_start_matches(|c: char| !c.is_ascii_digit()).replace([',', '_'], ".");
+        match number.find(|c: char| !c.is_ascii_digit()).unwrap_or(number.len()) {
+            _ if number.contains('.') => {}
+            0 => return None,
+            // 10 to 12 are majors: no toolkit that we know of compiles for sm_1x.
+            digits if digits == 1 || (digits == 2 && number.starts_with('1')) => number.insert_str(digits, ".0"),
+            digits => number.insert(digits - 1, '.'),
+        }
+        number.parse::<Capability>().ok().map(|capability| capability.to_string())
+    };
+    let several = || text.split([';', ',', ' ']).filter(|part| !part.is_empty()).map(one).collect::<Option<Vec<_>>>();
+    one(text).or_else(|| several().filter(|list| !list.is_empty()).map(|list| list.join("\", \"")))
+}
+
+pub fn rocm_arch(field: &Field) -> Option<String> {
+    let is_arch = |text: &str| {
+        text.strip_prefix("gfx").is_some_and(|rest| {
+            rest.starts_with(|c: char| c.is_ascii_digit())
+                && rest.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b':' | b'+' | b'-'))
+        })
+    };
+    let text = field.string()?.trim();
+    if is_arch(text) {
+        return Some(text.to_owned());
+    }
+    field.refuse(|| {
+        let meant = format!("gfx{}", text.to_lowercase().trim_start_matches("gfx").trim_start_matches(['-', '_', ' ']));
+        let error = Error::new(format!("`{text}` is not a ROCm architecture: write it like gfx90a or gfx1100"));
+        suggest(error, Some(meant).filter(|meant| is_arch(meant)))
+    })
+}
+
+/// One argument of a compiler, as written.
+pub fn flag(field: &Field) -> Option<String> {
+    let text = field.string()?;
+    if text.trim().is_empty() {
+        field.warn(|| Error::new("an empty flag is left out").hint("remove it"));
+        return None;
+    }
+    Some(text.to_owned())
+}
+
+pub fn extension(field: &Field) -> Option<String> {
+    let text = field.text()?;
+    let bare = text.trim().trim_start_matches(['*', '.']);
+    if bare != text.trim() || bare.contains(['/', '\\', '*']) {
+        let error = Error::new(format!("`{text}` is not a file extension: write it without a dot, such as py"));
+        return field.refuse(|| suggest(error, Some(bare).filter(|bare| is_plain(bare, ""))));
+    }
+    Some(bare.to_owned())
+}
+
+/// Letters, digits, `_`, `-` and the characters of `more`.
+pub fn is_plain(text: &str, more: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c) || more.contains(c))
+}
+
+/// Why `text` does not name a repository on the Hub, if it does not.
+pub fn repo_id_problem(text: &str) -> Option<Error> {
+    let is_id = |text: &str| {
+        let is_part = |part: &str| is_plain(part, ".") && !part.starts_with('.');
+        text.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name))
+    };
+    (!is_id(text)).then(|| {
+        let parts: Vec<_> = text.trim().trim_end_matches('/').split('/').collect();
+        let meant = parts[parts.len().saturating_sub(2)..].join("/");
+        let error = Error::new(format!("`{text}` is not a repository's id: write owner/name"));
+        suggest(error, Some(meant).filter(|meant| is_id(meant)))
+    })
+}
+
+/// The loader refuses metadata with any other kind of URL.
+pub fn git_url(field: &Field) -> Option<String> {
+    const SCHEMES: &[&str] = &["https", "http", "git", "ssh", "git+ssh", "git+https", "git+http"];
+    let text = field.text()?.trim().to_owned();
+    let is_host = |host: &str| !host.is_empty() && !host.contains(['/', ' ']);
+    let valid = match text.split_once("://") {
+        Some((scheme, rest)) => {
+            SCHEMES.contains(&scheme.to_lowercase().as_str()) && rest.split('/').next().is_some_and(is_host)
+        }
+        None => text.split_once(':').is_some_and(|(host, path)| is_host(host) && path.starts_with(|c| c != '/')),
+    };
+    if !valid {
+        let error = Error::new(format!("`{text}` is not a git URL"));
+        return field.refuse(|| error.hint("write it like https://host/owner/name or git@host:owner/name"));
+    }
+    Some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_spellings_of_capabilities_are_translated() {
+        for (written, meant) in [
+            ("8,0", "8.0"),
+            ("sm_80", "8.0"),
+            ("compute_100f", "10.0f"),
+            ("90A", "9.0a"),
+            ("9", "9.0"),
+            ("12", "12.0"),
+            ("12.0 +ptx", "12.0+PTX"),
+            ("8.0;8.6 9.0a", "8.0\", \"8.6\", \"9.0a"),
+        ] {
+            assert_eq!(meant_capabilities(written).as_deref(), Some(meant), "{written}");
+        }
+        for written in ["", "Ampere", "é", "8.0x"] {
+            assert_eq!(meant_capabilities(written), None, "{written}");
+        }
+    }
+}

@@ -11,4 +11,6 @@ pub mod manifest;
 
 pub mod layout;
 
+pub mod audit;
+
 pub mod commands;

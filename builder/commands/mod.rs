@@ -1,6 +1,10 @@
 //! The command line. Each command parses its arguments, calls one operation and shows the result.
 
+mod check_abi;
+mod check_builds;
 mod check_config;
+mod fill_card;
+mod hash;
 
 use std::process::ExitCode;
 
@@ -28,12 +32,24 @@ struct Arguments {
 enum Command {
     /// Check build.toml, the files that it lists, and kernel-builder.toml
     CheckConfig(check_config::Arguments),
+    /// Check that the libraries of built variants will load on other machines
+    CheckAbi(check_abi::Arguments),
+    /// Check the metadata and digests of built variants
+    CheckBuilds(check_builds::Arguments),
+    /// Write the digest of each built variant into its metadata.json
+    Hash(hash::Arguments),
+    /// Render the kernel's CARD.md
+    FillCard(fill_card::Arguments),
 }
 
 impl Command {
     fn run(self) -> Result<()> {
         match self {
             Self::CheckConfig(arguments) => check_config::run(arguments),
+            Self::CheckAbi(arguments) => check_abi::run(arguments),
+            Self::CheckBuilds(arguments) => check_builds::run(arguments),
+            Self::Hash(arguments) => hash::run(arguments),
+            Self::FillCard(arguments) => fill_card::run(arguments),
         }
     }
 }

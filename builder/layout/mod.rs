@@ -1,4 +1,5 @@
 //! The files of `build/<variant>/`.
 
+pub mod card;
 pub mod discover;
 pub mod metadata;

@@ -6,6 +6,7 @@ pub mod error;
 pub mod files;
 pub mod http;
 pub mod parallel;
+pub mod python;
 pub mod ui;
 
 pub use error::{Error, IoContext, Result};

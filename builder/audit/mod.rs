@@ -1,0 +1,170 @@
+//! Catches here what would otherwise fail on a user's machine.
+//!
+//! `sources` runs before compiling, and `variant` after. Neither runs the kernel's code: `binary` reads what a library
+//! asks of its process, `rules` holds that against the tables of `lib/audit/`, and every finding is reported at once.
+
+mod binary;
+mod digests;
+mod gpu;
+mod rules;
+mod sources;
+mod tables;
+mod unresolved;
+
+use std::path::{Path, PathBuf};
+
+pub use digests::{check_digest, write_digest};
+pub use sources::sources;
+pub use tables::{Manylinux, python_abi};
+
+use self::binary::Library;
+use crate::{
+    layout::metadata::{self, Metadata},
+    support::{Error, Result, files, ui},
+    target::{Backend, VariantName, Version},
+};
+
+pub const MANYLINUX: &str = "manylinux_2_28";
+pub const MACOS: Version = Version::new(15, 0);
+pub const PYTHON_ABI: Version = Version::new(3, 9);
+
+/// How a variant's module was linked.
+#[derive(Clone, Debug, Default)]
+pub struct Link {
+    /// The name of each source, and its object file.
+    pub objects: Vec<(String, PathBuf)>,
+    /// The shared libraries on the link line. Only their dynamic symbols are read.
+    pub providers: Vec<PathBuf>,
+}
+
+/// The oldest platform that a library must load on.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub manylinux: Manylinux,
+    pub macos: Version,
+    pub python_abi: Version,
+    /// Overrides what the variant's name says.
+    pub torch_stable_abi: Option<Version>,
+    /// Whether a finding that does not keep the variant from loading is an error, and not a warning.
+    pub strict: bool,
+}
+
+/// What a variant says about itself. One from another builder may not say everything.
+struct Claims {
+    label: String,
+    name: Option<VariantName>,
+    id: Option<String>,
+    cuda_archs: Option<Vec<String>>,
+}
+
+/// Audits a variant that was just built. `folder` need not be called `name` yet.
+pub fn variant(folder: &Path, name: VariantName, link: Option<&Link>) -> Result<()> {
+    let metadata = Metadata::read(folder)?;
+    let claims = Claims {
+        label: name.to_string(),
+        name: Some(name),
+        id: Some(metadata.id),
+        cuda_archs: matches!(name.backend(), Backend::Cuda | Backend::Cpu)
+            .then(|| metadata.backend.archs.unwrap_or_default()),
+    };
+    let policy = Policy {
+        manylinux: MANYLINUX.parse().expect("the table has the default policy"),
+        macos: MACOS,
+        python_abi: PYTHON_ABI,
+        torch_stable_abi: None,
+        strict: true,
+    };
+    examine(folder, &libraries(folder)?, &claims, &policy, link)
+}
+
+/// Audits a finished variant of any builder, and returns how many libraries it has.
+pub fn existing(folder: &Path, policy: &Policy) -> Result<usize> {
+    let label = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let name = label.parse().ok();
+    if name.is_none() {
+        ui::notice(format_args!(
+            "`{label}` is not a variant name that we read, so the rules that need one are left out"
+        ));
+    }
+    // Old metadata lacks keys that `Metadata` requires.
+    let metadata = digests::read_json(folder)?;
+    let libraries = libraries(folder)?;
+    let id = metadata["id"].as_str().filter(|id| libraries.iter().any(|file| module_name(file) == *id));
+    let backend = &metadata["backend"];
+    let cuda_archs = serde_json::from_value(backend["archs"].clone()).ok().filter(|_| backend["type"] == "cuda");
+    let claims = Claims { label, name, id: id.map(str::to_owned), cuda_archs };
+    examine(folder, &libraries, &claims, policy, None).map(|()| libraries.len())
+}
+
+fn libraries(folder: &Path) -> Result<Vec<String>> {
+    let mut names = files::walk(folder)?;
+    names.retain(|name| [".so", ".pyd", ".dylib", ".dll"].iter().any(|suffix| name.ends_with(suffix)));
+    Ok(names)
+}
+
+/// The name under which Python imports a library.
+fn module_name(file: &str) -> &str {
+    let name = file.rsplit('/').next().unwrap_or(file);
+    name.split('.').next().unwrap_or(name)
+}
+
+fn examine(folder: &Path, files: &[String], claims: &Claims, policy: &Policy, link: Option<&Link>) -> Result<()> {
+    let is_module = |file: &str| claims.id.as_deref().is_none_or(|id| module_name(file) == id);
+    let is_compiled = claims.name.map(|name| name.system().is_some());
+    let mut findings = Vec::new();
+    if is_compiled == Some(true) && !files.iter().any(|file| is_module(file)) {
+        let wanted = claims.id.as_ref().map(|id| format!(" named {id}, the id in {}", metadata::FILE_NAME));
+        let message = format!("{} has no library{}", claims.label, wanted.unwrap_or_default());
+        findings.push(Error::new(message).hint("build the variant again"));
+    }
+    for file in files {
+        let within = |finding: Error| finding.context(format_args!("{}/{file}", claims.label));
+        let library = match Library::read(&folder.join(file)) {
+            Ok(library) => library,
+            Err(error) => {
+                findings.push(within(error));
+                continue;
+            }
+        };
+        let mut found = rules::portability(&library, claims.name, policy);
+        if is_module(file) {
+            found.extend(claims.name.and_then(|name| rules::entry_point(&library, name, claims.id.as_deref()?)));
+            found.extend(claims.cuda_archs.as_ref().and_then(|archs| gpu::compare(library.gpu_code()?, archs)));
+            if let (Some(link), Some(name)) = (link, claims.name) {
+                found.extend(unresolved::check(&library, name, link).err());
+            }
+        }
+        let misplaced = (is_compiled == Some(false)).then(|| {
+            Error::new("is a native library in a variant that claims to run on every system")
+                .hint("compile it from source under [torch], or take its extension out of `pyext`")
+        });
+        for finding in rules::unique_symbols(&library).into_iter().chain(misplaced) {
+            if policy.strict {
+                found.push(finding);
+            } else {
+                ui::warning(&within(finding));
+            }
+        }
+        findings.extend(found.into_iter().map(within));
+    }
+    Error::all(findings)
+}
+
+/// A finding with a line for each offender. Only `-v` shows more than a screenful.
+fn listing(message: impl Into<String>, offenders: impl IntoIterator<Item = String>) -> Option<Error> {
+    const SHOWN: usize = 10;
+    let mut lines: Vec<String> = offenders.into_iter().collect();
+    lines.sort();
+    lines.dedup();
+    if lines.len() > SHOWN + 1 && !ui::is_verbose() {
+        let hidden = lines.split_off(SHOWN).len();
+        lines.push(format!("and {hidden} more, which -v shows"));
+    }
+    (!lines.is_empty()).then(|| Error::new(message).note(lines.join("\n")))
+}
+
+fn demangled(symbol: &str) -> String {
+    // Without the prefix, a C function called `f` would read as the type `float`.
+    let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok());
+    parsed.flatten().unwrap_or_else(|| symbol.to_owned())
+}

@@ -1,0 +1,165 @@
+//! The rules that one library must meet. Each returns its finding, if it has one.
+
+use super::{
+    Manylinux, Policy,
+    binary::{Format, Import, Library, elf},
+    demangled, listing,
+    tables::{PYTHON_SYMBOLS, Preloaded, TORCH_SHIMS},
+};
+use crate::{
+    support::Error,
+    target::{VariantName, Version},
+};
+
+/// Everything that would keep the library from loading on some machine that its variant is for.
+pub fn portability(library: &Library, name: Option<VariantName>, policy: &Policy) -> Vec<Error> {
+    let mut findings = vec![name.and_then(|name| system(library, name))];
+    match &library.format {
+        Format::Elf(details) => findings.extend([
+            symbol_versions(library, details, policy.manylinux),
+            name.and_then(|name| needed_libraries(details, name, policy.manylinux)),
+            search_paths(details),
+            executable_stack(details),
+        ]),
+        Format::MachO { oldest_macos } => findings.push(macos(*oldest_macos, policy.macos)),
+        Format::Pe => findings.push(python_dll(library)),
+    }
+    findings.push(python_abi(library, policy.python_abi));
+    let named_abi = match name {
+        Some(VariantName::StableAbi { abi, .. }) => Some(abi),
+        _ => None,
+    };
+    findings.push(policy.torch_stable_abi.or(named_abi).and_then(|abi| torch_abi(library, abi)));
+    findings.into_iter().flatten().collect()
+}
+
+fn system(library: &Library, name: VariantName) -> Option<Error> {
+    let named = name.system()?;
+    let actual = format!("{}-{}", library.machine.unwrap_or("unknown"), library.operating_system());
+    (actual != named.as_str()).then(|| {
+        Error::new(format!("is built for {actual}, but its variant is for {named}"))
+            .hint(format!("build it with a compiler for {named}"))
+    })
+}
+
+fn symbol_versions(library: &Library, details: &elf::Details, policy: Manylinux) -> Option<Error> {
+    let Some(machine) = library.machine else {
+        return Some(
+            Error::new(format!("is for a processor whose {policy} table we lack")).hint("use x86_64 or aarch64"),
+        );
+    };
+    let mut offenders = Vec::new();
+    for version in &details.versions {
+        let Some(limit) = policy.broken_limit(machine, version) else { continue };
+        let users = library.imports.iter().filter(|import| import.bound_to.as_ref() == Some(version));
+        let mut users: Vec<String> = users.map(|import| demangled(&import.name)).collect();
+        if users.is_empty() {
+            users.push("the library itself".to_owned());
+        }
+        offenders.extend(users.iter().map(|user| format!("{user} needs {version}; the limit is {limit}")));
+    }
+    let finding = listing(format!("needs a newer system than {policy}"), offenders)?;
+    Some(
+        finding
+            .hint("build with the pinned toolchain (`--engine local` or `nix`), which links against older libraries"),
+    )
+}
+
+fn needed_libraries(details: &elf::Details, name: VariantName, policy: Manylinux) -> Option<Error> {
+    let preloaded = Preloaded::libraries(name);
+    let foreign = details.needed.iter().filter(|needed| !policy.has_library(needed) && !preloaded.has(needed));
+    let message = format!("needs libraries that neither {policy} nor a {} environment has", name.compute());
+    let finding = listing(message, foreign.cloned())?;
+    Some(finding.hint("compile against the toolkit that the variant's name says, and link anything else statically"))
+}
+
+fn search_paths(details: &elf::Details) -> Option<Error> {
+    // Tools that remove a path often leave an empty entry, which the loader ignores.
+    let paths = details.search_paths.iter().filter(|path| !path.is_empty());
+    let finding = listing("has an RPATH or RUNPATH", paths.cloned())?;
+    Some(finding.hint("link without -rpath: importing torch loads every library that a kernel may need"))
+}
+
+fn executable_stack(details: &elf::Details) -> Option<Error> {
+    details.executable_stack.then(|| {
+        Error::new("asks for an executable stack, which glibc 2.41 and later refuse to load")
+            .hint("link with `-z noexecstack`, and give each assembly file a .note.GNU-stack section")
+    })
+}
+
+pub fn unique_symbols(library: &Library) -> Option<Error> {
+    let Format::Elf(details) = &library.format else { return None };
+    let finding = listing(
+        "exports GNU-unique symbols, which two versions of the kernel in one process would share",
+        details.unique_symbols.iter().map(|symbol| demangled(symbol)),
+    )?;
+    Some(finding.hint("compile with -fno-gnu-unique (for nvcc, -Xcompiler=-fno-gnu-unique)"))
+}
+
+fn macos(oldest: Option<Version>, limit: Version) -> Option<Error> {
+    let message = match oldest {
+        Some(oldest) if oldest <= limit => return None,
+        Some(oldest) => format!("needs macOS {oldest}; the limit is {limit}"),
+        None => "does not say which macOS it needs (no LC_BUILD_VERSION)".to_owned(),
+    };
+    Some(Error::new(message).hint(format!("build with MACOSX_DEPLOYMENT_TARGET={limit}")))
+}
+
+fn python_dll(library: &Library) -> Option<Error> {
+    let dlls = library.imports.iter().filter_map(|import| import.bound_to.clone());
+    let versioned = dlls.filter(|dll| dll.starts_with("python3") && dll != "python3.dll");
+    Some(listing("is tied to one version of Python", versioned)?.hint("link with python3.lib"))
+}
+
+/// `PyList_New` and `_Py_Dealloc`, but not `Pyramid`.
+pub fn is_python_symbol(symbol: &str) -> bool {
+    let rest = symbol.strip_prefix("_Py").or_else(|| symbol.strip_prefix("Py"));
+    PYTHON_SYMBOLS.contains_key(symbol)
+        || rest.is_some_and(|rest| rest.starts_with(|next: char| next == '_' || next.is_ascii_uppercase()))
+}
+
+fn python_abi(library: &Library, abi: Version) -> Option<Error> {
+    let symbols = library.imports.iter().map(|import| import.name.as_str()).filter(|symbol| is_python_symbol(symbol));
+    let offenders = symbols.filter_map(|symbol| match PYTHON_SYMBOLS.get(symbol) {
+        Some(&added) => (added > abi).then(|| format!("{symbol} was added in {added}")),
+        None => Some(format!("{symbol} is not in the stable ABI")),
+    });
+    let finding = listing(format!("goes beyond the stable ABI of Python {abi}"), offenders)?;
+    Some(finding.hint("register ops with TORCH_LIBRARY; pybind11 and <torch/extension.h> tie a module to one Python"))
+}
+
+fn torch_abi(library: &Library, abi: Version) -> Option<Error> {
+    let offenders = library.imports.iter().filter_map(|import| match TORCH_SHIMS.get(import.name.as_str()) {
+        Some(&added) => (added > abi).then(|| format!("{} was added in {added}", import.name)),
+        None => is_torch_internal(import).then(|| format!("{} is not in the stable ABI", demangled(&import.name))),
+    });
+    let finding = listing(format!("goes beyond the stable ABI of torch {abi}"), offenders)?;
+    Some(finding.hint(
+        "include only <torch/csrc/stable/...> and <torch/headeronly/...>; for a newer function, raise `stable-abi`",
+    ))
+}
+
+/// Whether the symbol belongs to one of torch's C++ namespaces.
+fn is_torch_internal(import: &Import) -> bool {
+    if import.name.starts_with('?') {
+        // MSVC's mangling. The DLL says whose it is.
+        return import.bound_to.as_ref().is_some_and(|dll| dll.starts_with("torch") || dll.starts_with("c10"));
+    }
+    // The mangled name, because a demangled one may start with a return type or with `vtable for`.
+    let Some(mangled) = import.name.strip_prefix("_Z") else { return false };
+    let name = mangled.trim_start_matches(|letter: char| letter.is_ascii_uppercase());
+    ["2at", "3c10", "4c10d", "5torch", "6caffe2"].iter().any(|namespace| name.starts_with(namespace))
+        && mangled[..mangled.len() - name.len()].contains('N')
+        && !name.starts_with("5torch6stable")
+}
+
+pub fn entry_point(library: &Library, name: VariantName, id: &str) -> Option<Error> {
+    let wanted = format!("PyInit_{id}");
+    let is_python_module = matches!(name, VariantName::Torch { .. } | VariantName::StableAbi { .. });
+    (is_python_module && !library.entry_points.contains(&wanted)).then(|| {
+        let others: Vec<String> = library.entry_points.iter().map(|other| format!("it exports {other}")).collect();
+        Error::new(format!("does not export {wanted}, so Python cannot import it"))
+            .note(others.join("\n"))
+            .hint("end the binding file with `REGISTER_EXTENSION(TORCH_EXTENSION_NAME)`, and list that file in `src`")
+    })
+}

@@ -5,6 +5,8 @@
 
 use std::{cell::RefCell, fs, ops::Range, path::Path};
 
+use toml_edit::{Item, TableLike, TomlError, Value};
+
 use super::table::{Field, Table};
 use crate::support::{Error, IoContext, Result, error::Place, files, ui};
 
@@ -88,23 +90,50 @@ pub fn load(path: &Path) -> Result<String> {
 }
 
 pub fn parse<'a>(path: &Path, text: &'a str) -> Result<toml_edit::Document<&'a str>> {
-    toml_edit::Document::parse(text).map_err(|cause| {
-        if let Some(marker) = merge_marker(text) {
-            return Error::new("a merge conflict is not resolved")
-                .at(Place::new(path, text, marker))
-                .hint("keep one side, and remove the lines with <<<<<<<, ======= and >>>>>>>");
+    let parsed = toml_edit::Document::parse(text).map_err(|cause| syntax_error(path, text, &cause))?;
+    // The parser limits dotted keys and inline tables each on its own, and together they multiply.
+    if nests_deeper(parsed.as_table(), MAX_NESTING) {
+        // Dropping it recurses too, and could overflow a small stack.
+        std::mem::forget(parsed);
+        return Err(too_deep(path));
+    }
+    Ok(parsed)
+}
+
+fn nests_deeper(table: &dyn TableLike, levels: usize) -> bool {
+    fn value_nests_deeper(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::InlineTable(table) => nests_deeper(table, levels),
+            Value::Array(values) => levels == 0 || values.iter().any(|value| value_nests_deeper(value, levels - 1)),
+            _ => false,
         }
-        let message = if cause.message().contains("recurs") {
-            format!("{} is nested deeper than the limit of {MAX_NESTING} levels", path.display())
-        } else {
-            format!("{} is not valid TOML: {}", path.display(), cause.message())
-        };
-        let error = Error::new(message).at(cause.span().map(|span| Place::new(path, text, span)));
-        match cause.span().and_then(|span| syntax_cure(text, span.start)) {
-            Some(cure) => error.hint(cure),
-            None => error,
-        }
-    })
+    }
+    levels == 0
+        || table.iter().any(|(_, item)| match item {
+            Item::Value(value) => value_nests_deeper(value, levels - 1),
+            Item::Table(table) => nests_deeper(table, levels - 1),
+            Item::ArrayOfTables(tables) => tables.iter().any(|table| nests_deeper(table, levels - 1)),
+            Item::None => false,
+        })
+}
+
+fn too_deep(path: &Path) -> Error {
+    Error::new(format!("{} is nested deeper than the limit of {MAX_NESTING} levels", path.display()))
+}
+
+fn syntax_error(path: &Path, text: &str, cause: &TomlError) -> Error {
+    if let Some(marker) = merge_marker(text) {
+        return Error::new("a merge conflict is not resolved")
+            .at(Place::new(path, text, marker))
+            .hint("keep one side, and remove the lines with <<<<<<<, ======= and >>>>>>>");
+    }
+    let error = if cause.message().contains("recurs") {
+        too_deep(path)
+    } else {
+        Error::new(format!("{} is not valid TOML: {}", path.display(), cause.message()))
+    };
+    let Some(span) = cause.span() else { return error };
+    syntax_cure(text, span.start).into_iter().fold(error.at(Place::new(path, text, span)), Error::hint)
 }
 
 fn merge_marker(text: &str) -> Option<Span> {

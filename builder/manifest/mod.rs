@@ -12,6 +12,8 @@ mod sections;
 mod settings;
 mod settings_file;
 mod table;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use depends::python_distribution;

@@ -271,14 +271,14 @@ impl<'a> Table<'a> {
             let Some(field) = self.field.member(key) else { continue };
             field.refuse_key(|| {
                 // A misspelt key is one problem, not an unknown key and a missing one.
-                let meant = nearest(key, self.known.iter().copied());
+                let meant = slip_for(key, &[&self.known[..], &self.refused].concat());
                 self.missing.retain(|(missing, _)| Some(*missing) != meant);
                 let message = if field.is_table() {
                     format!("unknown table [{}]", field.name)
                 } else {
                     format!("unknown key `{key}` in {title}")
                 };
-                Error::new(message).hint(choices(key, &self.known))
+                Error::new(message).hint(offer(meant, &self.known))
             });
         }
         for (key, example) in self.missing {
@@ -293,7 +293,16 @@ impl<'a> Table<'a> {
 
 /// The nearest of `words`, or all of them.
 pub fn choices(text: &str, words: &[&str]) -> String {
-    match nearest(text, words.iter().copied()) {
+    offer(slip_for(text, words), words)
+}
+
+fn slip_for<'a>(text: &str, words: &[&'a str]) -> Option<&'a str> {
+    // Comparing takes memory for each pair of letters, and `text` may be of any length.
+    nearest(text, words.iter().copied().filter(|word| text.len() <= 2 * word.len()))
+}
+
+fn offer(meant: Option<&str>, words: &[&str]) -> String {
+    match meant {
         Some(word) => format!("did you mean `{word}`?"),
         None => format!("use one of: {}", words.join(", ")),
     }

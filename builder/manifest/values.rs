@@ -65,6 +65,12 @@ pub fn bounds(min: Option<Field>, max: Option<Field>) -> Bounds {
 }
 
 pub fn capability(field: &Field) -> Option<Capability> {
+    // Quotes alone would not cure `80`, or the `8` of `[8,0]`.
+    if field.value().is_some_and(toml_edit::Value::is_integer) {
+        let error = Error::new("a CUDA capability is a string with a dot, such as \"8.6\"");
+        return field
+            .refuse(|| suggest(error, meant_capabilities(field.written()).filter(|_| field.written().len() > 1)));
+    }
     let text = field.string()?;
     text.parse()
         .map_or_else(|cause: String| field.refuse(|| suggest(Error::new(cause), meant_capabilities(text))), Some)

@@ -169,6 +169,7 @@ def test_every_problem_of_both_files_is_reported_in_order(kernel):
         (MANIFEST.replace("edition = 5", "edition = 6"), 'write language = "cpp-metal"'),
         (MANIFEST.split("[torch]")[0] + "[torch-noarch]\nrocm-archs = []", "did you mean `rocm_archs`?"),
         (MANIFEST.split("[torch]")[0] + "[torch-noarch]\nrocm_archs = ['90A']", 'write "gfx90a"'),
+        (f"```toml\n{MANIFEST}```", "Markdown fence"),
         (MANIFEST.encode("utf-16"), "UTF-16"),
         (b"# caf\xe9\n" + MANIFEST.encode(), "not valid UTF-8"),
         ("a = " + "[" * 100_000, "limit of 80 levels"),
@@ -215,6 +216,8 @@ def test_thousands_of_missing_files_are_counted_not_listed(kernel):
     report = check(kernel, 1)
     assert lines_of(report) == list(range(17, 117))
     assert "4900 more errors" in report
+    (kernel / "build.toml").write_text((kernel / "build.toml").read_text().replace(",\n", ", "))
+    assert len(lines_of(check(kernel, 1))) < 3
     write_tree(kernel, dict.fromkeys(names, ""))
     assert check(kernel, 0) == ""
 

@@ -16,6 +16,8 @@ const MAX_MEBIBYTES: u64 = 16;
 const MAX_NESTING: usize = 80;
 /// Of errors, and of warnings. Further ones are only counted: a place and a hint take time to find.
 const MAX_SHOWN: usize = 100;
+/// Drawing a problem takes time for all of its line, and a generated list may be one line.
+const MAX_QUOTED_BYTES: usize = 100_000;
 
 pub type Span = Range<usize>;
 
@@ -35,6 +37,7 @@ pub struct Document<'a> {
 #[derive(Default)]
 struct Problems {
     shown: Vec<(usize, Error)>,
+    quoted_bytes: usize,
     omitted: usize,
 }
 
@@ -59,7 +62,8 @@ impl Document<'_> {
 
     pub fn report(&self, severity: Severity, span: &Span, problem: impl FnOnce() -> Error) {
         let mut problems = if severity == Severity::Error { &self.errors } else { &self.warnings }.borrow_mut();
-        if problems.shown.len() < MAX_SHOWN {
+        if problems.shown.len() < MAX_SHOWN && problems.quoted_bytes < MAX_QUOTED_BYTES {
+            problems.quoted_bytes += line_around(self.text, span.start).iter().map(|part| part.len()).sum::<usize>();
             problems.shown.push((span.start, problem().at(self.place(span))));
         } else {
             problems.omitted += 1;
@@ -144,11 +148,19 @@ fn merge_marker(text: &str) -> Option<Span> {
         .map(|offset| offset..offset + 7)
 }
 
+/// The parts of a line before and after `offset`.
+fn line_around(text: &str, offset: usize) -> [&str; 2] {
+    let (before, after) = text.split_at(text.floor_char_boundary(offset));
+    [before.rsplit('\n').next(), after.split('\n').next()].map(Option::unwrap_or_default)
+}
+
 /// For the slips that the parser's message does not explain, or that cannot be seen.
 fn syntax_cure(text: &str, offset: usize) -> Option<&'static str> {
-    let (before, after) = text.split_at(text.floor_char_boundary(offset));
-    let line = [before.rsplit('\n').next()?, after.split('\n').next()?].concat();
-    if before.ends_with('\\') || after.starts_with('\\') {
+    let [before, after] = line_around(text, offset);
+    let line = [before, after].concat();
+    if line.starts_with("```") {
+        Some("remove the Markdown fence around the text")
+    } else if before.ends_with('\\') || after.starts_with('\\') {
         Some("between double quotes `\\` starts an escape: write paths with `/`")
     } else if line.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
         Some("this line has typographic quotes: write straight ones (\")")

@@ -18,7 +18,7 @@ pub fn name(field: &Field) -> Option<String> {
         let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
         let error = Error::new(format!("`{text}` is not a kernel's name"))
             .note("a name has two or more of a-z, 0-9 and `-`; it starts with a letter and does not end with `-`");
-        suggest(error, Some(words.join("-")).filter(|meant| is_name(meant)))
+        suggest(error, Some(words.join("-")).filter(|meant| text.is_ascii() && is_name(meant)))
     })
 }
 

@@ -91,7 +91,8 @@ mod tests {
     const BROUGHT: &str = r#"
         void provided(); __attribute__((weak)) void optional();
         extern "C" { int puts(const char*); void PyList_New(), GOMP_parallel(), cuLaunchKernel(), cublasSgemm_v2(); }
-        void run() { provided(); optional(); puts(""); PyList_New(); GOMP_parallel(); cuLaunchKernel(); cublasSgemm_v2(); }
+        void run() { provided(); optional(); puts(""); PyList_New(); GOMP_parallel(); }
+        void launch() { cuLaunchKernel(); cublasSgemm_v2(); }
     "#;
 
     #[test]

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value, context, syntax::SyntaxConfig};
+use minijinja::{
+    Environment, ErrorKind, UndefinedBehavior, Value, context, escape_formatter, syntax::SyntaxConfig, value::ValueKind,
+};
 use ruff_python_ast::{Expr, Stmt};
 
 use crate::{
@@ -20,20 +22,17 @@ pub fn render(manifest: &Manifest) -> Result<Option<String>> {
     }
     let template = files::read_text(&path)?;
     let variables = variables(manifest)?;
-    let fill = |undefined| environment(undefined).render_named_str(FILE_NAME, &template, variables.clone());
     let place = |cause: &minijinja::Error| cause.range().map(|span| Place::new(&path, &template, span));
 
-    // A template may test for `repo_id`; only one that uses the missing value fails.
+    let card = environment().render_named_str(FILE_NAME, &template, variables.clone());
     if manifest.repo_id.is_none()
-        && let Err(cause) = fill(UndefinedBehavior::SemiStrict)
-        && cause.kind() == ErrorKind::UndefinedError
-        && cause.line().and_then(|line| template.lines().nth(line - 1)).is_some_and(|line| line.contains("repo_id"))
+        && let Some(cause) = use_of_repo_id(&template, variables)
     {
         return Err(Error::new("the card needs the kernel's repository, which build.toml does not name")
             .at(place(&cause))
             .hint("add `repo-id = \"OWNER/NAME\"` under [general.hub]"));
     }
-    fill(UndefinedBehavior::Lenient).map(Some).map_err(|cause| {
+    card.map(Some).map_err(|cause| {
         let detail = cause.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
         Error::new(format!("cannot render {}: {}{detail}", path.display(), cause.kind()))
             .at(place(&cause))
@@ -41,12 +40,29 @@ pub fn render(manifest: &Manifest) -> Result<Option<String>> {
     })
 }
 
-fn environment(undefined: UndefinedBehavior) -> Environment<'static> {
+/// Where the template uses the value of a missing `repo_id`. Merely testing for it is fine.
+fn use_of_repo_id(template: &str, variables: Value) -> Option<minijinja::Error> {
+    let mut probe = environment();
+    probe.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    let mut others = probe.template_from_str(template).ok()?.undeclared_variables(false);
+    others.take("repo_id")?;
+    others.retain(|name| probe.globals().all(|(global, _)| global != name));
+    for name in others {
+        probe.add_global(name, "");
+    }
+    probe.render_str(template, variables).err().filter(|cause| cause.kind() == ErrorKind::UndefinedError)
+}
+
+fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).build().expect("the delimiters are the defaults"));
-    environment.set_undefined_behavior(undefined);
     // Errors have their span only with this, which is off in a release build.
     environment.set_debug(true);
+    // Existing cards were written for `none` and `true`, not for Python's spelling.
+    environment.set_formatter(|output, state, value| match value.kind() {
+        ValueKind::None | ValueKind::Bool => escape_formatter(output, state, &value.to_string().to_lowercase().into()),
+        _ => escape_formatter(output, state, value),
+    });
     environment
 }
 

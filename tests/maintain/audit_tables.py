@@ -18,6 +18,7 @@ from importlib import metadata, resources
 from pathlib import Path
 
 import abi3info
+from abi3info.models import Data, Function
 
 TABLES = Path(__file__).resolve().parents[2] / "lib/audit"
 SHIM_HEADER = re.compile(r"torch/include/torch/csrc/(inductor/aoti_torch/(c|generated)|stable/c)/\w+\.h")
@@ -48,7 +49,7 @@ def by_version(added: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def python_tables() -> None:
-    items = [*abi3info.FUNCTIONS.values(), *abi3info.DATAS.values()]
+    items: list[Function | Data] = [*abi3info.FUNCTIONS.values(), *abi3info.DATAS.values()]
     write(
         "python-abi.txt",
         "The symbols of Python's stable ABI, by the version that added them. From CPython's Misc/stable_abi.toml "
@@ -63,7 +64,7 @@ def python_tables() -> None:
 
 
 def manylinux_table() -> None:
-    rows = {}
+    rows: dict[str, list[str]] = {}
     for policy in json.loads((resources.files("auditwheel") / "policy/manylinux-policy.json").read_text()):
         name = policy["name"]
         if "aarch64" not in policy["symbol_versions"]:

@@ -1,0 +1,122 @@
+//! Everything that an upload takes from the disk: checked variants, benchmarks and the card.
+
+use std::path::{Path, PathBuf};
+
+use super::{file::LocalFile, variant::Variant};
+use crate::{
+    layout::discover,
+    manifest::Manifest,
+    support::{Error, Result, files, parallel, ui},
+};
+
+pub struct Bundle {
+    /// Never empty, and all of one kernel and version.
+    pub variants: Vec<Variant>,
+    /// `None` without a `benchmarks` folder: the branch then keeps its own.
+    pub benchmarks: Option<Vec<LocalFile>>,
+    pub card: Option<LocalFile>,
+}
+
+impl Bundle {
+    /// Reads the `chosen` variant folders, or else those that a build left in `dir`.
+    pub fn read(dir: &Path, chosen: Option<&[PathBuf]>) -> Result<Self> {
+        let folders = match chosen {
+            Some(folders) => folders.to_vec(),
+            None => discover::variants(dir)?.variants,
+        };
+        let beside = folders.first().and_then(|first| first.parent());
+        let beside = beside.ok_or_else(|| Error::new("there is no variant to upload"))?;
+        ui::status("Checking", format_args!("{} in {}", ui::count(folders.len(), "variant"), beside.display()));
+        let variants = read_variants(&folders)?;
+        if chosen.is_none() && beside == dir.join("build") {
+            check_result_agrees(dir, &variants)?;
+        }
+        check_one_release(&variants)?;
+        Ok(Self { variants, benchmarks: read_benchmarks(&[dir, beside])?, card: read_card(beside)? })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.variants[0].metadata.name
+    }
+
+    pub fn version(&self) -> u64 {
+        self.variants[0].metadata.version
+    }
+
+    /// Reports the problems of all variants together.
+    pub fn check(&self, manifest: Option<&Manifest>) -> Result<()> {
+        let version = self.version();
+        if let Some(declared) = manifest.map(|manifest| manifest.version).filter(|declared| *declared != version) {
+            return Err(Error::new(format!("build.toml has version {declared}, but version {version} was built"))
+                .hint("build again"));
+        }
+        Error::all(parallel::map(&self.variants, parallel::cores(), Variant::check).into_iter().filter_map(Result::err))
+    }
+}
+
+pub fn is_benchmark(file_name: &str) -> bool {
+    file_name.starts_with("benchmark") && file_name.ends_with(".py")
+}
+
+fn read_variants(folders: &[PathBuf]) -> Result<Vec<Variant>> {
+    let read = parallel::map(folders, parallel::cores(), |folder| Variant::read(folder));
+    Error::all(read.iter().filter_map(|variant| variant.as_ref().err().cloned()))?;
+    read.into_iter().collect()
+}
+
+/// Upstream uploads `result` and we upload `build`, so where they differ nobody can tell which is meant.
+fn check_result_agrees(dir: &Path, built: &[Variant]) -> Result<()> {
+    let (build, result) = (dir.join("build"), dir.join("result"));
+    let linked = read_variants(&discover::variants_in(&result)?)?;
+    let mut differences = Vec::new();
+    for variant in &linked {
+        match built.iter().find(|other| other.name == variant.name) {
+            None => differences.push(format!("{} is only in result", variant.name)),
+            Some(other) if !other.has_same_files_as(variant) => differences.push(format!("{} differs", variant.name)),
+            Some(_) => {}
+        }
+    }
+    let only_built = built.iter().filter(|variant| linked.iter().all(|other| other.name != variant.name));
+    differences.extend(only_built.map(|variant| format!("{} is only in build", variant.name)));
+    if linked.is_empty() || differences.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(format!("{} and {} hold different builds", result.display(), build.display()))
+        .note(differences.join("\n"))
+        .hint("remove the one that is out of date"))
+}
+
+fn check_one_release(variants: &[Variant]) -> Result<()> {
+    let release = |variant: &Variant| format!("{} version {}", variant.metadata.name, variant.metadata.version);
+    if variants.iter().all(|variant| release(variant) == release(&variants[0])) {
+        return Ok(());
+    }
+    let lines: Vec<_> = variants.iter().map(|variant| format!("{}: {}", variant.name, release(variant))).collect();
+    Err(Error::new("the variants are not of one kernel and version")
+        .note(lines.join("\n"))
+        .hint("remove those that an earlier build left, or build them again"))
+}
+
+fn read_benchmarks(places: &[&Path]) -> Result<Option<Vec<LocalFile>>> {
+    let Some(folder) = places.iter().map(|place| place.join("benchmarks")).find(|folder| folder.is_dir()) else {
+        return Ok(None);
+    };
+    let scripts = files::entries(&folder)?.into_iter().filter_map(|source| {
+        let name = source.file_name()?.to_str()?;
+        (is_benchmark(name) && !source.is_dir()).then(|| LocalFile::read(&source, format!("benchmarks/{name}")))
+    });
+    scripts.collect::<Result<_>>().map(Some)
+}
+
+fn read_card(folder: &Path) -> Result<Option<LocalFile>> {
+    let card = folder.join("CARD.md");
+    if card.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    if folder.join("build.toml").exists() {
+        let warning = Error::new(format!("{} is the card's template, and is left out", card.display()));
+        ui::warning(&warning.hint("keep the variants in build/, where a build also puts the finished card"));
+        return Ok(None);
+    }
+    LocalFile::read(&card, "README.md".to_owned()).map(Some)
+}

@@ -1,0 +1,331 @@
+//! HTTP to the Hub and to its storage: who sees the token, which failures are retried, and how they read.
+
+use std::{
+    env,
+    hash::{BuildHasher, RandomState},
+    io::Read,
+    thread,
+    time::Duration,
+};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::{
+    Agent, SendBody,
+    http::{HeaderMap, Method, Request, Uri, header},
+};
+
+use super::token::Token;
+use crate::support::{Error, Result, http, ui};
+
+/// The Hub gives a commit a minute before it answers.
+const SILENCE: Duration = Duration::from_secs(120);
+const RETRIES: u32 = 5;
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const REDIRECTS: usize = 5;
+const LARGEST_REPLY: u64 = 32 << 20;
+
+pub struct Client {
+    agent: Agent,
+    /// Without a final slash.
+    pub endpoint: String,
+    pub token: Option<Token>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Body<'a> {
+    None,
+    Json(&'a Value),
+    /// JSON under Git LFS's media type.
+    Lfs(&'a Value),
+    /// `open` is called anew for each attempt.
+    Stream {
+        media_type: Option<&'a str>,
+        length: u64,
+        open: &'a dyn Fn() -> Result<Box<dyn Read + 'a>>,
+    },
+}
+
+pub struct Call<'a> {
+    pub method: Method,
+    pub url: &'a str,
+    pub body: Body<'a>,
+    pub token: Option<&'a Token>,
+}
+
+pub struct Reply {
+    url: String,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
+pub struct Failure {
+    /// `None` if no reply came.
+    pub status: Option<u16>,
+    /// Whether the same request may succeed later.
+    pub transient: bool,
+    pub wait: Option<Duration>,
+    pub error: Error,
+}
+
+impl Client {
+    /// A client for `HF_ENDPOINT`, with no token yet.
+    pub fn new() -> Result<Self> {
+        let given = env::var("HF_ENDPOINT").ok().filter(|text| !text.trim().is_empty());
+        let endpoint = given.as_deref().unwrap_or("https://huggingface.co").trim().trim_end_matches('/');
+        if origin(endpoint).is_none() {
+            return Err(Error::new(format!("HF_ENDPOINT is `{}`, which is not a web address", http::redact(endpoint)))
+                .hint("write it with its scheme, such as https://huggingface.co"));
+        }
+        Ok(Self { agent: http::agent(SILENCE)?, endpoint: endpoint.to_owned(), token: None })
+    }
+
+    pub fn is_hub(&self, url: &str) -> bool {
+        origin(url) == origin(&self.endpoint)
+    }
+
+    /// A call that carries the token, if `url` is on the Hub's own origin.
+    pub fn call<'a>(&'a self, method: Method, url: &'a str, body: Body<'a>) -> Call<'a> {
+        Call { method, url, body, token: self.token.as_ref().filter(|_| self.is_hub(url)) }
+    }
+
+    pub fn get(&self, url: &str) -> Result<Reply, Failure> {
+        self.send(&self.call(Method::GET, url, Body::None))
+    }
+
+    pub fn post(&self, url: &str, json: &Value) -> Result<Reply, Failure> {
+        self.send(&self.call(Method::POST, url, Body::Json(json)))
+    }
+
+    /// Sends a request that is safe to repeat.
+    pub fn send(&self, call: &Call) -> Result<Reply, Failure> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.send_once(call) {
+                Err(failure) => backoff.wait_after(failure)?,
+                reply => return reply,
+            }
+        }
+    }
+
+    /// Redirects, which a renamed repository gives, are followed within the origin only.
+    pub fn send_once(&self, call: &Call) -> Result<Reply, Failure> {
+        let mut url = call.url.to_owned();
+        for _ in 0..=REDIRECTS {
+            let (status, reply) = self.exchange(call, &url)?;
+            if (200..300).contains(&status) {
+                return Ok(reply);
+            }
+            let repeats = matches!(status, 307 | 308) || (call.method == Method::GET && matches!(status, 301 | 302));
+            match reply.header("location").map(|location| resolve(&url, location)) {
+                Some(next) if repeats && origin(&next) == origin(&url) => url = next,
+                _ => return Err(refusal(call, status, &reply)),
+            }
+        }
+        Err(Error::new(format!("{} redirects without end", http::redact(call.url))).into())
+    }
+
+    fn exchange(&self, call: &Call, url: &str) -> Result<(u16, Reply), Failure> {
+        const LFS_JSON: &str = "application/vnd.git-lfs+json";
+        let mut request = Request::builder().method(&call.method).uri(url);
+        if let Some(token) = call.token {
+            request = request.header(header::AUTHORIZATION, token.header());
+        }
+        let text = |json: &Value| {
+            let bytes = json.to_string().into_bytes();
+            (bytes.len() as u64, Box::new(std::io::Cursor::new(bytes)) as Box<dyn Read>)
+        };
+        let (media_type, mut content) = match call.body {
+            Body::None => (None, None),
+            Body::Json(json) => (Some("application/json"), Some(text(json))),
+            Body::Lfs(json) => {
+                request = request.header(header::ACCEPT, LFS_JSON);
+                (Some(LFS_JSON), Some(text(json)))
+            }
+            Body::Stream { media_type, length, open } => (media_type, Some((length, open()?))),
+        };
+        if let Some(media_type) = media_type {
+            request = request.header(header::CONTENT_TYPE, media_type);
+        }
+        let body = match &mut content {
+            Some((length, reader)) => {
+                request = request.header(header::CONTENT_LENGTH, *length);
+                SendBody::from_reader(reader)
+            }
+            None => SendBody::none(),
+        };
+        let run = || {
+            let request = self.agent.configure_request(request.body(body)?).max_redirects(0).build();
+            let (head, body) = self.agent.run(request)?.into_parts();
+            let body = body.into_with_config().limit(LARGEST_REPLY).read_to_vec()?;
+            Ok((head.status.as_u16(), Reply { url: http::redact(url), headers: head.headers, body }))
+        };
+        run().map_err(|cause| no_reply(call, &cause))
+    }
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        // The cause would quote the reply, which may hold a token.
+        serde_json::from_slice(&self.body).map_err(|cause| {
+            let place = format!("line {}, column {}", cause.line(), cause.column());
+            Error::new(format!("the reply of {} is not what the Hub would send ({place})", self.url))
+                .hint("check HF_ENDPOINT and the proxy variables")
+        })
+    }
+
+    /// The server's own words for a refusal.
+    fn reason(&self) -> Option<String> {
+        let json: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        let fields = [&json["error"], &json["message"], &json["errors"][0]["message"]];
+        let reason = fields.into_iter().find_map(Value::as_str).or(self.header("x-error-message"))?;
+        Some(reason.replace(|letter: char| letter.is_control() && letter != '\n', " "))
+    }
+
+    /// How long the server asks us to stay away.
+    fn wait(&self) -> Option<Duration> {
+        let retry_after = self.header("retry-after").and_then(|seconds| seconds.trim().parse().ok());
+        let quota = self.header("ratelimit").and_then(seconds_until_quota);
+        retry_after.max(quota).map(Duration::from_secs)
+    }
+}
+
+/// Reads `"api";r=LEFT;t=SECONDS`, which counts only once nothing is left.
+fn seconds_until_quota(header: &str) -> Option<u64> {
+    let exhausted = header.split(',').filter_map(|policy| {
+        let field = |key| policy.split(';').find_map(|part| part.trim().strip_prefix(key)?.parse::<u64>().ok());
+        (field("r=")? == 0).then_some(field("t=")?.saturating_add(1))
+    });
+    exhausted.max()
+}
+
+fn no_reply(call: &Call, cause: &ureq::Error) -> Failure {
+    use ureq::Error::{BadUri, ConnectionFailed, HostNotFound, Io, Protocol, Timeout};
+    let transient = match cause {
+        // A certificate that is refused arrives as invalid data.
+        Io(cause) => cause.kind() != std::io::ErrorKind::InvalidData,
+        other => matches!(other, Timeout(_) | HostNotFound | ConnectionFailed | Protocol(_)),
+    };
+    // A storage address holds its signature, so it is not quoted whole.
+    let reason = if let BadUri(_) = cause { "not a web address".to_owned() } else { cause.to_string() };
+    let error = Error::new(format!("{} {} got no reply: {reason}", call.method, http::redact(call.url)));
+    let error = error.hint(match cause {
+        Timeout(_) => format!("on a slow link, raise {} (seconds)", http::TIMEOUT_VARIABLE),
+        _ => "check the network, HF_ENDPOINT and the proxy variables".to_owned(),
+    });
+    Failure { status: None, transient, wait: None, error }
+}
+
+fn refusal(call: &Call, status: u16, reply: &Reply) -> Failure {
+    let reason = reply.reason().unwrap_or_default();
+    let reason = call.token.map(|token| token.hide_in(&reason)).unwrap_or(reason);
+    let mut error = Error::new(format!("{} {} answered {status}", call.method, reply.url)).note(&reason);
+    let insists_on_xet = reason.split(|letter: char| !letter.is_alphanumeric()).any(|w| w.eq_ignore_ascii_case("xet"));
+    error = match (status, call.token) {
+        (300..400, _) => error.note(format!("it leads to {}", http::redact(reply.header("location").unwrap_or("?")))),
+        (400..500, _) if insists_on_xet => error.hint(super::lfs::XET_HINT),
+        (401, Some(token)) => error.hint(format!(
+            "the token from {} was not accepted: renew it, or log in again with `hf auth login`",
+            token.source
+        )),
+        (403, Some(token)) => error.hint(format!(
+            "the token from {} may not write there: use one that may, or propose the change with --create-pr",
+            token.source
+        )),
+        _ => error,
+    };
+    let transient = matches!(status, 408 | 429 | 500 | 502 | 503 | 504);
+    Failure { status: Some(status), transient, wait: reply.wait(), error }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { status: None, transient: false, wait: None, error }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+#[derive(Default)]
+pub struct Backoff {
+    retries: u32,
+}
+
+impl Backoff {
+    /// Sleeps until another attempt is due, or gives `failure` back if there is to be none.
+    pub fn wait_after(&mut self, failure: Failure) -> Result<(), Failure> {
+        if !failure.transient {
+            return Err(failure);
+        }
+        let wait = failure.wait.unwrap_or(Duration::from_millis(500 << self.retries));
+        if self.retries == RETRIES || wait > LONGEST_WAIT {
+            let when = if wait > LONGEST_WAIT { format!("in {} minutes", wait.as_secs() / 60) } else { "later".into() };
+            let error = failure.error.hint(format!("run the upload again {when}: large files that arrived are kept"));
+            return Err(Failure { transient: false, error, ..failure });
+        }
+        self.retries += 1;
+        ui::status("Retrying", format_args!("in {:.1} s: {}", wait.as_secs_f32(), failure.error.message()));
+        thread::sleep(wait);
+        Ok(())
+    }
+}
+
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+/// Scheme, host and port, of an HTTP address.
+pub fn origin(url: &str) -> Option<(bool, String, u16)> {
+    let uri: Uri = url.parse().ok()?;
+    let secure = match uri.scheme_str()? {
+        "https" => true,
+        "http" => false,
+        _ => return None,
+    };
+    Some((secure, uri.host()?.to_ascii_lowercase(), uri.port_u16().unwrap_or(if secure { 443 } else { 80 })))
+}
+
+/// `link` as an absolute address, if it starts at the root of `base`.
+pub fn resolve(base: &str, link: &str) -> String {
+    let root = base.match_indices('/').nth(2).map_or(base, |(end, _)| &base[..end]);
+    if link.starts_with('/') { format!("{root}{link}") } else { link.to_owned() }
+}
+
+/// Percent-encodes one segment of a path, or one value of a query.
+pub fn escape(text: &str) -> String {
+    let escaped = |byte: u8| match byte {
+        b'-' | b'.' | b'_' | b'~' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escaped).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_origin_is_scheme_host_and_port() {
+        let hub = origin("https://hub.test");
+        assert_eq!(origin("https://HUB.test:443/api?x=1"), hub);
+        for other in ["http://hub.test", "https://hub.test:8443", "https://hub.test.x.test", "https://hub.test@x.test"] {
+            assert!(origin(other).is_some_and(|other| Some(other) != hub), "{other}");
+        }
+        assert_eq!(origin("hub.test"), None);
+    }
+
+    #[test]
+    fn only_an_exhausted_quota_asks_for_a_wait() {
+        assert_eq!(seconds_until_quota(r#""api";r=0;t=55"#), Some(56));
+        assert_eq!(seconds_until_quota(r#""api";r=3;t=55"#), None);
+        assert_eq!(seconds_until_quota(r#""api"; r=3; t=55, "commits"; r=0; t=7"#), Some(8));
+    }
+}

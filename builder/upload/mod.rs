@@ -1,0 +1,162 @@
+//! Publishes built variants to the Hugging Face Hub.
+//!
+//! Everything on disk is read and checked (`bundle`) before the Hub hears of it. The bundle is then split
+//! into one shipment for each branch (`changes`), and each lands whole or not at all (`publish`).
+
+mod access;
+mod bundle;
+mod changes;
+mod client;
+mod commit;
+mod destination;
+mod file;
+mod lfs;
+mod publish;
+mod report;
+mod repository;
+mod token;
+mod variant;
+#[cfg(feature = "xet")]
+mod xet;
+
+use std::path::{Path, PathBuf};
+
+use bundle::Bundle;
+use changes::Shipment;
+use destination::Destination;
+use publish::Outcome;
+pub use report::{BranchChanges, PartialFailure, PullRequest, Report, Status};
+pub use repository::RepoType;
+use repository::Repository;
+
+use crate::support::{Result, files, ui};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub repo_id: Option<String>,
+    pub branch: Option<String>,
+    pub repo_type: RepoType,
+    pub private: bool,
+    pub create_pr: bool,
+    /// Send version 1 to `main` too, unless a branch is named.
+    pub also_main: bool,
+    pub dry_run: bool,
+    pub output_json: Option<PathBuf>,
+}
+
+/// Checks token, repository and branch for the kernel in `dir`, before it is built. Writes nothing.
+pub fn preflight(dir: &Path, version: u64, options: &Options) -> Result<()> {
+    let destination = Destination::choose(destination::manifest(dir, options)?.as_ref(), version, options)?;
+    let repository = Repository::connect(&destination.repo_id, options.repo_type)?;
+    ui::status("Checking", format_args!("access to {}, branch {}", repository.page(""), destination.branch));
+    match access::inspect(&repository, &destination, options)? {
+        _ if options.dry_run => Ok(()),
+        Some(refs) => access::check_write(&repository, &refs, &destination.branch, options.create_pr),
+        None => access::check_create(&repository),
+    }
+}
+
+/// Uploads the `variants` folders, or else those that a build left in `dir`. The card is taken from beside
+/// them. The report goes to `options.output_json` whether or not the upload succeeds.
+pub fn upload(dir: &Path, variants: Option<&[PathBuf]>, options: &Options) -> Result<Report> {
+    let mut upload = Upload { options, report: Report::default(), committed: Vec::new() };
+    upload.save_progress()?;
+    let outcome = upload.run(dir, variants);
+    let Upload { mut report, committed, .. } = upload;
+    let outcome = outcome.map_err(|error| {
+        let done = committed.iter().map(|branch| format!("{branch} was uploaded before this"));
+        let proposed = report.pull_requests.iter().map(|opened| format!("{} was opened before this", opened.url));
+        let error = done.chain(proposed).fold(error, |error, note| error.note(note));
+        report.failure = Some(PartialFailure { error: error.message().to_owned(), committed });
+        error
+    });
+    let written = options.output_json.as_deref().map_or(Ok(()), |path| report.write(path));
+    outcome.and(written).map(|()| report)
+}
+
+struct Upload<'a> {
+    options: &'a Options,
+    report: Report,
+    committed: Vec<String>,
+}
+
+impl Upload<'_> {
+    fn run(&mut self, dir: &Path, variants: Option<&[PathBuf]>) -> Result<()> {
+        let options = self.options;
+        let manifest = destination::manifest(dir, options)?;
+        let bundle = Bundle::read(dir, variants)?;
+        let destination = Destination::choose(manifest.as_ref(), bundle.version(), options)?;
+        self.report.repo_id = Some(destination.repo_id.clone());
+        self.report.branch = Some(destination.branch.clone());
+        if options.also_main && !destination.also_main {
+            ui::notice("--also-main does nothing here: it is for version 1 with no branch named");
+        }
+        bundle.check(manifest.as_ref())?;
+
+        let repository = Repository::connect(&destination.repo_id, options.repo_type)?;
+        let refs = access::inspect(&repository, &destination, options)?;
+        if let Some(card) = &bundle.card {
+            repository.check_card(&files::read_text(&card.source)?).map_err(|error| {
+                error.context(format_args!("the Hub would refuse {}", card.source.display())).hint("mend its header")
+            })?;
+        }
+        let shipments = Shipment::all(&bundle, &destination);
+        if options.dry_run {
+            if refs.is_none() {
+                ui::notice(format_args!("{} would be created", repository.page("")));
+            }
+            let refs = refs.unwrap_or_default();
+            for shipment in &shipments {
+                let comparison = publish::compare(&repository, &refs, shipment)?;
+                comparison.warnings.iter().for_each(ui::warning);
+                self.report.changes.push(BranchChanges::new(shipment.branch, comparison));
+            }
+            self.report.status = Status::DryRun;
+            return Ok(());
+        }
+        if refs.is_none() {
+            ui::status("Creating", repository.page(""));
+            repository.create(options.private)?;
+            // Another job may have created it first, and public.
+            access::inspect(&repository, &destination, options)?;
+        }
+        self.ship(&repository, &shipments)
+    }
+
+    fn ship(&mut self, repository: &Repository, shipments: &[Shipment]) -> Result<()> {
+        let page = repository.page(&format!("/tree/{}", client::escape(shipments[0].branch)));
+        for shipment in shipments {
+            self.save_progress()?;
+            let branch = shipment.branch.to_owned();
+            match publish::publish(repository, shipment, self.options.create_pr)? {
+                Outcome::Unchanged => ui::status("Unchanged", branch),
+                Outcome::Committed => {
+                    self.report.url = Some(page.clone());
+                    self.committed.push(branch);
+                }
+                Outcome::Proposed(url) => self.report.pull_requests.push(PullRequest { branch, url }),
+            }
+        }
+        self.report.status = match (self.report.pull_requests.is_empty(), self.committed.is_empty()) {
+            (false, _) => Status::PullRequestCreated,
+            (_, false) => Status::Uploaded,
+            _ => Status::NoChanges,
+        };
+        Ok(())
+    }
+
+    /// Leaves the report that is true if we are killed now. It also finds a bad path before anything is published.
+    fn save_progress(&mut self) -> Result<()> {
+        let is_pipe = |path: &Path| path.exists() && !path.is_file() && !path.is_dir();
+        let Some(path) = self.options.output_json.as_deref().filter(|path| !is_pipe(path)) else { return Ok(()) };
+        self.report.failure = Some(PartialFailure { error: "interrupted".into(), committed: self.committed.clone() });
+        let written = self.report.write(path);
+        self.report.failure = None;
+        written
+    }
+}
+
+/// Tells the Hub to ask only for the right to open a pull request.
+fn pull_request_query(create_pr: bool) -> &'static str {
+    if create_pr { "?create_pr=1" } else { "" }
+}

@@ -1,0 +1,97 @@
+//! One built variant, and the checks that it must pass before it is published.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::file::LocalFile;
+use crate::{
+    audit,
+    layout::metadata::{self, Metadata},
+    support::{Error, IoContext, Result, files, ui},
+    target::VariantName,
+};
+
+pub struct Variant {
+    pub name: String,
+    /// With links resolved, so that a `result` that moves meanwhile changes nothing.
+    folder: PathBuf,
+    pub metadata: Metadata,
+    /// Without bytecode, which the loader ignores.
+    pub files: Vec<LocalFile>,
+}
+
+impl Variant {
+    pub fn read(given: &Path) -> Result<Self> {
+        let name = given.file_name().and_then(|name| name.to_str()).map(str::to_owned).ok_or_else(|| {
+            Error::new(format!("the name of {} is not valid UTF-8", given.display())).hint("rename it")
+        })?;
+        let folder = fs::canonicalize(given).doing("read", given)?;
+        let mut files = Vec::new();
+        for relative in files::walk(&folder)?.into_iter().filter(|relative| !metadata::is_bytecode(relative)) {
+            let source = folder.join(&relative);
+            if source.is_symlink() {
+                return Err(Error::new(format!("{} is a symbolic link", given.join(relative).display()))
+                    .hint("the Hub keeps no links: put a copy in its place"));
+            }
+            files.push(LocalFile::read(&source, format!("build/{name}/{relative}"))?);
+        }
+        Ok(Self { name, metadata: Metadata::read(given)?, folder, files })
+    }
+
+    pub fn has_same_files_as(&self, other: &Self) -> bool {
+        let identity = |file: &LocalFile| (file.path.clone(), file.sha256);
+        self.files.iter().map(identity).eq(other.files.iter().map(identity))
+    }
+
+    /// Refuses what must not be published, and warns of what could not be checked.
+    pub fn check(&self) -> Result<()> {
+        let Self { name, metadata, .. } = self;
+        if metadata.trial {
+            return Err(Error::new(format!("{name} is a trial build: it lacks GPU architectures that users have"))
+                .hint("build it again without --archs"));
+        }
+        self.check_digest()?;
+        self.audit()?;
+        let provenance = metadata.provenance.as_ref();
+        let revisions = [
+            ("a kernel", provenance.and_then(|known| known.kernel.as_ref())),
+            ("a builder", provenance.and_then(|known| known.kernel_builder.revision.as_ref())),
+        ];
+        for (what, _) in revisions.iter().filter(|(_, revision)| revision.is_some_and(|revision| revision.dirty)) {
+            let warning = Error::new(format!("{name} has dirty provenance: it comes from {what} with uncommitted changes"));
+            ui::warning(&warning.hint("the loader tells every user so: commit, then build again"));
+        }
+        Ok(())
+    }
+
+    fn check_digest(&self) -> Result<()> {
+        let name = &self.name;
+        let Some(digest) = &self.metadata.digest else {
+            let warning = Error::new(format!("{name} has no digest, so its files were not checked against one"));
+            ui::warning(&warning.hint("`kernel-builder hash` writes one"));
+            return Ok(());
+        };
+        let differences = digest.differences(&self.folder)?;
+        if differences.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(format!("{name} differs from its digest, so the loader would refuse it"))
+            .note(differences.join("\n"))
+            .hint("build it again; if the change is meant, `kernel-builder hash` records it"))
+    }
+
+    fn audit(&self) -> Result<()> {
+        let reason = match self.name.parse::<VariantName>() {
+            Ok(name) if name.system().is_none_or(|system| system.is_linux()) => {
+                return audit::variant(&self.folder, name, None);
+            }
+            Ok(_) => "the audit reads only Linux libraries",
+            Err(_) => "its name has a form that this release does not know",
+        };
+        let name = &self.name;
+        ui::warning(&Error::new(format!("the libraries of {name} were not checked for ABI and symbols: {reason}")));
+        Ok(())
+    }
+}

@@ -13,4 +13,6 @@ pub mod layout;
 
 pub mod audit;
 
+pub mod upload;
+
 pub mod commands;

@@ -6,8 +6,7 @@ import shutil
 import pytest
 from harness import kernel_builder, write_tree
 from hub import official
-from hub.fixtures import MANIFEST, REPO
-from hub.variants import COMPILED, NOARCH, make_compiled, make_variant, noise, published
+from hub.variants import COMPILED, MANIFEST, NOARCH, REPO, make_compiled, make_variant, noise, published
 
 pytest_plugins = ["hub.fixtures"]
 
@@ -53,7 +52,9 @@ def test_only_what_changed_is_sent(hub, unbuilt, upload):
 
 
 def test_stale_files_go_and_other_variants_stay(hub, unbuilt, upload):
-    stale = [f"build/{NOARCH}/{name}" for name in ("old.py", "x.pyc", "was/a/folder.py")] + ["benchmarks/benchmark_0.py"]
+    stale = [f"build/{NOARCH}/{name}" for name in ("old.py", "x.pyc", "was/a/folder.py")] + [
+        "benchmarks/benchmark_0.py"
+    ]
     kept = dict.fromkeys([f"build/{NOARCH}2/a.py", "build/torch-cuda/a.py", "benchmarks/data.csv", "LICENSE"], b"kept")
     hub.seed(REPO, "v1", dict.fromkeys(stale, b"stale") | kept)
     variant = make_variant(unbuilt / "build" / NOARCH, {"was": "a file now"})
@@ -114,7 +115,7 @@ def test_the_branch_is_the_option_then_the_manifest_then_the_version(hub, unbuil
 
 def test_a_dry_run_lists_the_changes_and_writes_nothing(hub, unbuilt, upload):
     make_variant(unbuilt / "build" / NOARCH)
-    missing = upload("--dry-run", HF_TOKEN=None)
+    missing = upload("--dry-run")
     assert "would be created" in missing.stderr and "Branch: v1 (new)" in missing.stdout
 
     hub.seed(REPO, "v1", {f"build/{NOARCH}/__init__.py": b"old", f"build/{NOARCH}/gone.py": b""})

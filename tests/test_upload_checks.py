@@ -5,8 +5,7 @@ import shutil
 
 import pytest
 from harness import write_tree
-from hub.fixtures import MANIFEST, REPO
-from hub.variants import COMPILED, MODULE, NOARCH, make_compiled, make_variant, published
+from hub.variants import COMPILED, MANIFEST, MODULE, NOARCH, REPO, make_compiled, make_variant, published
 
 pytest_plugins = ["hub.fixtures"]
 
@@ -17,6 +16,7 @@ SPOILED = {
     "link.py is a symbolic link": lambda variant: (variant / "link.py").symlink_to("a.py"),
     "folder is a symbolic link": lambda variant: (variant / "folder").symlink_to(".."),
     "pipe is not a regular file": lambda variant: os.mkfifo(variant / "pipe"),
+    "torch-xpu: No such file": lambda variant: variant.with_name("torch-xpu").symlink_to("collected"),
     "metadata.json is not valid": lambda variant: write_tree(variant, {"metadata.json": "{"}),
     "without --archs": lambda variant: make_variant(variant, trial=True),
     "torch-cuda: triple version 2": lambda variant: make_variant(variant.with_name("torch-cuda"), version=2),
@@ -91,8 +91,10 @@ def test_what_cannot_be_checked_is_uploaded_with_a_warning(hub, unbuilt, upload)
     # As upstream wrote it until August 2026.
     provenance = {"kernel-builder": {"version": "0.16.2"}, "kernel": {"sha": "a" * 40, "dirty": True}}
     old = make_variant(unbuilt / "build" / NOARCH, digest=None, provenance=provenance)
+    write_tree(unbuilt, {"build/torch-xpu/__init__.py": ""})
 
     warnings = upload("-q").stderr
+    assert "torch-xpu has no readable metadata.json" in warnings
     assert all(f"the libraries of {name} were not checked" in warnings for name in names)
     assert f"{NOARCH} has no digest" in warnings and f"{NOARCH} has dirty provenance" in warnings
     assert hub.files(REPO, "v1") == published(old, *foreign)

@@ -7,8 +7,7 @@ import threading
 import pytest
 from harness import BINARY, environment, write_tree
 from hub import Response
-from hub.fixtures import REPO
-from hub.variants import NOARCH, make_variant, noise, published
+from hub.variants import NOARCH, REPO, make_variant, noise, published
 
 pytest_plugins = ["hub.fixtures"]
 

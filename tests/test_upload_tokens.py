@@ -3,8 +3,7 @@
 import pytest
 from harness import write_tree
 from hub import Hub, Response
-from hub.fixtures import REPO
-from hub.variants import NOARCH, make_variant, noise
+from hub.variants import NOARCH, REPO, make_variant, noise
 
 pytest_plugins = ["hub.fixtures"]
 
@@ -15,7 +14,12 @@ def built(unbuilt):
 
 
 def test_each_source_hides_those_after_it(hub, upload, tmp_path):
-    files = {"path": "TOKEN_PATH", "hf/token": "HF_HOME", "xdg/huggingface/token": "XDG", ".cache/huggingface/token": "~"}
+    files = {
+        "path": "TOKEN_PATH",
+        "hf/token": "HF_HOME",
+        "xdg/huggingface/token": "XDG",
+        ".cache/huggingface/token": "~",
+    }
     write_tree(tmp_path, {path: f"\ufeff hf_{name} \r\n".encode() for path, name in files.items()})
     variables = {
         "HF_TOKEN": "hf_NEW",
@@ -45,7 +49,10 @@ def test_a_trusted_publisher_trades_its_identity_for_a_token(hub, upload):
     assert "id-token: write" in upload(status=1, **job).stderr
     refused = upload(status=1, HF_OIDC_ID_TOKEN="stale-identity", **job).stderr
     assert "unknown identity" in refused and "stale-identity" not in refused
-    github = {"ACTIONS_ID_TOKEN_REQUEST_URL": f"{hub.url}/ci/identity?v=2", "ACTIONS_ID_TOKEN_REQUEST_TOKEN": hub.CI_KEY}
+    github = {
+        "ACTIONS_ID_TOKEN_REQUEST_URL": f"{hub.url}/ci/identity?v=2",
+        "ACTIONS_ID_TOKEN_REQUEST_TOKEN": hub.CI_KEY,
+    }
     assert upload(**job, **github).report["status"] == "uploaded"
     assert upload(HF_OIDC_ID_TOKEN=hub.CI_IDENTITY, **job).report["status"] == "no_changes"
 
@@ -75,3 +82,25 @@ def test_a_renamed_repository_is_followed_with_token_and_body(hub, upload):
         hub.intercept(call, redirect, times=99)
     upload("--repo-id", "acme/old-name")
     assert f"build/{NOARCH}/a.bin" in hub.files(REPO, "v1")
+
+
+@pytest.mark.parametrize(
+    "token, exists, flags, complaint",
+    [
+        (Hub.TOKEN, False, [], None),
+        (Hub.TOKEN, True, [], None),
+        (Hub.GUEST_TOKEN, True, ["--create-pr"], None),
+        (Hub.GUEST_TOKEN, True, [], "may not write there"),
+        (Hub.GUEST_TOKEN, False, [], "is not `acme`"),
+        (Hub.READ_TOKEN, False, [], "may only read"),
+        ("hf_revoked", True, [], "was not accepted"),
+        (None, True, [], "found no token"),
+    ],
+)
+def test_a_dry_run_foresees_whether_the_token_will_do(hub, upload, token, exists, flags, complaint):
+    if exists:
+        hub.seed(REPO, "v1", {})
+    warnings = upload("--dry-run", *flags, HF_TOKEN=token).stderr
+    assert complaint in warnings if complaint else "warning" not in warnings
+    assert not hub.writes()
+    upload(*flags, HF_TOKEN=token, status=1 if complaint else 0)

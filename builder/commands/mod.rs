@@ -5,6 +5,7 @@ mod check_builds;
 mod check_config;
 mod fill_card;
 mod hash;
+mod upload;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,8 @@ enum Command {
     Hash(hash::Arguments),
     /// Render the kernel's CARD.md
     FillCard(fill_card::Arguments),
+    /// Publish built variants to the Hugging Face Hub
+    Upload(upload::Arguments),
 }
 
 impl Command {
@@ -50,6 +53,7 @@ impl Command {
             Self::CheckBuilds(arguments) => check_builds::run(arguments),
             Self::Hash(arguments) => hash::run(arguments),
             Self::FillCard(arguments) => fill_card::run(arguments),
+            Self::Upload(arguments) => upload::run(arguments),
         }
     }
 }

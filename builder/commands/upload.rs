@@ -8,10 +8,10 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Upload {
+pub struct Arguments {
     /// The kernel's folder, or a folder of built variants
-    #[arg(default_value = ".")]
-    dir: PathBuf,
+    #[arg(value_name = "DIR", default_value = ".")]
+    folder: PathBuf,
     #[command(flatten)]
     flags: UploadFlags,
 }
@@ -44,10 +44,8 @@ pub struct UploadFlags {
     output_json: Option<PathBuf>,
 }
 
-impl Upload {
-    pub fn run(self) -> Result<()> {
-        self.flags.upload(&self.dir, None)
-    }
+pub fn run(Arguments { folder, flags }: Arguments) -> Result<()> {
+    flags.upload(&folder, None)
 }
 
 impl UploadFlags {
@@ -66,7 +64,8 @@ impl UploadFlags {
 
     /// Runs [`upload::upload`] and prints its outcome.
     pub fn upload(&self, dir: &Path, variants: Option<&[PathBuf]>) -> Result<()> {
-        let Report { status, repo_id, url, pull_requests, changes, .. } = upload::upload(dir, variants, &self.options())?;
+        let Report { status, repo_id, url, pull_requests, changes, .. } =
+            upload::upload(dir, variants, &self.options())?;
         match status {
             Status::DryRun => ui::data(format_args!("Repository: {}", repo_id.unwrap_or_default())),
             Status::NoChanges => ui::data("No changes to upload."),

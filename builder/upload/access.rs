@@ -39,8 +39,17 @@ pub fn inspect(repository: &Repository, destination: &Destination, options: &Opt
     Ok(Some(refs))
 }
 
+/// Whether the token may do what the upload will. `refs` is what [`inspect`] found.
+pub fn check_token(repository: &Repository, refs: Option<&Refs>, branch: &str, create_pr: bool) -> Result<()> {
+    match refs {
+        _ if repository.client.token.is_none() => Err(Token::missing()),
+        Some(refs) => check_write(repository, refs, branch, create_pr),
+        None => check_create(repository),
+    }
+}
+
 /// Asks how a file would be uploaded, which needs the right to upload it.
-pub fn check_write(repository: &Repository, refs: &Refs, branch: &str, create_pr: bool) -> Result<()> {
+fn check_write(repository: &Repository, refs: &Refs, branch: &str, create_pr: bool) -> Result<()> {
     let branch = if refs.branches.contains_key(branch) { branch } else { MAIN };
     let url = format!("{}/preupload/{}{}", repository.api, escape(branch), super::pull_request_query(create_pr));
     let reply = repository.client.post(&url, &json!({"files": [{"path": "README.md", "size": 0, "sample": ""}]}));
@@ -48,7 +57,7 @@ pub fn check_write(repository: &Repository, refs: &Refs, branch: &str, create_pr
 }
 
 /// What the token's account tells about creating the repository. The Hub's approval shows only when it is tried.
-pub fn check_create(repository: &Repository) -> Result<()> {
+fn check_create(repository: &Repository) -> Result<()> {
     let refused = |error: Error| error.context(format_args!("cannot create {}", repository.id));
     let reply = repository.client.get(&format!("{}/api/whoami-v2", repository.client.endpoint));
     let account: Value = reply.map_err(|failure| refused(failure.error))?.json()?;

@@ -1,12 +1,16 @@
 //! Everything that an upload takes from the disk: checked variants, benchmarks and the card.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::{file::LocalFile, variant::Variant};
 use crate::{
-    layout::discover,
+    layout::{discover, metadata},
     manifest::Manifest,
-    support::{Error, Result, files, parallel, ui},
+    support::{Error, IoContext, Result, files, parallel, ui},
+    target::VariantName,
 };
 
 pub struct Bundle {
@@ -28,8 +32,11 @@ impl Bundle {
         let beside = beside.ok_or_else(|| Error::new("there is no variant to upload"))?;
         ui::status("Checking", format_args!("{} in {}", ui::count(folders.len(), "variant"), beside.display()));
         let variants = read_variants(&folders)?;
-        if chosen.is_none() && beside == dir.join("build") {
-            check_result_agrees(dir, &variants)?;
+        if chosen.is_none() {
+            check_none_left_out(beside, &folders)?;
+            if beside == dir.join("build") {
+                check_result_agrees(dir, &variants)?;
+            }
         }
         check_one_release(&variants)?;
         Ok(Self { variants, benchmarks: read_benchmarks(&[dir, beside])?, card: read_card(beside)? })
@@ -62,6 +69,18 @@ fn read_variants(folders: &[PathBuf]) -> Result<Vec<Variant>> {
     let read = parallel::map(folders, parallel::cores(), |folder| Variant::read(folder));
     Error::all(read.iter().filter_map(|variant| variant.as_ref().err().cloned()))?;
     read.into_iter().collect()
+}
+
+/// Discovery passes over a folder whose metadata it cannot see, which would publish part of a build in silence.
+fn check_none_left_out(folder: &Path, found: &[PathBuf]) -> Result<()> {
+    let variant_name = |path: &Path| path.file_name()?.to_str()?.parse::<VariantName>().ok();
+    let others = files::entries(folder)?.into_iter().filter(|path| !found.contains(path));
+    for other in others.filter(|path| variant_name(path).is_some()) {
+        fs::read_dir(&other).doing("read", &other)?;
+        let warning = format!("{} has no readable {}, and is left out", other.display(), metadata::FILE_NAME);
+        ui::warning(&Error::new(warning).hint("build it again, or remove it"));
+    }
+    Ok(())
 }
 
 /// Upstream uploads `result` and we upload `build`, so where they differ nobody can tell which is meant.

@@ -11,8 +11,8 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::{
-    Agent, SendBody,
-    http::{HeaderMap, Method, Request, Uri, header},
+    Agent, AsSendBody, SendBody,
+    http::{HeaderMap, Method, Request, Uri, header, request},
 };
 
 use super::token::Token;
@@ -135,7 +135,7 @@ impl Client {
             let bytes = json.to_string().into_bytes();
             (bytes.len() as u64, Box::new(std::io::Cursor::new(bytes)) as Box<dyn Read>)
         };
-        let (media_type, mut content) = match call.body {
+        let (media_type, content) = match call.body {
             Body::None => (None, None),
             Body::Json(json) => (Some("application/json"), Some(text(json))),
             Body::Lfs(json) => {
@@ -147,20 +147,20 @@ impl Client {
         if let Some(media_type) = media_type {
             request = request.header(header::CONTENT_TYPE, media_type);
         }
-        let body = match &mut content {
-            Some((length, reader)) => {
-                request = request.header(header::CONTENT_LENGTH, *length);
-                SendBody::from_reader(reader)
+        let answered = match content {
+            Some((length, mut reader)) => {
+                self.run(request.header(header::CONTENT_LENGTH, length), SendBody::from_reader(&mut reader), url)
             }
-            None => SendBody::none(),
+            None => self.run(request, (), url),
         };
-        let run = || {
-            let request = self.agent.configure_request(request.body(body)?).max_redirects(0).build();
-            let (head, body) = self.agent.run(request)?.into_parts();
-            let body = body.into_with_config().limit(LARGEST_REPLY).read_to_vec()?;
-            Ok((head.status.as_u16(), Reply { url: http::redact(url), headers: head.headers, body }))
-        };
-        run().map_err(|cause| no_reply(call, &cause))
+        answered.map_err(|cause| no_reply(call, &cause))
+    }
+
+    fn run(&self, request: request::Builder, body: impl AsSendBody, url: &str) -> Result<(u16, Reply), ureq::Error> {
+        let request = self.agent.configure_request(request.body(body)?).max_redirects(0).build();
+        let (head, body) = self.agent.run(request)?.into_parts();
+        let body = body.into_with_config().limit(LARGEST_REPLY).read_to_vec()?;
+        Ok((head.status.as_u16(), Reply { url: http::redact(url), headers: head.headers, body }))
     }
 }
 
@@ -316,7 +316,8 @@ mod tests {
     fn an_origin_is_scheme_host_and_port() {
         let hub = origin("https://hub.test");
         assert_eq!(origin("https://HUB.test:443/api?x=1"), hub);
-        for other in ["http://hub.test", "https://hub.test:8443", "https://hub.test.x.test", "https://hub.test@x.test"] {
+        for other in ["http://hub.test", "https://hub.test:8443", "https://hub.test.x.test", "https://hub.test@x.test"]
+        {
             assert!(origin(other).is_some_and(|other| Some(other) != hub), "{other}");
         }
         assert_eq!(origin("hub.test"), None);

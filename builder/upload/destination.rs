@@ -22,7 +22,7 @@ pub fn manifest(dir: &Path, options: &Options) -> Result<Option<Manifest>> {
     if dir.join("build.toml").symlink_metadata().is_err() {
         return Ok(None);
     }
-    match Manifest::parse(dir) {
+    match Manifest::read_without_sources(dir) {
         Ok(manifest) => Ok(Some(manifest)),
         Err(error) if options.repo_id.is_some() && options.branch.is_some() => {
             ui::warning(&error.context("going by --repo-id and --branch alone"));

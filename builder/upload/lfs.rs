@@ -109,7 +109,8 @@ fn send_batch(repository: &Repository, branch: &str, create_pr: bool, files: &[&
     }
     let client = &repository.client;
     let url = format!("{}.git/info/lfs/objects/batch", repository.web);
-    let batch: Batch = client.send(&client.call(Method::POST, &url, Body::Lfs(&request))).map_err(Error::from)?.json()?;
+    let batch: Batch =
+        client.send(&client.call(Method::POST, &url, Body::Lfs(&request))).map_err(Error::from)?.json()?;
     match batch.transfer.as_deref() {
         None | Some("basic" | "multipart") => {}
         #[cfg(feature = "xet")]
@@ -202,9 +203,12 @@ impl<'a> Transfer<'a> {
         let LocalFile { path, sha256, size, .. } = self.file;
         if let Some(url) = self.completion {
             if etags.values().any(Option::is_none) {
-                return Err(Error::new("storage gave a part no ETag").hint("a proxy may be dropping the header").into());
+                return Err(Error::new("storage gave a part no ETag")
+                    .hint("a proxy may be dropping the header")
+                    .into());
             }
-            let parts: Vec<_> = etags.iter().map(|(part, etag)| json!({"partNumber": part + 1, "etag": etag})).collect();
+            let parts: Vec<_> =
+                etags.iter().map(|(part, etag)| json!({"partNumber": part + 1, "etag": etag})).collect();
             let body = Body::Lfs(&json!({"oid": sha256, "parts": parts}));
             client.send(&Call { method: Method::POST, url, body, token: None })?;
         }

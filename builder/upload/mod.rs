@@ -27,7 +27,7 @@ use destination::Destination;
 use publish::Outcome;
 pub use report::{BranchChanges, PartialFailure, PullRequest, Report, Status};
 pub use repository::RepoType;
-use repository::Repository;
+use repository::{Refs, Repository};
 
 use crate::support::{Result, files, ui};
 
@@ -49,11 +49,11 @@ pub fn preflight(dir: &Path, version: u64, options: &Options) -> Result<()> {
     let destination = Destination::choose(destination::manifest(dir, options)?.as_ref(), version, options)?;
     let repository = Repository::connect(&destination.repo_id, options.repo_type)?;
     ui::status("Checking", format_args!("access to {}, branch {}", repository.page(""), destination.branch));
-    match access::inspect(&repository, &destination, options)? {
-        _ if options.dry_run => Ok(()),
-        Some(refs) => access::check_write(&repository, &refs, &destination.branch, options.create_pr),
-        None => access::check_create(&repository),
+    let refs = access::inspect(&repository, &destination, options)?;
+    if options.dry_run {
+        return Ok(());
     }
+    access::check_token(&repository, refs.as_ref(), &destination.branch, options.create_pr)
 }
 
 /// Uploads the `variants` folders, or else those that a build left in `dir`. The card is taken from beside
@@ -102,17 +102,7 @@ impl Upload<'_> {
         }
         let shipments = Shipment::all(&bundle, &destination);
         if options.dry_run {
-            if refs.is_none() {
-                ui::notice(format_args!("{} would be created", repository.page("")));
-            }
-            let refs = refs.unwrap_or_default();
-            for shipment in &shipments {
-                let comparison = publish::compare(&repository, &refs, shipment)?;
-                comparison.warnings.iter().for_each(ui::warning);
-                self.report.changes.push(BranchChanges::new(shipment.branch, comparison));
-            }
-            self.report.status = Status::DryRun;
-            return Ok(());
+            return self.rehearse(&repository, refs, &shipments);
         }
         if refs.is_none() {
             ui::status("Creating", repository.page(""));
@@ -121,6 +111,22 @@ impl Upload<'_> {
             access::inspect(&repository, &destination, options)?;
         }
         self.ship(&repository, &shipments)
+    }
+
+    fn rehearse(&mut self, repository: &Repository, refs: Option<Refs>, shipments: &[Shipment]) -> Result<()> {
+        match access::check_token(repository, refs.as_ref(), shipments[0].branch, self.options.create_pr) {
+            Err(error) => ui::warning(&error.context("the upload would fail")),
+            Ok(()) if refs.is_none() => ui::notice(format_args!("{} would be created", repository.page(""))),
+            Ok(()) => {}
+        }
+        let refs = refs.unwrap_or_default();
+        for shipment in shipments {
+            let comparison = publish::compare(repository, &refs, shipment)?;
+            comparison.warnings.iter().for_each(ui::warning);
+            self.report.changes.push(BranchChanges::new(shipment.branch, comparison));
+        }
+        self.report.status = Status::DryRun;
+        Ok(())
     }
 
     fn ship(&mut self, repository: &Repository, shipments: &[Shipment]) -> Result<()> {

@@ -120,7 +120,9 @@ impl Publisher<'_> {
                 return Ok(Some(if self.may_have_landed { Outcome::Committed } else { Outcome::Unchanged }));
             }
         }
-        if self.create_pr && let Some(number) = self.find_pull_request(&refs)? {
+        if self.create_pr
+            && let Some(number) = self.find_pull_request(&refs)?
+        {
             return Ok(Some(self.proposed(number)));
         }
         let base = if is_new_branch && !self.create_pr { MAIN } else { branch };

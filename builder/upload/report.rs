@@ -66,7 +66,8 @@ impl Report {
 impl BranchChanges {
     pub(super) fn new(branch: &str, comparison: Comparison) -> Self {
         let Comparison { is_new_branch, changes, .. } = comparison;
-        let [add, update] = [changes.added, changes.updated].map(|all| all.iter().map(|file| file.path.clone()).collect());
+        let [add, update] =
+            [changes.added, changes.updated].map(|all| all.iter().map(|file| file.path.clone()).collect());
         Self { branch: branch.to_owned(), new_branch: is_new_branch, add, update, delete: changes.deleted }
     }
 }

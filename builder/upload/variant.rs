@@ -7,7 +7,7 @@ use std::{
 
 use super::file::LocalFile;
 use crate::{
-    audit,
+    audit::{self, Policy},
     layout::metadata::{self, Metadata},
     support::{Error, IoContext, Result, files, ui},
     target::VariantName,
@@ -15,7 +15,6 @@ use crate::{
 
 pub struct Variant {
     pub name: String,
-    /// With links resolved, so that a `result` that moves meanwhile changes nothing.
     folder: PathBuf,
     pub metadata: Metadata,
     /// Without bytecode, which the loader ignores.
@@ -27,6 +26,7 @@ impl Variant {
         let name = given.file_name().and_then(|name| name.to_str()).map(str::to_owned).ok_or_else(|| {
             Error::new(format!("the name of {} is not valid UTF-8", given.display())).hint("rename it")
         })?;
+        // Links are resolved, so that a `result` that moves meanwhile changes nothing.
         let folder = fs::canonicalize(given).doing("read", given)?;
         let mut files = Vec::new();
         for relative in files::walk(&folder)?.into_iter().filter(|relative| !metadata::is_bytecode(relative)) {
@@ -37,7 +37,7 @@ impl Variant {
             }
             files.push(LocalFile::read(&source, format!("build/{name}/{relative}"))?);
         }
-        Ok(Self { name, metadata: Metadata::read(given)?, folder, files })
+        Ok(Self { name, metadata: Metadata::read(given)?, folder: given.to_owned(), files })
     }
 
     pub fn has_same_files_as(&self, other: &Self) -> bool {
@@ -52,7 +52,7 @@ impl Variant {
             return Err(Error::new(format!("{name} is a trial build: it lacks GPU architectures that users have"))
                 .hint("build it again without --archs"));
         }
-        self.check_digest()?;
+        audit::check_digest(&self.folder)?;
         self.audit()?;
         let provenance = metadata.provenance.as_ref();
         let revisions = [
@@ -60,38 +60,31 @@ impl Variant {
             ("a builder", provenance.and_then(|known| known.kernel_builder.revision.as_ref())),
         ];
         for (what, _) in revisions.iter().filter(|(_, revision)| revision.is_some_and(|revision| revision.dirty)) {
-            let warning = Error::new(format!("{name} has dirty provenance: it comes from {what} with uncommitted changes"));
+            let warning =
+                Error::new(format!("{name} has dirty provenance: it comes from {what} with uncommitted changes"));
             ui::warning(&warning.hint("the loader tells every user so: commit, then build again"));
         }
         Ok(())
     }
 
-    fn check_digest(&self) -> Result<()> {
-        let name = &self.name;
-        let Some(digest) = &self.metadata.digest else {
-            let warning = Error::new(format!("{name} has no digest, so its files were not checked against one"));
-            ui::warning(&warning.hint("`kernel-builder hash` writes one"));
-            return Ok(());
-        };
-        let differences = digest.differences(&self.folder)?;
-        if differences.is_empty() {
-            return Ok(());
-        }
-        Err(Error::new(format!("{name} differs from its digest, so the loader would refuse it"))
-            .note(differences.join("\n"))
-            .hint("build it again; if the change is meant, `kernel-builder hash` records it"))
-    }
-
+    /// Holds the variant to what `check-abi` asks of any builder's; our own builds have passed more than that.
     fn audit(&self) -> Result<()> {
         let reason = match self.name.parse::<VariantName>() {
             Ok(name) if name.system().is_none_or(|system| system.is_linux()) => {
-                return audit::variant(&self.folder, name, None);
+                let policy = Policy {
+                    manylinux: audit::MANYLINUX.parse().expect("the table has the default policy"),
+                    macos: audit::MACOS,
+                    python_abi: audit::PYTHON_ABI,
+                    torch_stable_abi: None,
+                    strict: false,
+                };
+                return audit::existing(&self.folder, &policy).map(drop);
             }
-            Ok(_) => "the audit reads only Linux libraries",
+            Ok(_) => "an upload audits only Linux variants",
             Err(_) => "its name has a form that this release does not know",
         };
-        let name = &self.name;
-        ui::warning(&Error::new(format!("the libraries of {name} were not checked for ABI and symbols: {reason}")));
+        let warning = format!("the libraries of {} were not checked for ABI and symbols: {reason}", self.name);
+        ui::warning(&Error::new(warning).hint("`kernel-builder check-abi` applies the rules that it can"));
         Ok(())
     }
 }

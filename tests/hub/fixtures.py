@@ -9,21 +9,7 @@ import pytest
 from harness import Outcome, kernel_builder, write_tree
 
 from .server import Hub
-
-REPO = f"{Hub.OWNER}/triple"
-MANIFEST = f"""
-[general]
-name = "triple"
-version = 1
-edition = 5
-license = "Apache-2.0"
-backends = ["cpu"]
-
-[torch-noarch]
-
-[general.hub]
-repo-id = "{REPO}"
-"""
+from .variants import MANIFEST
 
 
 @pytest.fixture

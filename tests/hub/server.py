@@ -101,7 +101,9 @@ class Hub:
     def repo(self, repo_id: str, kind: str = "kernel") -> Repo:
         return self.repos[kind, repo_id]
 
-    def seed(self, repo_id: str, branch: str = "main", files: dict[str, bytes] | None = None, kind: str = "kernel") -> Repo:
+    def seed(
+        self, repo_id: str, branch: str = "main", files: dict[str, bytes] | None = None, kind: str = "kernel"
+    ) -> Repo:
         """Commits `files` as another user would, creating the repository and the branch if need be."""
         with self._lock:
             repo = self.repos.setdefault((kind, repo_id), Repo())

@@ -14,6 +14,20 @@ from harness import read_tree, write_tree
 NOARCH = "torch-cpu"
 COMPILED = f"torch-stable-abi29-cpu-{platform.machine()}-linux"
 MODULE = "_triple_cpu_0000000"
+REPO = "acme/triple"
+MANIFEST = f"""
+[general]
+name = "triple"
+version = 1
+edition = 5
+license = "Apache-2.0"
+backends = ["cpu"]
+
+[torch-noarch]
+
+[general.hub]
+repo-id = "{REPO}"
+"""
 
 
 def noise(size: int, seed: object = 0) -> bytes:
@@ -49,7 +63,9 @@ def compile_library(folder: Path, extra: str = "") -> Path:
 
 def make_compiled(folder: Path, files: dict[str, str | bytes] | None = None, extra: str = "") -> Path:
     library = compile_library(folder, extra)
-    loader = f"import ctypes, pathlib\ntriple = ctypes.CDLL(pathlib.Path(__file__).with_name('{library.name}')).triple\n"
+    loader = (
+        f"import ctypes, pathlib\ntriple = ctypes.CDLL(pathlib.Path(__file__).with_name('{library.name}')).triple\n"
+    )
     return make_variant(folder, {"__init__.py": loader} | (files or {}))
 
 

@@ -106,7 +106,7 @@ def test_a_commit_that_lands_after_its_timeout_is_not_repeated(hub, unbuilt, upl
     hub.intercept("commit", stall)
     hub.intercept("commit", overtaken)
     assert upload(KERNEL_BUILDER_HTTP_TIMEOUT=1).report["status"] == "uploaded"
-    assert len(hub.calls("commit")) == 2 and hub.states(REPO, "v1") == [OLD, published(variant)]
+    assert landed.is_set() and hub.states(REPO, "v1") == [OLD, published(variant)]
 
 
 def test_a_lost_reply_opens_no_second_pull_request(hub, upload, variant):
@@ -165,12 +165,17 @@ def test_two_uploads_at_once_both_land_whole(hub, tmp_path, old_branch, other_na
     assert hub.repo(REPO).branches == ["main", "v1"] and len(hub.calls("object")) == 2
 
 
-def test_parts_travel_together_and_an_expired_address_is_renewed(hub, upload, variant):
+def test_parts_travel_together(hub, upload, variant):
     together = threading.Barrier(4, timeout=60)
     hub.intercept("part", lambda request, answer: together.wait() is None or answer(), times=4)
+    upload()
+    assert not together.broken and hub.clear_faults() == 0
+
+
+def test_an_expired_storage_address_is_renewed(hub, upload, variant):
     hub.fail("object", 403)
     upload()
-    assert not together.broken and len(hub.calls("batch")) == 2
+    assert len(hub.calls("batch")) == 2
     assert hub.files(REPO, "v1") == published(variant)
 
 

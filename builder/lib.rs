@@ -9,6 +9,8 @@ pub mod target;
 
 pub mod manifest;
 
+pub mod trim;
+
 pub mod layout;
 
 pub mod audit;

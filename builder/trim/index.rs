@@ -1,0 +1,310 @@
+//! The headers read so far: what each includes, defines and declares.
+//!
+//! It grows as units ask for more headers. What it records of a file depends only on that file and on those that it
+//! includes, never on what else has been read, so that overlays do not depend on the order of units.
+
+use std::{
+    cell::OnceCell,
+    collections::{HashMap, HashSet},
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Names,
+    item::{FileId, Item, ItemId},
+    lex::{Directive, Lexed, lex},
+    macros::Macro,
+    namespaces::Namespaces,
+    outline::Outliner,
+    words::{Dictionary, Word, imbalance},
+};
+use crate::support::{Result, files};
+
+/// The second folder on the include path, within the first.
+pub const API_FOLDER: &str = "torch/csrc/api/include/";
+/// The rest of torch's include folder is other projects' code, which is left as it is.
+const OWN_FOLDERS: [&str; 5] = ["ATen/", "c10/", "caffe2/", "torch/", "THC/"];
+
+#[derive(Default)]
+pub struct File {
+    pub path: String,
+    pub lines: Vec<Line>,
+    pub macros: Vec<Macro>,
+    pub items: Range<ItemId>,
+    /// Whether its directives do nothing but guard it and include other files.
+    pub only_includes: bool,
+    /// If not, it is one item, and needs all of any file that it embeds.
+    pub is_cut: bool,
+    closure: OnceCell<Vec<bool>>,
+}
+
+/// A preprocessor directive.
+pub struct Line {
+    pub span: Range<usize>,
+    pub role: Role,
+    /// Whether it is under any condition other than the one around the whole file.
+    pub is_conditional: bool,
+    /// A macro without which it is skipped.
+    pub requires: Option<Word>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Role {
+    Include(FileId),
+    /// An `#include` within braces, whose file continues this one.
+    Embed(FileId),
+    IncludeForeign(Box<str>),
+    /// A pragma about the loop or function that follows it.
+    Hint,
+    Other,
+}
+
+/// An open `#if`.
+struct Condition {
+    /// Of brackets, where it begins.
+    depth: i32,
+    requires: Option<Word>,
+    forbids: Option<Word>,
+}
+
+impl Condition {
+    fn new(directive: &Directive, depth: i32, dictionary: &Dictionary) -> Self {
+        let spelled: Vec<&[u8]> = directive.words.iter().map(|word| dictionary.spelling(*word)).collect();
+        // Names that begin with an underscore are the compiler's to define.
+        let name = |index: usize| Some(directive.words[index]).filter(|_| !spelled[index].starts_with(b"_"));
+        let (requires, forbids) = match spelled[..] {
+            [b"ifdef", _] => (name(1), None),
+            [b"if", b"defined", _, _, _] => (name(3), None),
+            [b"ifndef", _] => (None, name(1)),
+            _ => (None, None),
+        };
+        Self { depth, requires, forbids }
+    }
+}
+
+#[derive(Default)]
+pub struct Index {
+    root: PathBuf,
+    resolved: HashMap<String, Option<FileId>>,
+    pub files: Vec<File>,
+    pub items: Vec<Item>,
+    pub namespaces: Namespaces,
+    pub dictionary: Dictionary,
+    /// By word, the files that define a macro of that name which may declare something.
+    definers: Vec<Vec<FileId>>,
+}
+
+impl Index {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned(), ..Self::default() }
+    }
+
+    pub fn text(&self, file: FileId) -> Result<Vec<u8>> {
+        files::read(&self.root.join(&self.files[file].path))
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.root.join(path).is_file()
+    }
+
+    /// Reads those of `paths` that are torch's, and all that they include.
+    pub fn load<'a>(&mut self, paths: impl Iterator<Item = &'a str>) -> Result<Vec<FileId>> {
+        let first = self.files.len();
+        let roots = paths.filter_map(|path| self.resolve(path)).collect();
+        let mut scanned = Vec::new();
+        while first + scanned.len() < self.files.len() {
+            match self.scan(first + scanned.len()) {
+                Ok(lexed) => scanned.push(lexed),
+                Err(error) => {
+                    *self = Self::new(&self.root);
+                    return Err(error);
+                }
+            }
+        }
+        for (file, (lexed, is_readable)) in (first..).zip(scanned) {
+            self.outline(file, &lexed, is_readable);
+        }
+        Ok(roots)
+    }
+
+    /// By file, whether a unit with these `names` may include it. One that hangs on a macro which neither the unit nor
+    /// torch defines is taken not to be; should that be wrong, its `#include` has become an `#error`.
+    pub fn included(&self, roots: &[FileId], names: &Names) -> Vec<bool> {
+        let at_most = closure(&self.files, roots, |_| true);
+        let files = self.files.iter().zip(at_most).filter(|(_, is_included)| *is_included);
+        let defined: HashSet<Word> = files.flat_map(|(file, _)| &file.macros).map(|found| found.name).collect();
+        let may_be_defined =
+            |name: Word| defined.contains(&name) || names.words.contains(self.dictionary.spelling(name));
+        closure(&self.files, roots, |line| line.requires.is_none_or(may_be_defined))
+    }
+
+    /// Whether `from` includes `file`, however indirectly and under whatever conditions.
+    pub fn sees(&self, from: FileId, file: FileId) -> bool {
+        sees(&self.files, from, file)
+    }
+
+    fn resolve(&mut self, path: &str) -> Option<FileId> {
+        if let Some(known) = self.resolved.get(path) {
+            return *known;
+        }
+        let plain = normalise(path).filter(|plain| OWN_FOLDERS.iter().any(|folder| plain.starts_with(folder)))?;
+        let found = if plain != path {
+            self.resolve(&plain)
+        } else if self.has(path) {
+            self.files.push(File { path: plain, ..File::default() });
+            Some(self.files.len() - 1)
+        } else if path.starts_with(API_FOLDER) {
+            None
+        } else {
+            self.resolve(&format!("{API_FOLDER}{path}"))
+        };
+        self.resolved.insert(path.to_owned(), found);
+        found
+    }
+
+    /// Records a file's directives. Also says whether its code can be read without choosing between branches.
+    fn scan(&mut self, file: FileId) -> Result<(Lexed, bool)> {
+        let text = self.text(file)?;
+        let mut lexed = lex(&text, &mut self.dictionary);
+        let (mut lines, mut macros) = (Vec::new(), Vec::<Macro>::new());
+        let (mut only_includes, mut is_readable) = (true, imbalance(&lexed.words) == 0);
+        // The first `guards` conditions hold the whole file.
+        let (mut conditions, mut guards) = (Vec::<Condition>::new(), 0);
+        let (mut depth, mut position) = (0, 0);
+        for directive in std::mem::take(&mut lexed.directives) {
+            depth += imbalance(&lexed.words[position..directive.position]);
+            position = directive.position;
+            let word = |index: usize| directive.words.get(index).map_or(&[][..], |w| self.dictionary.spelling(*w));
+            let mut role = Role::Other;
+            match (word(0), word(1)) {
+                (b"if" | b"ifdef" | b"ifndef", _) => {
+                    conditions.push(Condition::new(&directive, depth, &self.dictionary))
+                }
+                (b"else" | b"elif" | b"elifdef" | b"elifndef", _) => {
+                    if let Some(condition) = conditions.last_mut() {
+                        is_readable &= condition.depth == depth;
+                        condition.requires = condition.forbids.take();
+                    }
+                }
+                (b"endif", _) => drop(conditions.pop()),
+                (b"pragma", b"once") if position == 0 => guards = conditions.len(),
+                (b"error", _) if conditions.len() == guards => {}
+                (b"include", _) => {
+                    role = self.include(file, &directive, &text, depth != 0);
+                    is_readable &= role != Role::Other;
+                }
+                (command, argument) => {
+                    only_includes = false;
+                    match command {
+                        b"define" => macros.extend(Macro::parse(&directive, &text)),
+                        b"undef" => {
+                            let undone = macros.iter_mut().filter(|found| directive.words.get(1) == Some(&found.name));
+                            undone.for_each(|found| _ = found.until.get_or_insert(position));
+                        }
+                        b"pragma" if is_hint(argument) || is_hint(word(2)) => role = Role::Hint,
+                        _ => {}
+                    }
+                }
+            }
+            let is_conditional = conditions.len() > guards;
+            only_includes &= !is_conditional || role == Role::Other && lines.is_empty();
+            let requires = conditions.iter().find_map(|condition| condition.requires);
+            lines.push(Line { span: directive.span, role, is_conditional, requires });
+        }
+        self.definers.resize(self.dictionary.len(), Vec::new());
+        for found in macros.iter().filter(|found| found.may_declare()) {
+            self.definers[found.name as usize].push(file);
+        }
+        let path = std::mem::take(&mut self.files[file].path);
+        self.files[file] = File { path, lines, macros, only_includes, ..File::default() };
+        lexed.words.shrink_to_fit();
+        lexed.ends.shrink_to_fit();
+        Ok((lexed, is_readable))
+    }
+
+    fn include(&mut self, file: FileId, directive: &Directive, text: &[u8], is_in_braces: bool) -> Role {
+        let operand = text[directive.ends[0] as usize..directive.span.end].trim_ascii_start();
+        let [opening @ (b'<' | b'"'), rest @ ..] = operand else { return Role::Other };
+        let path = String::from_utf8_lossy(rest.split(|byte| matches!(byte, b'>' | b'"')).next().unwrap_or_default());
+        let folder = self.files[file].path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let beside = (*opening == b'"').then(|| format!("{folder}/{path}"));
+        match beside.and_then(|beside| self.resolve(&beside)).or_else(|| self.resolve(&path)) {
+            Some(included) if is_in_braces => Role::Embed(included),
+            Some(included) => Role::Include(included),
+            None => Role::IncludeForeign(path.into()),
+        }
+    }
+
+    fn outline(&mut self, file: FileId, lexed: &Lexed, is_readable: bool) {
+        let Self { files, items, namespaces, dictionary, definers, .. } = self;
+        let first = items.len();
+        let find_macro = |word: Word, position: usize| {
+            let Some(definers) = definers.get(word as usize).filter(|definers| !definers.is_empty()) else {
+                return Vec::new();
+            };
+            let mut candidates = Vec::new();
+            for definer in definers.iter().filter(|definer| sees(files, file, **definer)) {
+                let is_here = *definer == file;
+                let is_in_force = |found: &&Macro| match found.until {
+                    Some(until) => is_here && (found.from..until).contains(&position),
+                    None => !is_here || found.from <= position,
+                };
+                let named = files[*definer].macros.iter().filter(|found| found.name == word && found.may_declare());
+                candidates.extend(named.filter(is_in_force).map(|found| (is_here, found, &files[*definer].path)));
+            }
+            // Of the definitions under different conditions, the first that is not empty stands for all.
+            candidates.sort_by_key(|(is_here, found, path)| (!is_here, found.body.is_empty(), *path));
+            candidates.into_iter().map(|(_, found, _)| found).collect()
+        };
+        let mut outliner = Outliner { file, items, namespaces, dictionary, find_macro: &find_macro, open: Vec::new() };
+        let embeds = files[file].lines.iter().filter(|line| matches!(line.role, Role::Embed(_)));
+        let embeds: Vec<usize> =
+            embeds.map(|line| lexed.ends.partition_point(|end| *end as usize <= line.span.start)).collect();
+        let is_cut = outliner.outline(lexed, &files[file].macros, is_readable, &embeds);
+        files[file].is_cut = is_cut;
+        files[file].items = first..items.len();
+    }
+}
+
+fn sees(files: &[File], from: FileId, file: FileId) -> bool {
+    from == file || files[from].closure.get_or_init(|| closure(files, &[from], |_| true)).get(file) == Some(&true)
+}
+
+/// By file, whether `roots` include it by way of lines that `may_run`.
+fn closure(files: &[File], roots: &[FileId], may_run: impl Fn(&Line) -> bool) -> Vec<bool> {
+    let mut seen = vec![false; files.len()];
+    let mut pending = roots.to_vec();
+    while let Some(file) = pending.pop() {
+        if !std::mem::replace(&mut seen[file], true) {
+            for line in &files[file].lines {
+                if let Role::Include(included) | Role::Embed(included) = line.role
+                    && may_run(line)
+                {
+                    pending.push(included);
+                }
+            }
+        }
+    }
+    seen
+}
+
+fn is_hint(word: &[u8]) -> bool {
+    matches!(
+        word,
+        b"unroll" | b"nounroll" | b"omp" | b"ivdep" | b"loop" | b"nv_exec_check_disable" | b"hd_warning_disable"
+    )
+}
+
+/// `None` if it leaves the folder.
+fn normalise(path: &str) -> Option<String> {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()?),
+            _ => parts.push(part),
+        }
+    }
+    Some(parts.join("/"))
+}

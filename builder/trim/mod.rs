@@ -1,0 +1,67 @@
+//! Gives each unit copies of torch's headers without the declarations that it cannot reach.
+//!
+//! Parsing those headers is most of the time that a small kernel takes to compile. We read them once (`index`), cut
+//! them into items (`outline`), follow names from the unit's text to the items that they may mean (`reach`), and copy
+//! the headers without the rest (`render`).
+//!
+//! A trimmed compile may fail, since the engine then uses the full headers; it must never succeed with another
+//! meaning. So names are matched by spelling, with no attempt to choose between overloads; all branches of every `#if`
+//! count; every macro stays; a class keeps whatever decides its layout or is used without being named; and what we do
+//! not understand stays.
+
+mod head;
+mod index;
+mod item;
+mod lex;
+mod macros;
+mod mention;
+mod names;
+mod namespaces;
+mod outline;
+mod reach;
+mod render;
+mod stand_ins;
+mod words;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
+
+use index::Index;
+pub use names::Names;
+
+use crate::support::{IoContext, Result};
+
+/// The headers of one torch. They are read when a unit first includes them.
+pub struct Headers(Mutex<Index>);
+
+/// Files for a folder that comes before torch's on the include path. With none, the unit gets the full headers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overlay {
+    pub files: BTreeMap<String, Vec<u8>>,
+}
+
+impl Headers {
+    pub fn open(torch_include: &Path) -> Result<Self> {
+        fs::read_dir(torch_include).doing("list", torch_include)?;
+        Ok(Self(Mutex::new(Index::new(torch_include))))
+    }
+
+    /// Depends on `names` and the headers alone, not on earlier calls.
+    pub fn overlay(&self, names: &Names) -> Result<Overlay> {
+        let mut index = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let roots = index.load(names.headers.iter().map(String::as_str))?;
+        if roots.is_empty() {
+            return Ok(Overlay::default());
+        }
+        let included = index.included(&roots, names);
+        let reached = reach::reach(&index, &included, names);
+        let stand_ins = stand_ins::usable(&index, &reached, names);
+        let renderer =
+            render::Renderer { index: &index, included: &included, needed: &reached.needed, stand_ins: &stand_ins };
+        Ok(Overlay { files: renderer.render(&roots)? })
+    }
+}

@@ -110,7 +110,7 @@ pub fn subjects(words: &[Word], parameters: &[Word]) -> Box<[Word]> {
     while index < words.len() {
         let word = words[index];
         let after = if at(words, index + 1) == LESS { after_angles(words, index + 1) } else { None };
-        let is_std = at(words, index.wrapping_sub(1)) == SCOPE && at(words, index.wrapping_sub(2)) == STD;
+        let is_foreign = matches!(words[..index], [.., STD | GREATER, SCOPE]);
         index = match (word, after) {
             (EQUALS, _) => break,
             (DECLTYPE, _) => after_group(words, index + 1),
@@ -126,7 +126,7 @@ pub fn subjects(words: &[Word], parameters: &[Word]) -> Box<[Word]> {
             _ => {
                 let is_parameter_name = usage(words, index, false) == Usage::Local;
                 if is_name(word)
-                    && !is_std
+                    && !is_foreign
                     && !is_parameter_name
                     && at(words, index + 1) != SCOPE
                     && !parameters.contains(&word)

@@ -25,6 +25,19 @@ enum Need {
     /// It must compile, but nothing uses it: a class that it knows only as `class A;` may stay undefined.
     Compiled,
     Used,
+    /// The unit names it, and may follow the pointers that it holds or returns.
+    Named,
+}
+
+impl Need {
+    /// The need for what an item mentions.
+    fn through(self, usage: Usage) -> Self {
+        match (self, usage) {
+            (Self::Named, _) => Self::Used,
+            (_, Usage::Pointer) => Self::Compiled,
+            _ => self,
+        }
+    }
 }
 
 /// What an item may still be waiting for once it is wanted.
@@ -119,7 +132,7 @@ impl Search<'_> {
         for text in &names.words {
             let usage = if names.callable.contains(text) { Usage::Call } else { Usage::Local };
             if let Some(word) = dictionary.find(text) {
-                self.follow(Mention { word, usage }, None, true, Need::Used);
+                self.follow(Mention { word, usage }, None, true, Need::Named);
             }
         }
         for word in 0..self.named.len() as Word {
@@ -260,7 +273,7 @@ impl Search<'_> {
             if is_member_call {
                 self.want_named(mention.word, Need::Used, is_sibling);
             } else {
-                self.follow(*mention, Some(item.file), item.is_template, need);
+                self.follow(*mention, Some(item.file), item.is_template, need.through(mention.usage));
             }
         }
     }
@@ -288,7 +301,7 @@ impl Search<'_> {
             let other = &search.index.items[other];
             let has_same_owner = other.owner == item.owner && (other.class.is_none() || item.class.is_none());
             match (kind, other.kind) {
-                (Kind::Forward, Kind::Type) => has_same_owner && need == Need::Used,
+                (Kind::Forward, Kind::Type) => has_same_owner && need >= Need::Used,
                 (Kind::Type | Kind::Forward, Kind::Forward) | (Kind::Value, Kind::Value) => has_same_owner,
                 (Kind::Function, Kind::Function) => {
                     has_same_owner && item.is_prototype && !other.is_prototype && has_same_subjects(other)
@@ -321,6 +334,11 @@ impl Search<'_> {
             self.want_named_with_subject(word, Kind::Function);
             self.want_named_with_subject(word, Kind::Using);
         }
+        if need == Need::Named && usage == Usage::Call {
+            self.want_named(word, need, |search, id| {
+                matches!(search.index.items[id].kind, Kind::Method | Kind::Virtual)
+            });
+        }
         let index = self.index;
         let is_visible = |id: ItemId| from.is_none_or(|from| index.sees(from, index.items[id].file));
         // Some headers count on what was included before them.
@@ -332,7 +350,7 @@ impl Search<'_> {
                 self.follow_macro(id, from, is_template, need);
             }
         }
-        let need = if usage == Usage::Pointer { Need::Compiled } else { need };
+
         self.want_named(word, need, |_, id| {
             let item = &index.items[id];
             match item.kind {
@@ -363,9 +381,9 @@ impl Search<'_> {
     fn follow_macro(&mut self, id: ItemId, from: Option<FileId>, is_template: bool, need: Need) {
         let item = &self.index.items[id];
         for mention in &item.mentions {
-            self.follow(*mention, from.or(Some(item.file)), is_template, need);
+            self.follow(*mention, from.or(Some(item.file)), is_template, need.through(mention.usage));
         }
-        if need == Need::Used {
+        if need >= Need::Used {
             item.subjects.split(|word| *word == PASTE).for_each(|pieces| self.follow_paste(pieces, from));
         }
     }

@@ -23,7 +23,7 @@ macro_rules! spelled {
     ($($name:ident $text:literal)*) => {
         #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
         enum Position { $($name),* }
-        $(pub const $name: Word = FIRST_SPELLED + Position::$name as Word;)*
+        $(#[allow(dead_code, reason = "some are listed only so that they are not names")] pub const $name: Word = FIRST_SPELLED + Position::$name as Word;)*
         const SPELLED: &[&str] = &[$($text),*];
     };
 }

@@ -6,6 +6,7 @@
 mod binary;
 mod digests;
 mod gpu;
+pub mod import;
 mod rules;
 mod sources;
 mod tables;

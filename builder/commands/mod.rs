@@ -1,10 +1,17 @@
 //! The command line. Each command parses its arguments, calls one operation and shows the result.
 
+mod build;
+mod build_and_upload;
+mod cache;
 mod check_abi;
 mod check_builds;
 mod check_config;
+mod fetch;
 mod fill_card;
+mod flags;
 mod hash;
+mod lock;
+mod plan;
 mod upload;
 
 use std::process::ExitCode;
@@ -31,6 +38,21 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Compile the kernel's variants into DIR/build
+    #[command(visible_alias = "build-and-copy")]
+    Build(build::Arguments),
+    /// Build, import what this machine's torch can, and upload
+    BuildAndUpload(build_and_upload::Arguments),
+    /// Print the names of the kernel's variants, and say why any is not built
+    ListVariants(plan::ListArguments),
+    /// Print every command line of a build, or write it as a CMake project
+    Plan(plan::Arguments),
+    /// Record or move the kernel's snapshot of the toolchain catalogue
+    Lock(lock::Arguments),
+    /// Download the kernel's toolchains, for building offline
+    Fetch(fetch::Arguments),
+    /// Show or prune the cache
+    Cache(cache::Arguments),
     /// Check build.toml, the files that it lists, and kernel-builder.toml
     CheckConfig(check_config::Arguments),
     /// Check that the libraries of built variants will load on other machines
@@ -48,6 +70,13 @@ enum Command {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::Build(arguments) => build::run(arguments),
+            Self::BuildAndUpload(arguments) => build_and_upload::run(arguments),
+            Self::ListVariants(arguments) => plan::list(arguments),
+            Self::Plan(arguments) => plan::run(arguments),
+            Self::Lock(arguments) => lock::run(arguments),
+            Self::Fetch(arguments) => fetch::run(arguments),
+            Self::Cache(arguments) => cache::run(arguments),
             Self::CheckConfig(arguments) => check_config::run(arguments),
             Self::CheckAbi(arguments) => check_abi::run(arguments),
             Self::CheckBuilds(arguments) => check_builds::run(arguments),

@@ -97,6 +97,18 @@ pub fn make_executable(path: &Path) -> Result<()> {
     done.doing("change the mode of", path)
 }
 
+/// The time of every file that a compiler sees. It is what Nix gives the files in its store.
+pub fn fixed_time() -> std::time::SystemTime {
+    std::time::UNIX_EPOCH + std::time::Duration::from_secs(1)
+}
+
+/// Links `to` to the same content where it can, and copies where it cannot.
+pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
+    create_parent(to)?;
+    remove(to)?;
+    fs::hard_link(from, to).or_else(|_| copy(from, to))
+}
+
 pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).doing("find", path)
 }
@@ -174,6 +186,11 @@ impl Lock {
     }
 
     fn open(path: &Path) -> Result<File> {
+        // Locking a folder itself leaves nothing behind in it.
+        if cfg!(unix) && path.is_dir() {
+            return File::open(path).doing("lock", path);
+        }
+        let path = &if path.is_dir() { path.join(".lock") } else { path.to_owned() };
         create_parent(path)?;
         File::options().create(true).append(true).read(true).open(path).doing("lock", path)
     }

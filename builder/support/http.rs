@@ -44,3 +44,8 @@ pub fn redact(url: &str) -> String {
     let authority = rest.split('/').next().unwrap_or_default();
     format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
 }
+
+/// `a%20b` as `a b`.
+pub fn percent_decode(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+}

@@ -6,7 +6,9 @@ pub mod error;
 pub mod files;
 pub mod http;
 pub mod parallel;
+pub mod process;
 pub mod python;
+pub mod size;
 pub mod ui;
 
 pub use error::{Error, IoContext, Result};

@@ -52,6 +52,18 @@ pub fn data(text: impl Display) {
     BARS.suspend(|| drop(writeln!(io::stdout(), "{text}")));
 }
 
+/// Many lines on stdout.
+pub fn data_lines(lines: impl IntoIterator<Item = impl Display>) {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    drop(lines.into_iter().try_for_each(|line| writeln!(out, "{line}")));
+}
+
+/// A value on stdout, as indented JSON.
+pub fn json(value: &impl serde::Serialize) {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    drop(serde_json::to_writer_pretty(&mut out, value).map(|()| writeln!(out)));
+}
+
 /// One step: a right-aligned verb and what it applies to.
 pub fn status(verb: &str, subject: impl Display) {
     if shows(Verbosity::Normal) {
@@ -87,7 +99,11 @@ pub fn bar(length: u64, template: &str) -> ProgressBar {
         return ProgressBar::hidden();
     }
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    BARS.add(ProgressBar::new(length).with_style(style.progress_chars("=> ")))
+    BARS.add(
+        ProgressBar::new(length)
+            .with_style(style.progress_chars("=> "))
+            .with_finish(indicatif::ProgressFinish::AndClear),
+    )
 }
 
 pub fn transfer_bar(verb: &str, subject: &str, bytes: u64) -> ProgressBar {

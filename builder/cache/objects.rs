@@ -1,0 +1,97 @@
+//! Compiled objects and libraries, by a hash of all that made them.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::support::{Error, Result, digest::Sha256, files, size};
+
+const LIMIT_VARIABLE: &str = "KERNEL_BUILDER_CACHE_SIZE";
+const DEFAULT_LIMIT: u64 = 10 << 30;
+
+#[derive(Debug)]
+pub struct Objects {
+    folder: PathBuf,
+}
+
+/// Kept beside each object.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub sha256: Sha256,
+    /// The kernel's files that the compiler read and the key does not cover.
+    #[serde(default)]
+    pub also_read: BTreeMap<String, Sha256>,
+    /// Trimmed headers were tried and would not do.
+    #[serde(default)]
+    pub fell_back: bool,
+}
+
+impl Objects {
+    pub(super) fn new(cache: &Path) -> Self {
+        Self { folder: cache.join("objects") }
+    }
+
+    /// The size that the user allows.
+    pub fn limit() -> Result<u64> {
+        match env::var(LIMIT_VARIABLE) {
+            Ok(text) if !text.trim().is_empty() => {
+                size::parse(&text).map_err(|why| Error::new(why).context(LIMIT_VARIABLE))
+            }
+            _ => Ok(DEFAULT_LIMIT),
+        }
+    }
+
+    fn path(&self, key: Sha256) -> PathBuf {
+        self.folder.join(key.short(2)).join(key.to_string())
+    }
+
+    /// Puts the object at `to`, where pruning cannot take it away. A damaged entry is a miss.
+    pub fn get(&self, key: Sha256, to: &Path) -> Option<Record> {
+        let path = self.path(key);
+        let record: Record = serde_json::from_slice(&fs::read(path.with_extension("json")).ok()?).ok()?;
+        files::link_or_copy(&path, to).ok()?;
+        if Sha256::of_file(to).ok()? != record.sha256 {
+            return None;
+        }
+        // Its time orders eviction, which can do without.
+        drop(fs::File::open(to).and_then(|file| file.set_modified(SystemTime::now())));
+        Some(record)
+    }
+
+    pub fn put(&self, key: Sha256, object: &Path, record: &Record) -> Result<()> {
+        let path = self.path(key);
+        let twin = object.with_extension("cached");
+        files::link_or_copy(object, &twin)?;
+        files::rename(&twin, &path)?;
+        files::write_atomic(&path.with_extension("json"), serde_json::to_vec(record).expect("a record has string keys"))
+    }
+
+    /// Removes the least recently used objects until the rest fit in `limit`.
+    pub fn shrink_to(&self, limit: u64) -> Result<()> {
+        let mut objects = Vec::new();
+        for shard in files::entries(&self.folder)? {
+            for path in files::entries(&shard)?.into_iter().filter(|path| path.extension().is_none()) {
+                let is_being_written = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+                if let (false, Ok(found)) = (is_being_written, fs::metadata(&path)) {
+                    objects.push((found.modified().ok(), found.len(), path));
+                }
+            }
+        }
+        objects.sort();
+        let mut total: u64 = objects.iter().map(|(_, size, _)| size).sum();
+        for (_, size, path) in objects {
+            if total <= limit {
+                break;
+            }
+            files::remove(&path.with_extension("json"))?;
+            files::remove(&path)?;
+            total -= size;
+        }
+        Ok(())
+    }
+}

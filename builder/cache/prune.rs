@@ -1,0 +1,43 @@
+//! Measures and empties the cache.
+
+use std::{fs, path::Path};
+
+use serde::Serialize;
+
+use super::{IN_USE, Objects};
+use crate::support::{Result, files, files::Lock};
+
+/// The folders that we make. Anything else in the cache's folder is the user's, and is left alone.
+const PARTS: [&str; 8] = ["downloads", "toolchains", "environments", "objects", "history", "verified", "logs", "work"];
+
+#[derive(Debug, Serialize)]
+pub struct Usage {
+    pub part: &'static str,
+    pub bytes: u64,
+}
+
+pub fn usage(root: &Path) -> Vec<Usage> {
+    PARTS.into_iter().map(|part| Usage { part, bytes: size_of(&root.join(part)) }).collect()
+}
+
+/// A build may be adding and removing files meanwhile, so what has gone counts as nothing.
+fn size_of(path: &Path) -> u64 {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => {
+            fs::read_dir(path).into_iter().flatten().flatten().map(|entry| size_of(&entry.path())).sum()
+        }
+        Ok(found) => found.len(),
+        Err(_) => 0,
+    }
+}
+
+/// Shrinks the objects to `limit`, and removes downloads and logs; with `all`, everything.
+pub fn prune(root: &Path, limit: u64, all: bool) -> Result<()> {
+    if !root.is_dir() {
+        return Ok(());
+    }
+    let _alone = Lock::exclusive(&root.join(IN_USE), "the builds that use this cache to finish")?;
+    let parts: &[&str] = if all { &PARTS } else { &["downloads", "verified", "logs", "work"] };
+    parts.iter().try_for_each(|part| files::remove(&root.join(part)))?;
+    Objects::new(root).shrink_to(limit)
+}

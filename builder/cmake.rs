@@ -1,0 +1,126 @@
+//! Renders a plan as a CMake project. The project decides nothing: it has the plan's options, as they are.
+
+use std::{collections::BTreeMap, fmt::Write, path::Path, path::PathBuf};
+
+use crate::{
+    plan::{Language, Library, Native, Plan},
+    support::{Error, Result, assets, files},
+};
+
+/// Stands for the start of a path in an option, and cannot be in the manifest's text.
+const MOUNT_MARK: char = '\0';
+
+/// Writes the project into `folder`. Only `paths.cmake` depends on where things are on this machine.
+pub fn write(plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>, folder: &Path) -> Result<()> {
+    let mut paths =
+        String::from("# Written by kernel-builder: where the sources and the toolchain are on this machine.\n");
+    for (mount, path) in mounts {
+        let path = path.to_string_lossy();
+        let path = if cfg!(windows) { path.replace('\\', "/") } else { path.into_owned() };
+        paths += &format!("set({} \"{}\" CACHE PATH \"\")\n", variable(mount), escaped(usable_path(&path)?));
+    }
+    let lists = lists(plan, native)?;
+    native.write_generated(&folder.join("generated"))?;
+    files::write(&folder.join("paths.cmake"), paths)?;
+    files::write(&folder.join("CMakeLists.txt"), lists)
+}
+
+fn lists(plan: &Plan, native: &Native) -> Result<String> {
+    let mut compilers = String::new();
+    let mut languages = BTreeMap::new();
+    for recipe in &plan.recipes {
+        let language = if recipe.language == Language::Cuda { "CUDA" } else { "CXX" };
+        if languages.insert(language, ()).is_none() {
+            line(&mut compilers, format_args!("set(CMAKE_{language}_COMPILER {})", path(&recipe.program)?));
+            if let Some(host) = &recipe.host_compiler {
+                line(&mut compilers, format_args!("set(CMAKE_{language}_HOST_COMPILER {})", path(host)?));
+            }
+        }
+    }
+
+    let mut sources = String::new();
+    let mut by_options: BTreeMap<Vec<String>, Vec<String>> = BTreeMap::new();
+    for unit in &native.units {
+        let source = path(&format!("src/{}", unit.source))?;
+        line(&mut sources, format_args!("  {source}"));
+        let mut options = plan.options(native, unit, marked);
+        // `__FILE__` then reads as it does in the plan's own build folder.
+        let mounts = ["src", "generated"].into_iter().chain(plan.toolchain.keys().map(String::as_str));
+        options.extend(mounts.map(|mount| format!("-ffile-prefix-map={}={mount}", marked(mount))));
+        by_options.entry(options).or_default().push(source);
+    }
+    let mut properties = String::new();
+    for (options, sources) in by_options {
+        let options = options.iter().map(|option| argument(option)).collect::<Result<Vec<_>>>()?;
+        line(
+            &mut properties,
+            format_args!(
+                "set_property(SOURCE\n  {}\n  PROPERTY COMPILE_OPTIONS\n  {})",
+                sources.join("\n  "),
+                options.join("\n  ")
+            ),
+        );
+    }
+
+    let link = plan.link_recipe().ok_or_else(|| Error::new("the plan has no link line"))?;
+    let libraries = link.libraries.iter().map(|library| match library {
+        Library::File(file) => path(file),
+        Library::Flag(flag) => argument(flag),
+    });
+    let values = minijinja::context! {
+        id => &plan.id,
+        variant => plan.variant.to_string(),
+        library => plan.library(),
+        mounts => plan.toolchain.keys().map(|mount| variable(mount)).collect::<Vec<_>>(),
+        languages => languages.into_keys().rev().collect::<Vec<_>>(),
+        link_flags => link.flags.iter().map(|flag| argument(flag)).collect::<Result<Vec<_>>>()?,
+        libraries => libraries.collect::<Result<Vec<_>>>()?,
+        compilers, sources, properties,
+    };
+    let rendered = minijinja::Environment::new().render_str(assets::text("cmake/CMakeLists.txt.in"), values);
+    Ok(rendered.expect("our own template renders") + "\n")
+}
+
+fn line(text: &mut String, content: std::fmt::Arguments) {
+    writeln!(text, "{content}").expect("a string takes any text");
+}
+
+fn variable(mount: &str) -> String {
+    format!("KERNEL_{}_DIR", mount.to_ascii_uppercase())
+}
+
+/// `torch/include` as `\0torch\0/include`.
+fn marked(path: &str) -> String {
+    let (mount, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+    format!("{MOUNT_MARK}{mount}{MOUNT_MARK}{rest}")
+}
+
+fn path(path: &str) -> Result<String> {
+    argument(&marked(usable_path(path)?))
+}
+
+fn usable_path(path: &str) -> Result<&str> {
+    if path.contains([';', '\\']) || path.contains("$<") {
+        return Err(
+            Error::new(format!("CMake cannot use the path `{path}`")).hint("rename it without `;`, `\\` and `$<`")
+        );
+    }
+    Ok(path)
+}
+
+/// One element of a CMake list that reaches the compiler as written.
+fn argument(text: &str) -> Result<String> {
+    if text.matches('[').count() != text.matches(']').count() || text.ends_with('\\') {
+        return Err(Error::new(format!("CMake cannot pass on `{}`", text.replace(MOUNT_MARK, "")))
+            .hint("its lists cannot hold an unmatched bracket or a final backslash"));
+    }
+    let parts = text.split(MOUNT_MARK).enumerate().map(|(index, part)| match index % 2 {
+        0 => escaped(&part.replace("$<", "$<1:$><")).replace(';', "\\;"),
+        _ => format!("${{{}}}", variable(part)),
+    });
+    Ok(format!("\"{}\"", parts.collect::<String>()))
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$")
+}

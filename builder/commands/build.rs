@@ -1,0 +1,101 @@
+//! `build`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use super::flags::{Planning, Variants};
+use crate::{
+    engine::{self, Engine},
+    pipeline::{self, Report},
+    support::{Result, size, ui},
+    variants::Kernel,
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub variants: Variants,
+    #[command(flatten)]
+    planning: Planning,
+    /// Write the variants here, not to DIR/build
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Compile only the sources that match, and link nothing. Repeatable
+    #[arg(long = "unit", value_name = "GLOB")]
+    units: Vec<glob::Pattern>,
+    /// What runs the build
+    #[arg(long, value_enum, default_value_t, env = "KERNEL_BUILDER_ENGINE")]
+    engine: EngineChoice,
+    /// Compilers to run at once [default: MAX_JOBS, or the number of cores]
+    #[arg(short = 'j', long, value_name = "N")]
+    max_jobs: Option<usize>,
+    /// The most jobs that one unit may take [default: NVCC_THREADS, or all]
+    #[arg(long, value_name = "N")]
+    cores: Option<usize>,
+    /// Memory for all compilers together, such as 16G [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_memory: Option<u64>,
+    /// After a failure, build whatever else can be built
+    #[arg(long)]
+    keep_going: bool,
+    /// Use only what is already downloaded
+    #[arg(long)]
+    offline: bool,
+    /// Reuse nothing that was compiled before
+    #[arg(long)]
+    no_cache: bool,
+    /// Show all that the compilers print
+    #[arg(short = 'L', long)]
+    print_build_logs: bool,
+    /// Print what became of each variant, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum EngineChoice {
+    /// The best that works here
+    #[default]
+    Auto,
+    /// Our own scheduler and cache, in a bubblewrap sandbox
+    Local,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    arguments.build(&Kernel::open(&arguments.variants.dir)?).map(drop)
+}
+
+impl Arguments {
+    pub fn is_partial(&self) -> bool {
+        !self.units.is_empty() || self.planning.options().archs.is_some()
+    }
+
+    /// Fails if any variant does.
+    pub fn build(&self, kernel: &Kernel) -> Result<Report> {
+        let options = pipeline::Options {
+            selection: self.variants.selection(),
+            plan: self.planning.options(),
+            out: self.out.clone(),
+            engine: engine::Options {
+                units: self.units.clone(),
+                max_jobs: self.max_jobs,
+                cores: self.cores,
+                max_memory: self.max_memory,
+                keep_going: self.keep_going,
+                offline: self.offline,
+                no_cache: self.no_cache,
+                print_logs: self.print_build_logs,
+            },
+        };
+        let report = pipeline::build(kernel, &options, || {
+            let (EngineChoice::Auto | EngineChoice::Local) = self.engine;
+            ui::status("Engine", Engine::Local);
+            Ok(Engine::Local)
+        })?;
+        if self.json {
+            ui::json(&report);
+        }
+        report.check().map(|()| report)
+    }
+}

@@ -1,0 +1,38 @@
+//! `build-and-upload`.
+
+use super::{build, upload::UploadFlags};
+use crate::{
+    audit,
+    support::{Error, Result},
+    upload,
+    variants::Kernel,
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(mut_arg("archs", |flag| flag.hide(true)), mut_arg("units", |flag| flag.hide(true)))]
+pub struct Arguments {
+    #[command(flatten)]
+    build: build::Arguments,
+    #[command(flatten)]
+    upload: UploadFlags,
+}
+
+pub fn run(Arguments { build, upload: flags }: Arguments) -> Result<()> {
+    let dir = &build.variants.dir;
+    let prepare = || {
+        if build.is_partial() {
+            return Err(Error::new("a build with --archs or --unit is a trial, and cannot be uploaded")
+                .hint("leave the flag out"));
+        }
+        let kernel = Kernel::open(dir)?;
+        upload::preflight(dir, kernel.manifest.version, &flags.options())?;
+        let folders = build.build(&kernel)?.folders();
+        if folders.is_empty() {
+            return Err(Error::new("no variant was built, so there is nothing to upload")
+                .hint("`kernel-builder list-variants` says why"));
+        }
+        audit::import::variants(&folders).map(|()| folders)
+    };
+    flags.upload(dir, Some(&prepare()?))
+}

@@ -1,0 +1,216 @@
+//! `plan` and `list-variants`.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use clap::Args;
+use serde::Serialize;
+
+use super::flags::{Planned, Planning, Variants};
+use crate::{
+    cache, cmake, pipeline,
+    plan::Plan,
+    support::{Result, files, process, ui},
+    target::{Backend, System, VariantName, Version},
+    variants::{self, Kernel, State, Variant},
+};
+
+#[derive(Args)]
+pub struct ListArguments {
+    #[command(flatten)]
+    variants: Variants,
+    /// Print the per-torch names, also for stable-ABI and noarch kernels
+    #[arg(long, conflicts_with_all = ["variants", "json"])]
+    arch: bool,
+    /// Print the pin and every variant, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    variants: Variants,
+    #[command(flatten)]
+    planning: Planning,
+    /// Write a CMake project for each compiled variant into FOLDER/<variant>
+    #[arg(long, value_name = "FOLDER")]
+    cmake: Option<PathBuf>,
+    /// Print the plans as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Listing<'a> {
+    kernel: &'a str,
+    snapshot: &'a str,
+    /// The file that chose the snapshot.
+    pinned_by: Option<&'a str>,
+    builder_revision: Option<&'a str>,
+    variants: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    name: VariantName,
+    backend: Backend,
+    toolkit: Option<Version>,
+    torch: Option<Version>,
+    system: Option<System>,
+    status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
+    #[serde(flatten)]
+    plan: Option<Details<'a>>,
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
+    id: &'a str,
+    archs: Option<&'a [String]>,
+    notices: &'a [String],
+    toolchain: BTreeMap<&'a str, &'a str>,
+    files: Vec<&'a str>,
+    units: Units<'a>,
+    link: Vec<String>,
+}
+
+/// Serialised as they are made: a large kernel's command lines would not fit in memory together.
+struct Units<'a>(&'a Plan);
+
+impl Serialize for Units<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Unit<'a> {
+            source: &'a str,
+            command: Vec<String>,
+        }
+        serializer.collect_seq(commands(self.0).map(|(source, command)| Unit { source, command }))
+    }
+}
+
+fn commands(plan: &Plan) -> impl Iterator<Item = (&str, Vec<String>)> {
+    plan.native
+        .iter()
+        .flat_map(move |native| native.units.iter().map(move |unit| (unit.source.as_str(), plan.command(native, unit))))
+}
+
+fn entry<'a>(variant: &'a Variant, plan: Option<&'a Plan>) -> Entry<'a> {
+    Entry {
+        name: variant.name,
+        backend: variant.name.backend(),
+        toolkit: variant.name.compute().toolkit,
+        torch: variant.entry.map(|entry| entry.torch),
+        system: variant.name.system(),
+        status: match variant.state {
+            State::Compiled(_) | State::Noarch => "buildable",
+            State::Skipped(_) => "skipped",
+            State::LeftOut(_) => "left-out",
+        },
+        reason: variant.reason(),
+        plan: plan.map(|plan| Details {
+            id: &plan.id,
+            archs: plan.package.archs.as_deref(),
+            notices: &plan.notices,
+            toolchain: plan
+                .toolchain
+                .iter()
+                .map(|(mount, component)| (mount.as_str(), component.name.as_str()))
+                .collect(),
+            files: plan.package.copied.keys().chain(plan.package.generated.keys()).map(String::as_str).collect(),
+            units: Units(plan),
+            link: plan.link_command(),
+        }),
+    }
+}
+
+fn print_json(kernel: &Kernel, variants: Vec<Entry>) {
+    let Kernel { manifest, pin, .. } = kernel;
+    let (pinned_by, builder_revision) = (pin.source, pin.revision.as_deref());
+    ui::json(&Listing { kernel: &manifest.name, snapshot: &pin.snapshot.name, pinned_by, builder_revision, variants });
+}
+
+/// The pin, and why any variant is not built.
+fn explain<'a>(kernel: &Kernel, variants: impl Iterator<Item = &'a Variant>) {
+    let source = kernel.pin.source.map(|file| format!(", from {file}")).unwrap_or_default();
+    ui::status("Snapshot", format_args!("{}{source}", kernel.pin.snapshot.name));
+    for (variant, reason) in variants.filter_map(|variant| Some((variant, variant.reason()?))) {
+        ui::status(
+            if variant.is_left_out() { "Left out" } else { "Skipped" },
+            format_args!("{}: {reason}", variant.name),
+        );
+    }
+}
+
+pub fn list(arguments: ListArguments) -> Result<()> {
+    let kernel = Kernel::open(&arguments.variants.dir)?;
+    let variants = variants::select(&kernel, &arguments.variants.selection())?;
+    if arguments.json {
+        print_json(&kernel, variants.iter().map(|variant| entry(variant, None)).collect());
+        return Ok(());
+    }
+    explain(&kernel, variants.iter());
+    if arguments.arch {
+        let is_built = |entry: &variants::Entry| {
+            let variant = kernel.variant_of(*entry);
+            !variant.is_left_out() && variants.iter().any(|chosen| chosen.name == variant.name)
+        };
+        kernel
+            .entries(arguments.variants.system)?
+            .into_iter()
+            .filter(is_built)
+            .for_each(|entry| ui::data(entry.name()));
+    } else {
+        // A backend that the matrix lacks on this system has no name here.
+        let has_name = |variant: &&Variant| variant.entry.is_some() || kernel.manifest.binding().is_none();
+        variants
+            .iter()
+            .filter(|variant| !variant.is_left_out())
+            .filter(has_name)
+            .for_each(|variant| ui::data(variant.name));
+    }
+    Ok(())
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let mut options = arguments.planning.options();
+    options.full_headers |= arguments.cmake.is_some();
+    let planned = arguments.variants.plan(&options)?;
+    if let Some(folder) = &arguments.cmake {
+        write_cmake(&planned, folder)?;
+    }
+    if arguments.json {
+        print_json(
+            &planned.kernel,
+            planned.variants.iter().map(|(variant, plan)| entry(variant, plan.as_ref())).collect(),
+        );
+        return Ok(());
+    }
+    explain(&planned.kernel, planned.variants.iter().map(|(variant, _)| variant));
+    pipeline::show_notices(&planned.plans());
+    if arguments.cmake.is_none() {
+        ui::data_lines(planned.plans().into_iter().flat_map(|plan| {
+            let link = plan.native.is_some().then(|| plan.link_command());
+            let lines = commands(plan).map(|(_, command)| command).chain(link).map(|command| process::quoted(&command));
+            [format!("# {} ({})", plan.variant, plan.id)].into_iter().chain(lines)
+        }));
+    }
+    Ok(())
+}
+
+fn write_cmake(planned: &Planned, folder: &Path) -> Result<()> {
+    let cache = cache::location()?;
+    for plan in planned.plans() {
+        let Some(native) = &plan.native else { continue };
+        let toolchain =
+            plan.toolchain.iter().map(|(mount, component)| (mount.clone(), cache::toolchain_folder(&cache, component)));
+        let mounts = toolchain.chain([("src".to_owned(), files::absolute(&planned.kernel.manifest.root)?)]).collect();
+        let project = folder.join(plan.variant.to_string());
+        cmake::write(plan, native, &mounts, &project)?;
+        ui::status("Wrote", project.display());
+    }
+    Ok(())
+}

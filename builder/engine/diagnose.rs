@@ -1,0 +1,103 @@
+//! Turns a failed compile into its first error, and what to try.
+
+use std::path::Path;
+
+use crate::{
+    plan::{NAME_GUARD, NAME_MACRO, Plan, Unit, join},
+    support::{Error, files},
+    target::VariantName,
+};
+
+/// Lines shown before and after the error's own.
+const CONTEXT: (usize, usize) = (3, 4);
+const LONGEST_LINE: usize = 400;
+
+/// `output` is the compiler's, or the linker's if there is no `unit`. `root` is the kernel's folder.
+pub fn explain(root: &Path, plan: &Plan, unit: Option<&Unit>, output: &str) -> Error {
+    let what = unit.map_or("cannot link".to_owned(), |unit| format!("cannot compile {}", unit.source));
+    let excerpt = first_error(output);
+    let error = Error::new(format!("{what} for {}", plan.variant)).note(as_authors_paths(&excerpt));
+    hint(root, plan, &excerpt).into_iter().fold(error, Error::hint)
+}
+
+fn is_error(line: &str) -> bool {
+    let markers = [
+        ": error",
+        ": fatal error",
+        ": catastrophic error",
+        "fatal   :",
+        "error   :",
+        ": multiple definition",
+        "ld: cannot",
+    ];
+    markers.iter().any(|marker| line.contains(marker))
+}
+
+fn first_error(output: &str) -> String {
+    let lines: Vec<&str> = output.lines().collect();
+    let (before, after) = CONTEXT;
+    let range = match lines.iter().position(|line| is_error(line)) {
+        Some(first) => {
+            // GCC says first how it got there, and both compilers follow with indented source lines.
+            let leads_in = |line: &&&str| line.contains(" from ") || line.contains(": In ") || line.ends_with(':');
+            let start = first - lines[..first].iter().rev().take(before).take_while(leads_in).count();
+            start..first + 1 + lines[first + 1..].iter().take(after).take_while(|line| line.starts_with(' ')).count()
+        }
+        None => lines.len().saturating_sub(before + after)..lines.len(),
+    };
+    let shorten = |line: &&str| match line.char_indices().nth(LONGEST_LINE) {
+        Some((end, _)) => format!("{} ...", &line[..end]),
+        None => (*line).to_owned(),
+    };
+    lines[range].iter().map(shorten).collect::<Vec<_>>().join("\n")
+}
+
+/// Without the `src/` of the build folder, paths are those of `build.toml`.
+fn as_authors_paths(text: &str) -> String {
+    let strip = |line: &str| line.strip_prefix("src/").unwrap_or(line).replace(" from src/", " from ");
+    text.lines().map(strip).collect::<Vec<_>>().join("\n")
+}
+
+fn hint(root: &Path, plan: &Plan, excerpt: &str) -> Option<String> {
+    let missing = excerpt
+        .lines()
+        .find_map(|line| line.split_once("fatal error: ")?.1.strip_suffix(": No such file or directory"));
+    if let Some(header) = missing {
+        return Some(missing_header(root, plan, header));
+    }
+    let mentions = |words: &[&str]| words.iter().any(|word| excerpt.contains(word));
+    let hint = if mentions(&[NAME_GUARD]) {
+        &format!(
+            "only a source that spells out {NAME_MACRO}, or includes a listed file that does, gets it: name it in a comment"
+        )
+    } else if mentions(&["pybind11"]) {
+        "kernels are built for Python's limited API, which pybind11 cannot use: include <torch/all.h>, not <torch/extension.h>"
+    } else if matches!(plan.variant, VariantName::StableAbi { .. })
+        && mentions(&["TORCH_TARGET_VERSION", "TORCH_STABLE_ONLY"])
+    {
+        "a stable-ABI kernel may include only torch/csrc/stable/ and torch/headeronly/"
+    } else if mentions(&["requires .target", "not supported on .target"]) {
+        "an architecture in the list is too old for this instruction: raise the section's `cuda-capabilities`"
+    } else {
+        return None;
+    };
+    Some(hint.to_owned())
+}
+
+fn missing_header(root: &Path, plan: &Plan, header: &str) -> String {
+    let tail = join("", header.trim_start_matches(['.', '/'])).unwrap_or_default();
+    let on_disk = files::walk(root).unwrap_or_default();
+    let mut namesakes =
+        on_disk.iter().filter(|path| !path.starts_with("build/") && format!("/{path}").ends_with(&format!("/{tail}")));
+    let is_listed = |path: &String| plan.native.as_ref().is_some_and(|native| native.files.contains_key(path));
+    match (namesakes.clone().find(|path| !is_listed(path)), namesakes.next()) {
+        (Some(path), _) => format!("the compiler sees only listed files: add \"{path}\" to `src` in build.toml"),
+        (None, Some(path)) => {
+            format!("{path} is listed, but not on the include path: add its folder to `include` in build.toml")
+        }
+        (None, None) => {
+            "for a library's header, name the library in `depends`, or pin it under [headers] in kernel-builder.toml"
+                .to_owned()
+        }
+    }
+}

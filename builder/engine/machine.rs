@@ -1,0 +1,85 @@
+//! How many jobs and how much memory a build may use.
+
+use std::{env, fs, num::NonZeroUsize, path::Path};
+
+use super::Options;
+use crate::{
+    plan::Language,
+    support::{Error, Result, parallel},
+};
+
+/// Left for this program and for what estimates miss.
+const RESERVE: u64 = 128 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub jobs: usize,
+    /// The most jobs that one unit may take.
+    pub jobs_per_unit: usize,
+    pub memory: u64,
+}
+
+impl Limits {
+    /// The options, then `MAX_JOBS` and `NVCC_THREADS`, then what the machine and our cgroup have.
+    pub fn of(options: &Options) -> Result<Self> {
+        let or_variable = |given: Option<usize>, name| {
+            given.filter(|&count| count > 0).map_or_else(|| count(name), |it| Ok(Some(it)))
+        };
+        let jobs = or_variable(options.max_jobs, "MAX_JOBS")?.unwrap_or_else(parallel::cores);
+        let free =
+            [available_memory(), cgroup_room()].into_iter().flatten().min().map(|free| free.saturating_sub(RESERVE));
+        Ok(Self {
+            jobs,
+            jobs_per_unit: or_variable(options.cores, "NVCC_THREADS")?.unwrap_or(jobs).min(jobs),
+            memory: [options.max_memory, free].into_iter().flatten().min().unwrap_or(u64::MAX),
+        })
+    }
+}
+
+/// What a job is taken to need until one like it has been measured.
+pub fn assumed_memory(language: Language) -> u64 {
+    match language {
+        Language::Cuda => 2 << 30,
+        Language::Cxx => 1 << 30,
+        Language::Link => 512 << 20,
+    }
+}
+
+fn count(name: &str) -> Result<Option<usize>> {
+    let Some(text) = env::var(name).ok().filter(|text| !text.trim().is_empty()) else { return Ok(None) };
+    let parsed = text.trim().parse::<NonZeroUsize>();
+    parsed
+        .map(|count| Some(count.get()))
+        .map_err(|_| Error::new(format!("{name} is `{text}`")).hint("give a whole number from 1 up, or unset it"))
+}
+
+/// The number after `key` in a file of such lines.
+fn field(path: &Path, key: &str) -> Option<u64> {
+    fs::read_to_string(path)
+        .ok()?
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
+}
+
+fn available_memory() -> Option<u64> {
+    Some(field(Path::new("/proc/meminfo"), "MemAvailable:")? * 1024)
+}
+
+/// The least room under the limit of our cgroup or one above it, in version 1 or 2. File caches count as room.
+fn cgroup_room() -> Option<u64> {
+    let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let rooms = membership.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (root, limit, used) = match controllers {
+            "" => ("/sys/fs/cgroup", "memory.max", "anon "),
+            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "),
+            _ => return None,
+        };
+        let room = |group: &Path| {
+            let folder = Path::new(root).join(group);
+            Some(field(&folder.join(limit), "")?.saturating_sub(field(&folder.join("memory.stat"), used).unwrap_or(0)))
+        };
+        Path::new(group.trim_start_matches('/')).ancestors().filter_map(room).min()
+    });
+    rooms.min()
+}

@@ -1,0 +1,96 @@
+//! Shows how far a build is: a bar on a terminal, and a plain line now and then without one.
+
+use std::{
+    sync::{Mutex, MutexGuard, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::support::ui;
+
+const PLAIN_INTERVAL: Duration = Duration::from_secs(20);
+const BAR_INTERVAL: Duration = Duration::from_millis(250);
+const NAMES_SHOWN: usize = 3;
+
+pub struct Progress {
+    started: Instant,
+    units: usize,
+    /// The expected cost of all units, in any unit of measure.
+    cost: f64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    done: usize,
+    cost_done: f64,
+    /// When the last unit ended.
+    measured_for: Duration,
+    running: Vec<String>,
+}
+
+impl Progress {
+    pub fn new(units: usize, cost: f64) -> Self {
+        Self { started: Instant::now(), units, cost, state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+
+    pub fn start(&self, name: &str) {
+        self.state().running.push(name.to_owned());
+    }
+
+    pub fn finish(&self, name: &str, cost: f64) {
+        let mut state = self.state();
+        if let Some(index) = state.running.iter().position(|running| running == name) {
+            state.running.remove(index);
+        }
+        state.done += 1;
+        state.cost_done += cost;
+        state.measured_for = self.started.elapsed();
+    }
+
+    /// Runs `work`, and shows progress meanwhile.
+    pub fn show_during<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.units == 0 {
+            return work();
+        }
+        let (alive, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                let bar =
+                    ui::bar(self.units as u64, "{prefix:>12.cyan.bold} [{bar:24}] {wide_msg}").with_prefix("Compiling");
+                let interval = if bar.is_hidden() { PLAIN_INTERVAL } else { BAR_INTERVAL };
+                while ended.recv_timeout(interval) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    if bar.is_hidden() {
+                        ui::status("Compiling", self.summary());
+                    }
+                    bar.set_position(self.state().done as u64);
+                    bar.set_message(self.summary());
+                }
+            });
+            let _alive = alive;
+            work()
+        })
+    }
+
+    fn summary(&self) -> String {
+        let state = self.state();
+        let mut text = format!("{}/{} units", state.done, self.units);
+        if state.cost_done > 0.0 {
+            let total = state.measured_for.mul_f64(self.cost / state.cost_done);
+            if let Some(left) = total.checked_sub(self.started.elapsed()) {
+                text += &format!(", about {} left", indicatif::HumanDuration(left));
+            }
+        }
+        if !state.running.is_empty() {
+            text += &format!(": {}", state.running[..state.running.len().min(NAMES_SHOWN)].join(", "));
+        }
+        if state.running.len() > NAMES_SHOWN {
+            text += &format!(" and {} more", state.running.len() - NAMES_SHOWN);
+        }
+        text
+    }
+}

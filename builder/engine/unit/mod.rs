@@ -1,0 +1,222 @@
+//! Compiles one unit, or links one library, in a build folder. Every engine does this the same way,
+//! which is why they give the same bytes.
+
+mod nvcc;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use crate::{
+    plan::{Language, Native, Plan, Sources, Unit, join},
+    support::{IoContext, Result, files, process, process::Finished},
+    trim,
+};
+
+/// The whole environment of a compiler. With this `PWD`, debug information names no real folder.
+const ENVIRONMENT: [(&str, &str); 7] = [
+    // NVIDIA's programs need a libgcc_s.
+    ("LD_LIBRARY_PATH", "cc/baseline/lib"),
+    ("PATH", "cc/bin"),
+    ("PWD", "/proc/self/cwd"),
+    ("TMPDIR", "out"),
+    ("LC_ALL", "C"),
+    ("TZ", "UTC"),
+    ("SOURCE_DATE_EPOCH", "315532800"),
+];
+
+/// One program to run in the build folder.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub words: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+}
+
+/// An engine's way to run steps. A step that dies of something other than its input is an `Err`.
+pub trait Runner: Sync {
+    fn run(&self, step: &Step) -> Result<Finished>;
+
+    /// How many steps of one unit may run at once.
+    fn width(&self) -> usize;
+}
+
+/// A build folder: its own `out/` and `overlay/`, and the folders that it shows by their mount names.
+pub struct Workspace<'a> {
+    pub folder: PathBuf,
+    pub mounts: &'a BTreeMap<String, PathBuf>,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// The step that failed, as a command line, with how it ended.
+    pub failure: Option<String>,
+    /// What the compiler printed.
+    pub output: String,
+    /// The files that it read, as paths in the build folder.
+    pub read: BTreeSet<String>,
+    pub fell_back: bool,
+}
+
+impl Step {
+    fn new(words: Vec<String>) -> Self {
+        Self {
+            words,
+            environment: ENVIRONMENT.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+        }
+    }
+
+    /// Has the preprocessor list what it reads, in a file that [`files_read`] finds.
+    fn list_reads(&mut self, number: usize) {
+        self.words.extend(["-MD".to_owned(), "-MF".to_owned(), format!("out/{number}.d")]);
+    }
+}
+
+impl Workspace<'_> {
+    /// Links the mounts into the folder, for steps that run without a sandbox of ours.
+    pub fn link_mounts(&self) -> Result<()> {
+        self.mounts.iter().try_for_each(|(name, path)| files::symlink(path, &self.folder.join(name)))
+    }
+
+    /// The step as a plain child process. [`Self::link_mounts`] comes first.
+    pub fn command(&self, step: &Step) -> process::Command {
+        let mut command = process::Command::new(&step.words[0]).arguments(&step.words[1..]);
+        command.folder = Some(self.folder.clone());
+        step.environment.iter().fold(command, |command, (name, value)| command.variable(name, value))
+    }
+
+    fn reset(&self) -> Result<()> {
+        ["out", "overlay"].iter().map(|name| self.folder.join(name)).try_for_each(|path| {
+            files::remove(&path)?;
+            files::create_dir(&path)
+        })
+    }
+}
+
+impl Outcome {
+    /// Runs `step` and records it. False if it failed.
+    fn run(outcome: &Mutex<Self>, runner: &dyn Runner, step: &Step) -> Result<bool> {
+        let finished = runner.run(step)?;
+        let mut outcome = outcome.lock().expect("no holder panics");
+        // Each GPU architecture repeats the same complaints.
+        if outcome.failure.is_none() && !outcome.output.contains(&finished.output) {
+            outcome.output += &finished.output;
+        }
+        if !finished.status.success() && outcome.failure.is_none() {
+            outcome.failure = Some(format!("{}\n({})", process::quoted(&step.words), finished.status));
+        }
+        Ok(finished.status.success())
+    }
+
+    /// The kernel's files that were read, and that the plan did not foresee.
+    pub fn unforeseen<'a>(&'a self, native: &'a Native, unit: &'a Unit) -> impl Iterator<Item = &'a str> {
+        let foreseen = &native.header_sets[unit.headers].files;
+        (self.read.iter().filter_map(|path| path.strip_prefix("src/"))).filter(move |path| {
+            *path != unit.source && foreseen.binary_search_by(|known| known.as_str().cmp(path)).is_err()
+        })
+    }
+}
+
+/// Copies the kernel's `paths` into `folder`, which becomes `src/`.
+pub fn stage<'a>(
+    root: &Path,
+    native: &Native,
+    paths: impl IntoIterator<Item = &'a String>,
+    folder: &Path,
+) -> Result<()> {
+    files::create_dir(folder)?;
+    for (name, sha256) in paths.into_iter().filter_map(|path| native.files.get_key_value(path)) {
+        let path = folder.join(name);
+        let mut file = files::create(&path)?;
+        std::io::Write::write_all(&mut file, &Sources::read_unchanged(root, name, *sha256)?)
+            .and_then(|()| file.set_modified(files::fixed_time()))
+            .doing("write", &path)?;
+    }
+    Ok(())
+}
+
+/// Leaves the object at [`Plan::OBJECT`]. `torch` is given if the unit's recipe trims headers.
+pub fn compile(
+    plan: &Plan,
+    native: &Native,
+    unit: &Unit,
+    torch: Option<&trim::Headers>,
+    workspace: &Workspace,
+    runner: &dyn Runner,
+) -> Result<Outcome> {
+    let overlay = torch.map(|torch| torch.overlay(&names(plan, native, unit, workspace)?)).transpose()?;
+    let overlay = overlay.map(|overlay| overlay.files).unwrap_or_default();
+    let is_trimmed = !overlay.is_empty();
+    if is_trimmed {
+        workspace.reset()?;
+        overlay
+            .into_iter()
+            .try_for_each(|(name, text)| files::write(&workspace.folder.join("overlay").join(name), text))?;
+        let outcome = attempt(plan, native, unit, workspace, runner)?;
+        // The overlay was chosen without a file that the plan did not foresee, so it cannot be trusted then.
+        if outcome.failure.is_none() && outcome.unforeseen(native, unit).next().is_none() {
+            return Ok(outcome);
+        }
+    }
+    workspace.reset()?;
+    Ok(Outcome { fell_back: is_trimmed, ..attempt(plan, native, unit, workspace, runner)? })
+}
+
+/// Leaves the library in `out/`. The workspace mounts `objects/`.
+pub fn link(plan: &Plan, workspace: &Workspace, runner: &dyn Runner) -> Result<Outcome> {
+    workspace.reset()?;
+    let mut words = plan.link_command();
+    // In a response file, since thousands of objects do not fit on a command line.
+    let escape = |word: String| {
+        word.chars().flat_map(|it| (!it.is_alphanumeric()).then_some('\\').into_iter().chain([it])).collect()
+    };
+    let arguments: Vec<String> = words.drain(1..).map(escape).collect();
+    files::write(&workspace.folder.join("out/link.rsp"), arguments.join("\n"))?;
+    words.push("@out/link.rsp".to_owned());
+    let outcome = Mutex::default();
+    Outcome::run(&outcome, runner, &Step::new(words))?;
+    Ok(outcome.into_inner().expect("no holder panics"))
+}
+
+fn attempt(plan: &Plan, native: &Native, unit: &Unit, workspace: &Workspace, runner: &dyn Runner) -> Result<Outcome> {
+    let mut step = Step::new(plan.command(native, unit));
+    let outcome = Mutex::default();
+    if plan.recipes[unit.recipe].language == Language::Cuda {
+        nvcc::compile(step, &unit.source, workspace, runner, &outcome)?;
+    } else {
+        step.list_reads(0);
+        Outcome::run(&outcome, runner, &step)?;
+    }
+    Ok(Outcome { read: files_read(&workspace.folder.join("out"))?, ..outcome.into_inner().expect("no holder panics") })
+}
+
+/// What the unit's own text mentions: its command line, its files, and the headers that the author pins.
+fn names(plan: &Plan, native: &Native, unit: &Unit, workspace: &Workspace) -> Result<trim::Names> {
+    let mut names = trim::Names::default();
+    // The ops name is left out: the same sources get the same overlay in every build.
+    names.add(plan.command(native, unit).join("\n").replace(&plan.id, "").as_bytes());
+    for path in native.header_sets[unit.headers].files.iter().chain([&unit.source]) {
+        names.add(&files::read(&workspace.mounts["src"].join(path))?);
+    }
+    for (mount, component) in plan.toolchain.iter().filter(|(_, component)| component.is_authors()) {
+        for folder in component.include.iter().map(|include| workspace.mounts[mount].join(include)) {
+            for path in files::walk(&folder)?.iter().map(|name| folder.join(name)).filter(|path| path.is_file()) {
+                names.add(&files::read(&path)?);
+            }
+        }
+    }
+    Ok(names)
+}
+
+fn files_read(out: &Path) -> Result<BTreeSet<String>> {
+    let mut read = BTreeSet::new();
+    for list in files::entries(out)?.iter().filter(|path| path.extension().is_some_and(|extension| extension == "d")) {
+        // Make's syntax: a blank separates names unless a backslash escapes it.
+        let text = String::from_utf8_lossy(&files::read(list)?).replace("\\\n", " ").replace("\\ ", "\0");
+        let names =
+            text.split_whitespace().skip(1).map(|name| name.replace('\0', " ").replace("\\#", "#").replace("$$", "$"));
+        read.extend(names.filter_map(|name| join("", &name)));
+    }
+    Ok(read)
+}

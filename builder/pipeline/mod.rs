@@ -1,0 +1,203 @@
+//! A build from end to end: variants, plans, engine, layout, audit.
+
+mod report;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+pub use report::{Report, Status, VariantReport};
+
+use crate::{
+    audit, cache,
+    engine::{self, End, Engine, Linked, Request, Tally},
+    layout::{
+        assemble, card,
+        metadata::{Metadata, Revision},
+        output::Output,
+        provenance,
+    },
+    plan::{self, Plan, Planner, Sources},
+    support::{Error, Result, files, ui},
+    target::System,
+    variants::{self, Kernel, Selection, State, Variant},
+};
+
+pub struct Options {
+    pub selection: Selection,
+    pub plan: plan::Options,
+    pub engine: engine::Options,
+    /// In place of `build/` in the kernel's folder.
+    pub out: Option<PathBuf>,
+}
+
+/// Variants that fail are shown as they fail and listed in the report. An error is one that stopped them all.
+pub fn build(kernel: &Kernel, options: &Options, choose_engine: impl FnOnce() -> Result<Engine>) -> Result<Report> {
+    let manifest = &kernel.manifest;
+    let variants = variants::select(kernel, &options.selection)?;
+    let sources = Sources::read(manifest)?;
+    let mut report = Report::new(options.out.clone().unwrap_or_else(|| manifest.root.join("build")));
+    let plans = plan_all(kernel, &sources, &variants, options, &mut report);
+    check_unit_globs(&plans, &options.engine)?;
+    if plans.is_empty() || (report.has_failures() && !options.engine.keep_going) {
+        plans.iter().for_each(|plan| report.add_tally(plan.variant, &Tally::default()));
+        return Ok(report.in_order_of(&variants));
+    }
+
+    let card = card::render(manifest)?;
+    let revision = provenance::revision(&manifest.root, sources.paths());
+    let output = Output::open(&report.folder, &cache::location()?)?;
+    let installer = Installer { kernel, output: &output, revision: revision.as_ref() };
+    let mut stale = Vec::new();
+    for plan in &plans {
+        let may_keep = !options.engine.no_cache && options.engine.units.is_empty();
+        if may_keep && installer.keep_if_fresh(plan)? {
+            ui::status("Fresh", plan.variant);
+            report.add(plan.variant, Status::Fresh, None).cached = plan.units().len();
+        } else {
+            stale.push(plan);
+        }
+    }
+
+    if !stale.is_empty() {
+        audit::sources(manifest, &sources.package)?;
+        show_notices(&stale);
+    }
+    let (compiled, noarch): (Vec<&Plan>, Vec<&Plan>) = stale.into_iter().partition(|plan| plan.native.is_some());
+    for plan in noarch {
+        let started = Instant::now();
+        installer.install(plan, None, &Tally::default())?;
+        report.add_tally(plan.variant, &Tally { time: started.elapsed(), end: End::Delivered, ..Tally::default() });
+    }
+    if !compiled.is_empty() {
+        let engine = choose_engine()?;
+        report.engine = Some(engine);
+        let deliver = |plan: &Plan, linked: &Linked, tally: &Tally| installer.install(plan, Some(linked), tally);
+        let request = Request { root: &manifest.root, plans: &compiled, options: &options.engine, deliver: &deliver };
+        for (plan, tally) in compiled.iter().zip(engine.run(&request)?) {
+            report.add_tally(plan.variant, &tally);
+        }
+    }
+    // With `--out` at the kernel's own folder, the rendered card would replace its template.
+    if let Some(card) = card.filter(|_| output.folder.canonicalize().ok() != manifest.root.canonicalize().ok()) {
+        output.write_card(&card)?;
+    }
+    Ok(report.in_order_of(&variants))
+}
+
+/// Plans what can be built, and reports the rest.
+fn plan_all(
+    kernel: &Kernel,
+    sources: &Sources,
+    variants: &[Variant],
+    options: &Options,
+    report: &mut Report,
+) -> Vec<Plan> {
+    let mut planner = Planner::new(kernel, sources, &options.plan);
+    let mut plans = Vec::new();
+    let mut skipped: Vec<(String, Vec<String>)> = Vec::new();
+    for variant in variants {
+        let foreign = variant.name.system().filter(|&system| system != System::host());
+        let why_not = match &variant.state {
+            State::LeftOut(reason) => {
+                ui::detail("Left out", format_args!("{}: {reason}", variant.name));
+                continue;
+            }
+            State::Skipped(reason) => Some(reason.clone()),
+            _ => foreign.map(|system| format!("it is built on {system}, and this is {}", System::host())),
+        };
+        let planned = match why_not {
+            Some(reason) if !options.selection.demands(variant) => {
+                report.add(variant.name, Status::Skipped, Some(reason.clone()));
+                match skipped.iter_mut().find(|(known, _)| *known == reason) {
+                    Some((_, names)) => names.push(variant.name.to_string()),
+                    None => skipped.push((reason, vec![variant.name.to_string()])),
+                }
+                continue;
+            }
+            Some(reason) => Err(Error::new(reason)),
+            None => planner.plan(variant),
+        };
+        match planned {
+            Ok(plan) => plans.push(plan),
+            Err(error) => {
+                ui::error(&error.clone().context(format_args!("cannot build {}", variant.name)));
+                report.add(variant.name, Status::Failed, Some(error.message().to_owned()));
+            }
+        }
+    }
+    for (reason, names) in skipped {
+        ui::warning(&Error::new(format!("skipping {}: {reason}", names.join(", "))));
+    }
+    plans
+}
+
+fn check_unit_globs(plans: &[Plan], options: &engine::Options) -> Result<()> {
+    let sources = || plans.iter().flat_map(Plan::units).map(|unit| &unit.source);
+    match options.units.iter().find(|pattern| !sources().any(|source| pattern.matches(source))) {
+        Some(pattern) => Err(Error::new(format!("no unit matches `{pattern}`"))
+            .hint("a unit is named by its source's path, as in build.toml; `kernel-builder plan` lists them")),
+        None => Ok(()),
+    }
+}
+
+/// Each notice once for each toolkit that it holds for.
+pub fn show_notices(plans: &[&Plan]) {
+    let notices = plans.iter().flat_map(|plan| plan.notices.iter().map(|notice| (plan.variant.compute(), notice)));
+    for (compute, notice) in notices.collect::<std::collections::BTreeSet<_>>() {
+        ui::notice(format_args!("{compute}: {notice}"));
+    }
+}
+
+struct Installer<'a> {
+    kernel: &'a Kernel,
+    output: &'a Output,
+    revision: Option<&'a Revision>,
+}
+
+impl Installer<'_> {
+    /// Whether the variant is already there. If only the commit is another, its metadata is brought up to date.
+    fn keep_if_fresh(&self, plan: &Plan) -> Result<bool> {
+        let Some(present) = self.output.intact(plan.variant).filter(|present| present.id == plan.id) else {
+            return Ok(false);
+        };
+        let wanted = Metadata { digest: present.digest.clone(), ..assemble::metadata(plan, self.revision) };
+        if wanted != present {
+            let folder = self.output.path(plan.variant);
+            // It signs the old metadata.
+            files::remove(&folder.join("metadata.json.sigstore"))?;
+            wanted.write(&folder)?;
+        }
+        Ok(true)
+    }
+
+    fn install(&self, plan: &Plan, linked: Option<&Linked>, tally: &Tally) -> Result<()> {
+        self.output
+            .install(plan.variant, |folder| finish(&self.kernel.manifest.root, plan, linked, self.revision, folder))?;
+        if linked.is_none() {
+            ui::status("Built", plan.variant);
+            return Ok(());
+        }
+        let time = tally.time.as_secs_f64();
+        ui::status(
+            "Built",
+            format_args!("{} in {time:.1} s ({} compiled, {} cached)", plan.variant, tally.compiled, tally.cached),
+        );
+        Ok(())
+    }
+}
+
+/// Lays the variant out in `folder`, and audits it.
+pub fn finish(
+    root: &Path,
+    plan: &Plan,
+    linked: Option<&Linked>,
+    revision: Option<&Revision>,
+    folder: &Path,
+) -> Result<()> {
+    assemble::variant(root, plan, linked.map(|linked| linked.library.as_path()), revision, folder)?;
+    let link =
+        linked.map(|linked| audit::Link { objects: linked.objects.clone(), providers: linked.providers.clone() });
+    audit::variant(folder, plan.variant, link.as_ref())
+}

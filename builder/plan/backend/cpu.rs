@@ -1,0 +1,21 @@
+//! The CPU backend.
+
+use super::{Compiles, Context, add_cxx_flags, cxx_language};
+use crate::{
+    plan::{Language, Recipe, units::Group},
+    support::Result,
+};
+
+pub struct Cpu;
+
+impl Compiles for Cpu {
+    fn language(&self, extension: &str) -> Option<Language> {
+        cxx_language(extension)
+    }
+
+    fn adapt(&self, recipe: &mut Recipe, group: &Group, _: &Context, _: &mut Vec<String>) -> Result<()> {
+        recipe.defines.push("CPU_KERNEL".to_owned());
+        add_cxx_flags(recipe, group);
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! Decides everything about building a variant, as data. No compiler runs and nothing is downloaded.
+
+mod archs;
+mod backend;
+mod gcc;
+mod includes;
+mod model;
+mod package;
+mod sources;
+mod units;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub use includes::join;
+pub use model::*;
+pub use sources::{NAME_MACRO, Sources};
+
+use self::{
+    backend::Context,
+    units::{Shared, Table},
+};
+use crate::{
+    catalogue::{Archive, Catalogue, Component, Origin, Row},
+    manifest::{HeaderOrigin, HeaderPin},
+    support::{Error, Result, digest::Sha256, files},
+    target::{Backend, Capability},
+    variants::{Kernel, State, Variant},
+};
+
+/// Changes whenever this program could compile the same plan to other bytes.
+pub const BUILDER_FINGERPRINT: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("COMPILE_FINGERPRINT"));
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Build for these GPUs alone, as a trial.
+    pub archs: Option<Vec<Capability>>,
+    pub full_headers: bool,
+}
+
+/// Plans the variants of one kernel, sharing the work that they have in common.
+pub struct Planner<'a> {
+    kernel: &'a Kernel,
+    sources: &'a Sources,
+    options: &'a Options,
+    /// By backend and the names of the sections that are built.
+    shared: BTreeMap<(Backend, Vec<&'a str>), Shared<'a>>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(kernel: &'a Kernel, sources: &'a Sources, options: &'a Options) -> Self {
+        Self { kernel, sources, options, shared: BTreeMap::new() }
+    }
+
+    pub fn plan(&mut self, variant: &Variant) -> Result<Plan> {
+        let mut plan = Plan {
+            variant: variant.name,
+            id: String::new(),
+            package: package::describe(self.kernel, variant.name, self.sources),
+            native: None,
+            toolchain: BTreeMap::new(),
+            recipes: Vec::new(),
+            notices: Vec::new(),
+        };
+        let native = match &variant.state {
+            State::Compiled(row) => Some(self.add_native(&mut plan, row)?),
+            State::Noarch => None,
+            State::Skipped(reason) | State::LeftOut(reason) => return Err(Error::new(reason)),
+        };
+        let toolchain: Vec<_> = plan.toolchain.iter().map(|(mount, component)| (mount, component.id())).collect();
+        let hash =
+            Sha256::of_value(&(BUILDER_FINGERPRINT, plan.variant, &plan.package, native, toolchain, &plan.recipes));
+        plan.id = format!("_{}_{}_{}", self.kernel.manifest.module(), variant.name.backend(), hash.short(10));
+        for text in plan.package.generated.values_mut() {
+            *text = text.replace("@ID@", &plan.id);
+        }
+        Ok(plan)
+    }
+
+    /// Adds the library, and returns the hash of its sources and units.
+    fn add_native(&mut self, plan: &mut Plan, row: &'static Row) -> Result<Sha256> {
+        let Kernel { manifest, pin, .. } = self.kernel;
+        let name = row.compute.backend;
+        let backend = backend::of(name).ok_or_else(|| Error::new(format!("the {name} backend is not supported")))?;
+        let context = Context { row, snapshot: pin.snapshot, options: self.options };
+
+        let mut sections = Vec::new();
+        for section in manifest.sections.iter().filter(|section| section.backend == name) {
+            match backend.omits(section, &context) {
+                Some(reason) => plan.notices.push(format!("[kernel.{}] is not built: {reason}", section.name)),
+                None => sections.push(section),
+            }
+        }
+        let headers = self.header_libraries(sections.iter().flat_map(|section| &section.depends).collect())?;
+        let key = (name, sections.iter().map(|section| section.name.as_str()).collect());
+        let shared = self.shared.entry(key).or_insert_with(|| {
+            let binding = manifest.binding().map(|sources| Table { sources, section: None });
+            let sections = sections.iter().map(|&section| Table { sources: &section.sources, section: Some(section) });
+            let tables: Vec<Table> = binding.into_iter().chain(sections).collect();
+            units::arrange(&tables, self.sources, |extension| backend.language(extension))
+        });
+        if shared.native.units.is_empty() {
+            return Err(Error::new(format!("build.toml lists no source that the {name} backend compiles"))
+                .hint("list the binding in `torch.src`, or use [torch-noarch] for a kernel that is only Python"));
+        }
+
+        for group in &shared.groups {
+            let mut recipe = gcc::compile(plan.variant, group, &headers, &context);
+            backend.adapt(&mut recipe, group, &context, &mut plan.notices)?;
+            plan.recipes.push(recipe);
+        }
+        let archs: BTreeSet<String> =
+            plan.recipes.iter().flat_map(|recipe| &recipe.archs).map(ToString::to_string).collect();
+        plan.recipes.push(gcc::link(row, backend.libraries(&context)));
+        plan.package.trial = self.options.archs.is_some() && !archs.is_empty();
+        plan.package.archs = (!archs.is_empty()).then(|| archs.into_iter().collect());
+        let components = &Catalogue::get().components;
+        plan.toolchain =
+            row.mounts.iter().map(|(mount, name)| (mount.clone(), components[name].clone())).chain(headers).collect();
+        plan.native = Some(Arc::clone(&shared.native));
+        plan.notices.extend(shared.notices.iter().cloned());
+        plan.notices.sort();
+        plan.notices.dedup();
+        Ok(shared.digest)
+    }
+
+    /// The author's pins, then the catalogue's `depends`, each with its folder. A pin replaces a namesake.
+    fn header_libraries(&self, depends: BTreeSet<&String>) -> Result<Vec<(String, Component)>> {
+        let pins = &self.kernel.settings.headers;
+        let mut libraries = pins.iter().map(|(name, pin)| self.pinned(name, pin)).collect::<Result<Vec<_>>>()?;
+        let listed = depends.into_iter().filter(|name| !pins.contains_key(*name));
+        libraries.extend(listed.filter_map(|name| Catalogue::get().components.get(name)).cloned());
+        Ok(libraries.into_iter().map(|component| (format!("headers-{}", component.name), component)).collect())
+    }
+
+    fn pinned(&self, name: &str, pin: &HeaderPin) -> Result<Component> {
+        let origin = match &pin.origin {
+            HeaderOrigin::Url(url) => Origin::Url(url.clone()),
+            HeaderOrigin::Path(path) => Origin::Path(files::absolute(&self.kernel.manifest.root.join(path))?),
+        };
+        let archive = Archive { origin, size: None, sha256: pin.sha256, inside: None, into: None };
+        Ok(Component {
+            name: name.to_owned(),
+            archives: vec![archive],
+            include: pin.include.clone(),
+            ..Component::default()
+        })
+    }
+}

@@ -1,0 +1,230 @@
+//! What a plan holds.
+//!
+//! Command lines run in a folder with fixed names in it, so they are the same on every machine:
+//! `src/` (the kernel's files), `generated/`, `overlay/` (trimmed torch headers), `out/`, `objects/`,
+//! and one folder for each entry of the toolchain.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::sources::NAME_MACRO;
+use crate::{
+    catalogue::Component,
+    manifest::{BuildLayout, RuntimeDepends},
+    support::{Result, digest::Sha256, files},
+    target::{Capability, VariantName},
+};
+
+/// Expanding this is an error even inside `#` and `##`, as the macro takes no argument.
+pub const NAME_GUARD: &str = "ops_name_is_not_defined_in_this_unit";
+
+/// How one variant is built.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub variant: VariantName,
+    /// The ops name. It ends in a hash of the rest of the plan.
+    pub id: String,
+    pub package: Package,
+    /// `None` for a noarch variant.
+    pub native: Option<Arc<Native>>,
+    /// Components by the folder that command lines know them as.
+    pub toolchain: BTreeMap<String, Component>,
+    pub recipes: Vec<Recipe>,
+    /// What the author should know, such as a dropped architecture.
+    pub notices: Vec<String>,
+}
+
+/// What ships beside the library, and what the metadata says.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub version: u64,
+    pub license: String,
+    pub upstream: Option<String>,
+    pub source: Option<String>,
+    pub layout: BuildLayout,
+    pub depends: RuntimeDepends,
+    pub archs: Option<Vec<String>>,
+    pub trial: bool,
+    /// Path in the variant, to path in the kernel and hash.
+    pub copied: BTreeMap<String, (String, Sha256)>,
+    /// Path in the variant, to text.
+    pub generated: BTreeMap<String, String>,
+}
+
+/// The sources and units. Variants of one backend share them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Native {
+    /// What `src/` holds.
+    pub files: BTreeMap<String, Sha256>,
+    /// What `generated/` holds. A name that ends in `/` is an empty folder.
+    pub generated: BTreeMap<String, String>,
+    /// In the order of the link line.
+    pub units: Vec<Unit>,
+    pub header_sets: Vec<HeaderSet>,
+    /// The names of the headers in each recipe's include folders, which could hide a toolchain's header.
+    pub shadows: Vec<Sha256>,
+}
+
+/// One source file's compilation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unit {
+    pub source: String,
+    /// Index into the plan's recipes.
+    pub recipe: usize,
+    /// Index into the header sets.
+    pub headers: usize,
+    pub uses_name: bool,
+}
+
+/// The kernel's files that a unit can reach through its includes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HeaderSet {
+    pub files: Vec<String>,
+    /// Folders for the include path, which lead to the generated header.
+    pub generated_folders: Vec<String>,
+    /// One of them uses `__has_include`.
+    pub probes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    Cxx,
+    Cuda,
+    Link,
+}
+
+/// A command line without its files. Each plan's last recipe links.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub language: Language,
+    pub program: String,
+    /// The C++ compiler that a GPU compiler drives.
+    pub host_compiler: Option<String>,
+    pub defines: Vec<String>,
+    pub includes: Vec<String>,
+    pub system_includes: Vec<String>,
+    pub flags: Vec<String>,
+    /// Files for the link line, each after the flags that apply to it.
+    pub libraries: Vec<Library>,
+    pub archs: Vec<Capability>,
+    /// Try with trimmed torch headers first.
+    pub trim: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Library {
+    File(String),
+    Flag(String),
+}
+
+impl Library {
+    pub fn argument(&self) -> &str {
+        let (Self::File(argument) | Self::Flag(argument)) = self;
+        argument
+    }
+}
+
+impl Recipe {
+    pub fn new(language: Language, program: String) -> Self {
+        Self {
+            language,
+            program,
+            host_compiler: None,
+            defines: Vec::new(),
+            includes: Vec::new(),
+            system_includes: Vec::new(),
+            flags: Vec::new(),
+            libraries: Vec::new(),
+            archs: Vec::new(),
+            trim: false,
+        }
+    }
+}
+
+impl Native {
+    /// Writes what `generated/` holds.
+    pub fn write_generated(&self, folder: &Path) -> Result<()> {
+        self.generated.iter().try_for_each(|(name, text)| match name.strip_suffix('/') {
+            Some(name) => files::create_dir(&folder.join(name)),
+            None => files::write(&folder.join(name), text),
+        })
+    }
+}
+
+impl Unit {
+    /// Where the link line finds its object.
+    pub fn object(&self) -> String {
+        format!("objects/{}.o", self.source)
+    }
+}
+
+impl Plan {
+    pub const OBJECT: &str = "out/unit.o";
+
+    pub fn units(&self) -> &[Unit] {
+        self.native.as_ref().map_or(&[], |native| &native.units)
+    }
+
+    /// The file name of the library.
+    pub fn library(&self) -> String {
+        format!("{}.abi3.so", self.id)
+    }
+
+    /// The unit's options: its command line without the program and the files.
+    /// `place` says where a path of the build folder is.
+    pub fn options(&self, native: &Native, unit: &Unit, place: impl Fn(&str) -> String) -> Vec<String> {
+        let recipe = &self.recipes[unit.recipe];
+        let mut options = if unit.uses_name {
+            vec![format!("-D{NAME_MACRO}={}", self.id)]
+        } else {
+            vec![format!("-D{NAME_GUARD}()="), format!("-D{NAME_MACRO}={NAME_GUARD}(1)")]
+        };
+        options.extend(recipe.defines.iter().map(|define| format!("-D{define}")));
+        let includes = native.header_sets[unit.headers].generated_folders.iter().chain(&recipe.includes);
+        options.extend(includes.map(|folder| format!("-I{}", place(folder))));
+        options.extend(recipe.system_includes.iter().flat_map(|folder| ["-isystem".to_owned(), place(folder)]));
+        options.extend(recipe.flags.iter().cloned());
+        options
+    }
+
+    pub fn command(&self, native: &Native, unit: &Unit) -> Vec<String> {
+        let recipe = &self.recipes[unit.recipe];
+        let mut command = vec![recipe.program.clone()];
+        command.extend(recipe.host_compiler.iter().map(|compiler| format!("-ccbin={compiler}")));
+        command.extend(self.options(native, unit, str::to_owned));
+        command.extend(["-c".to_owned(), format!("src/{}", unit.source), "-o".to_owned(), Self::OBJECT.to_owned()]);
+        command
+    }
+
+    pub fn link_recipe(&self) -> Option<&Recipe> {
+        self.recipes.last()
+    }
+
+    /// The shared libraries on the link line, given where the toolchain's folders are.
+    pub fn providers(&self, mounts: &BTreeMap<String, PathBuf>) -> Vec<PathBuf> {
+        let place = |library: &Library| {
+            let Library::File(path) = library else { return None };
+            let (mount, rest) = path.split_once('/')?;
+            Some(mounts.get(mount)?.join(rest))
+        };
+        self.link_recipe().iter().flat_map(|recipe| &recipe.libraries).filter_map(place).collect()
+    }
+
+    pub fn link_command(&self) -> Vec<String> {
+        let Some(recipe) = self.link_recipe() else { return Vec::new() };
+        let mut command = vec![recipe.program.clone()];
+        command.extend(recipe.flags.iter().cloned());
+        command.extend(["-o".to_owned(), format!("out/{}", self.library())]);
+        command.extend(self.units().iter().map(Unit::object));
+        command.extend(recipe.libraries.iter().map(|library| library.argument().to_owned()));
+        command
+    }
+}

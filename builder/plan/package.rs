@@ -1,0 +1,47 @@
+//! The Python side of a plan.
+
+use super::{Package, sources::Sources};
+use crate::{
+    manifest::{BuildLayout, Framework},
+    support::assets,
+    target::{Backend, VariantName},
+    variants::Kernel,
+};
+
+/// The package, with `@ID@` where the ops name goes.
+pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Package {
+    let manifest = &kernel.manifest;
+    let backend = variant.backend();
+    let prefix = format!("{}/", manifest.package_folder());
+    let copied = (sources.package.iter())
+        .filter_map(|path| Some((path.strip_prefix(&prefix)?.to_owned(), (path.clone(), sources.sha256(path)?))))
+        .collect();
+
+    let (ops, archs) = match &manifest.framework {
+        Framework::TorchNoarch { cuda_capabilities, rocm_archs } => {
+            let archs = match backend {
+                Backend::Cuda => cuda_capabilities.clone(),
+                Backend::Rocm => rocm_archs.clone(),
+                _ => None,
+            };
+            (assets::text("templates/noarch_ops.py.in").replace("@BACKEND@", backend.as_str()), archs)
+        }
+        _ => (assets::text("templates/ops.py.in").to_owned(), None),
+    };
+    let compat = (kernel.pin.snapshot.compat_package && manifest.layout == BuildLayout::Files)
+        .then(|| (format!("{}/__init__.py", manifest.module()), assets::text("templates/compat.py.in").to_owned()));
+    Package {
+        name: manifest.name.clone(),
+        version: manifest.version,
+        // The loader requires a string, and SPDX has this word for a licence that is not stated.
+        license: manifest.license.clone().unwrap_or_else(|| "NOASSERTION".to_owned()),
+        upstream: manifest.upstream.clone(),
+        source: manifest.source.clone(),
+        layout: manifest.layout,
+        depends: manifest.runtime_depends(backend),
+        archs,
+        trial: false,
+        copied,
+        generated: [("_ops.py".to_owned(), ops)].into_iter().chain(compat).collect(),
+    }
+}

@@ -1,0 +1,182 @@
+//! A kernel's files, read once for all variants: their hashes, and which include which.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::Path,
+    sync::Arc,
+};
+
+use super::includes::{self, Includes};
+use crate::{
+    manifest::Manifest,
+    support::{Error, IoContext, Result, digest::Sha256, files, parallel},
+};
+
+/// Generated, and reached as if it were in the kernel's folder.
+pub const REGISTRATION_HEADER: &str = "torch-ext/registration.h";
+pub const NAME_MACRO: &str = "TORCH_EXTENSION_NAME";
+
+#[derive(Debug)]
+pub struct Sources {
+    files: BTreeMap<String, Source>,
+    /// The files of the Python package that ship.
+    pub package: Vec<String>,
+}
+
+#[derive(Debug)]
+struct Source {
+    sha256: Sha256,
+    includes: Includes,
+    mentions_name: bool,
+}
+
+/// What a source reaches through its includes.
+#[derive(Debug, Default)]
+pub struct Reach {
+    pub files: BTreeSet<String>,
+    pub mentions_name: bool,
+    pub probes: bool,
+    /// The folders from which the generated header is looked up.
+    pub registration_bases: BTreeSet<String>,
+}
+
+impl Sources {
+    pub fn read(manifest: &Manifest) -> Result<Self> {
+        let package = package_files(manifest)?;
+        let tables = manifest.binding().into_iter().chain(manifest.sections.iter().map(|section| &section.sources));
+        let mut paths: BTreeSet<&String> = tables.flat_map(|sources| &sources.src).chain(&package).collect();
+        // The manifest has already refused or warned of what is missing.
+        paths.retain(|path| *path != REGISTRATION_HEADER && manifest.root.join(path).is_file());
+        let paths: Vec<&String> = paths.into_iter().collect();
+        let read = parallel::map(&paths, parallel::cores().min(1 + paths.len() / 500), |&path| {
+            let bytes = files::read(&manifest.root.join(path))?;
+            let is_python = path.ends_with(".py") || path.ends_with(".pyi");
+            let source = Source {
+                sha256: Sha256::of(&bytes),
+                includes: if is_python { Includes::default() } else { includes::scan(&bytes) },
+                mentions_name: memchr::memmem::find(&bytes, NAME_MACRO.as_bytes()).is_some(),
+            };
+            Ok((path.clone(), source))
+        });
+        Ok(Self { files: read.into_iter().collect::<Result<_>>()?, package })
+    }
+
+    pub fn sha256(&self, path: &str) -> Option<Sha256> {
+        self.files.get(path).map(|source| source.sha256)
+    }
+
+    /// Reads a file again, and makes sure that it is still what was planned.
+    pub fn read_unchanged(root: &Path, path: &str, planned: Sha256) -> Result<Vec<u8>> {
+        let bytes = files::read(&root.join(path))?;
+        if Sha256::of(&bytes) != planned {
+            return Err(Error::new(format!("{path} changed during the build")).hint("build again"));
+        }
+        Ok(bytes)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.keys().map(String::as_str)
+    }
+}
+
+/// Follows includes for sources that share their include folders.
+pub struct Resolver<'a> {
+    sources: &'a Sources,
+    folders: &'a [String],
+    /// What a computed include may name.
+    headers: &'a [&'a str],
+    /// Thousands of generated sources tend to have the same few includes.
+    known: HashMap<(&'a str, &'a [(String, bool)], bool), Arc<Reach>>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(sources: &'a Sources, folders: &'a [String], headers: &'a [&'a str]) -> Self {
+        Self { sources, folders, headers, known: HashMap::new() }
+    }
+
+    /// What `path` reaches, and whether it or any of that mentions the ops name.
+    pub fn reach(&mut self, path: &'a str) -> (Arc<Reach>, bool) {
+        let Some(source) = self.sources.files.get(path) else { return Default::default() };
+        let Includes { names, computed, probes } = &source.includes;
+        let key = (folder_of(path), names.as_slice(), *computed);
+        let reach = match self.known.get(&key) {
+            Some(reach) if reach.probes || !probes => Arc::clone(reach),
+            _ => Arc::new(self.follow(path, source)),
+        };
+        self.known.insert(key, Arc::clone(&reach));
+        let mentions_name = source.mentions_name || reach.mentions_name;
+        (reach, mentions_name)
+    }
+
+    fn follow(&self, path: &'a str, source: &'a Source) -> Reach {
+        let mut reach = Reach::default();
+        let mut pending = vec![(path, source)];
+        let mut computed = false;
+        while let Some((path, source)) = pending.pop() {
+            reach.probes |= source.includes.probes;
+            let mut found = Vec::new();
+            if source.includes.computed && !std::mem::replace(&mut computed, true) {
+                found.extend(self.headers.iter().map(|header| (*header).to_owned()));
+                reach.registration_bases.insert(folder_of(REGISTRATION_HEADER).to_owned());
+            }
+            for (name, quoted) in &source.includes.names {
+                let bases = quoted.then(|| folder_of(path)).into_iter().chain(self.folders.iter().map(String::as_str));
+                for (base, target) in bases.filter_map(|base| Some((base, includes::join(base, name)?))) {
+                    if target == REGISTRATION_HEADER {
+                        reach.registration_bases.insert(base.to_owned());
+                        break;
+                    }
+                    if self.sources.files.contains_key(&target) {
+                        found.push(target);
+                        break;
+                    }
+                }
+            }
+            for (path, source) in found.iter().filter_map(|path| self.sources.files.get_key_value(path)) {
+                if reach.files.insert(path.clone()) {
+                    reach.mentions_name |= source.mentions_name;
+                    pending.push((path, source));
+                }
+            }
+        }
+        reach
+    }
+}
+
+fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or(".", |(folder, _)| folder)
+}
+
+fn package_files(manifest: &Manifest) -> Result<Vec<String>> {
+    let package = manifest.package_folder();
+    let folder = manifest.root.join(&package);
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    let root = manifest.root.canonicalize().doing("find", &manifest.root)?;
+    let stays_inside = |path: &Path| -> Result<()> {
+        if path.canonicalize().doing("follow", path)?.starts_with(&root) {
+            return Ok(());
+        }
+        Err(Error::new(format!("{} leads outside the kernel's folder", path.display())).hint("put a copy in its place"))
+    };
+    stays_inside(&folder)?;
+    let mut shipped = Vec::new();
+    for name in files::walk(&folder)? {
+        let path = folder.join(&name);
+        let is_link = path.is_symlink();
+        if is_link && path.is_dir() {
+            return Err(Error::new(format!("{} is a link to a folder", path.display())).hint("put a copy in its place"));
+        }
+        let is_wanted = manifest.pyext.iter().any(|extension| name.ends_with(&format!(".{extension}")));
+        // Editors leave `.#name.py`; `_ops.py` is generated, whatever an in-place build left.
+        let is_stray = name == "_ops.py" || name.split('/').any(|part| part == "__pycache__" || part.starts_with(".#"));
+        if is_wanted && !is_stray {
+            if is_link {
+                stays_inside(&path)?;
+            }
+            shipped.push(format!("{package}/{name}"));
+        }
+    }
+    Ok(shipped)
+}

@@ -1,0 +1,130 @@
+//! Runs programs: no shell, no input, a clean environment, and none outlives us.
+
+use std::{
+    ffi::OsString,
+    io::{self, Read},
+    path::PathBuf,
+    process::{Child, ExitStatus, Stdio},
+};
+
+use super::{IoContext, Result};
+
+/// More output than this is a compiler that will not stop complaining.
+const MAX_OUTPUT: u64 = 4 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Command {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub folder: Option<PathBuf>,
+    /// The child's whole environment.
+    pub environment: Vec<(OsString, OsString)>,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub status: ExitStatus,
+    /// Both streams, as they came.
+    pub output: String,
+    /// Of the largest process, in bytes; 0 where the system does not say.
+    pub peak_memory: u64,
+}
+
+impl Command {
+    pub fn new(program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..Self::default() }
+    }
+
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.arguments.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    pub fn variable(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Passes on those of our variables whose names `wanted` accepts.
+    pub fn inheriting(mut self, wanted: impl Fn(&str) -> bool) -> Self {
+        self.environment.extend(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(&wanted)));
+        self
+    }
+
+    /// For callers that handle the streams themselves. Input is closed.
+    pub fn prepare(&self) -> std::process::Command {
+        let mut command = std::process::Command::new(&self.program);
+        command.args(&self.arguments).env_clear().envs(self.environment.iter().cloned()).stdin(Stdio::null());
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        command
+    }
+
+    /// Runs it to its end. A failing status is not an error here.
+    pub fn run(&self) -> Result<Finished> {
+        let run = || {
+            let (mut reader, writer) = io::pipe()?;
+            let mut command = self.prepare();
+            command.stdout(writer.try_clone()?).stderr(writer);
+            end_with_us(&mut command);
+            let child = command.spawn()?;
+            // The command holds our ends of the pipe, which would keep the read from ending.
+            drop(command);
+            let mut output = Vec::new();
+            (&mut reader).take(MAX_OUTPUT).read_to_end(&mut output)?;
+            io::copy(&mut reader, &mut io::sink())?;
+            let (status, peak_memory) = wait(child)?;
+            Ok(Finished { status, output: String::from_utf8_lossy(&output).into_owned(), peak_memory })
+        };
+        run().doing("run", &self.program)
+    }
+}
+
+/// A command line as one would type it.
+pub fn quoted(words: &[String]) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./=,+:@%".contains(it));
+    let quote =
+        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// Puts the child in a process group whose leader kills the group when we end, however we end.
+#[cfg(unix)]
+pub fn end_with_us(command: &mut std::process::Command) {
+    use std::{os::unix::process::CommandExt, sync::LazyLock};
+
+    static LEADER: LazyLock<Option<Child>> = LazyLock::new(|| {
+        let mut leader = std::process::Command::new("/bin/sh");
+        leader.args(["-c", "read -r _; kill -s KILL 0"]).env_clear().process_group(0);
+        leader.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+    });
+    if let Some(leader) = &*LEADER {
+        command.process_group(leader.id() as i32);
+    }
+}
+
+#[cfg(not(unix))]
+pub fn end_with_us(_: &mut std::process::Command) {}
+
+#[cfg(unix)]
+fn wait(child: Child) -> io::Result<(ExitStatus, u64)> {
+    let mut status = 0;
+    // SAFETY: `rusage` is plain integers, for which zero is valid.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: the child is ours and has not been waited for; both pointers are to live values.
+    while unsafe { libc::wait4(child.id() as i32, &mut status, 0, &mut usage) } < 0 {
+        let cause = io::Error::last_os_error();
+        if cause.kind() != io::ErrorKind::Interrupted {
+            return Err(cause);
+        }
+    }
+    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
+    Ok((std::os::unix::process::ExitStatusExt::from_raw(status), usage.ru_maxrss as u64 * unit))
+}
+
+#[cfg(not(unix))]
+fn wait(mut child: Child) -> io::Result<(ExitStatus, u64)> {
+    Ok((child.wait()?, 0))
+}

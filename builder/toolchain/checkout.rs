@@ -1,0 +1,97 @@
+//! A component that is the files of one commit. They come from a local checkout, a wheel or GitHub,
+//! and count only if they have the pinned NAR hash.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Toolchains,
+    download::{self, Address},
+    unpack::Unpacker,
+};
+use crate::{
+    catalogue::{Component, Tree},
+    support::{Error, Result, digest::Sha256, files, process::Command, ui},
+};
+
+pub fn unpack(toolchains: &Toolchains, component: &Component, tree: &Tree, folder: &Path) -> Result<()> {
+    let mut not_used = None;
+    if let Some(checkout) = env::var_os(&tree.variable).filter(|value| !value.is_empty()).map(PathBuf::from) {
+        if from_checkout(component, tree, &checkout, folder)? {
+            ui::status("Copied", format_args!("{} {} from {}", tree.github, tree.tag, checkout.display()));
+            return Ok(());
+        }
+        not_used = Some(format!("{} ({}) does not hold the files of {}", checkout.display(), tree.variable, tree.tag));
+    }
+    let downloaded = if component.archives.is_empty() {
+        from_github(toolchains, component, tree, folder)
+    } else {
+        toolchains.unpack_archives(component, folder)
+    };
+    downloaded.map_err(|error| not_used.iter().fold(error, Error::note))?;
+    not_used.iter().for_each(ui::notice);
+    if !has_hash(tree, folder)? {
+        return Err(Error::new(format!("the download does not hold the files of {} {}", tree.github, tree.tag))
+            .hint(hint(tree)));
+    }
+    Ok(())
+}
+
+fn hint(tree: &Tree) -> String {
+    format!("set {} to a clone of {} that has the tag {}", tree.variable, tree.github, tree.tag)
+}
+
+/// A folder that does not have the hash is removed.
+fn has_hash(tree: &Tree, folder: &Path) -> Result<bool> {
+    let matches = folder.is_dir() && Sha256::of_nar(folder)? == tree.nar_hash;
+    if !matches {
+        files::remove(folder)?;
+    }
+    Ok(matches)
+}
+
+/// From the working tree, or else from the commit, so that one clone serves every version.
+fn from_checkout(component: &Component, tree: &Tree, checkout: &Path, folder: &Path) -> Result<bool> {
+    for include in component.include.iter().filter(|include| checkout.join(include).is_dir()) {
+        Unpacker::new(component, folder, None, Some(include))?.folder(&checkout.join(include))?;
+    }
+    if has_hash(tree, folder)? {
+        return Ok(true);
+    }
+    let Ok(git) = which::which("git") else { return Ok(false) };
+    let archive = files::absolute(&folder.with_extension("tar"))?;
+    for include in &component.include {
+        let export = Command::new(&git)
+            .inheriting(|name| ["HOME", "PATH"].contains(&name))
+            .arguments([Path::new("-C"), checkout])
+            .arguments([
+                "-c",
+                "core.autocrlf=false",
+                "archive",
+                "--format=tar",
+                &format!("{}:{include}", tree.commit),
+                "-o",
+            ])
+            .arguments([&archive]);
+        if export.run()?.status.success() {
+            Unpacker::new(component, folder, None, Some(include))?.archive(&archive)?;
+        }
+        files::remove(&archive)?;
+    }
+    has_hash(tree, folder)
+}
+
+fn from_github(toolchains: &Toolchains, component: &Component, tree: &Tree, folder: &Path) -> Result<()> {
+    let name = format!("{} {}", tree.github, tree.tag);
+    toolchains.need_network(&name).map_err(|error| error.hint(format!("or {}", hint(tree))))?;
+    ui::status("Downloading", &name);
+    // GitHub does not promise an archive's bytes, so it has no pinned hash and is not kept.
+    let archive = folder.with_extension("tar");
+    let server = env::var("KERNEL_BUILDER_GITHUB").unwrap_or_else(|_| "https://github.com".to_owned());
+    let url = format!("{}/{}/archive/{}.tar.gz", server.trim_end_matches('/'), tree.github, tree.commit);
+    download::fetch(&Address { url, setting: hint(tree) }, &name, None, None, &archive)?;
+    Unpacker::new(component, folder, Some("*"), None)?.archive(&archive)?;
+    files::remove(&archive)
+}

@@ -1,0 +1,125 @@
+//! Downloads one file: resumed, retried and hash-checked.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Write},
+    path::Path,
+    thread,
+    time::Duration,
+};
+
+use crate::support::{Error, IoContext, Result, digest::Sha256, files, http, ui};
+
+const SILENCE: Duration = Duration::from_secs(30);
+/// In a row without a byte gained.
+const ATTEMPTS: u32 = 3;
+
+/// Where a file can be had, and the setting that changes that.
+pub struct Address {
+    pub url: String,
+    pub setting: String,
+}
+
+enum Failure {
+    /// Worth another attempt.
+    Passing(String),
+    Final(String),
+    Local(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Local(error)
+    }
+}
+
+/// `to` appears only when it is whole, and has the hash if one is given.
+pub fn fetch(address: &Address, name: &str, size: Option<u64>, sha256: Option<Sha256>, to: &Path) -> Result<()> {
+    let agent = http::agent(SILENCE)?;
+    let part = to.with_extension("part");
+    let bar = ui::transfer_bar("Downloading", name, size.unwrap_or(0));
+    let length = || fs::metadata(&part).map_or(0, |found| found.len());
+    let (mut failures, mut furthest, mut wrong_hashes) = (0, length(), 0);
+    let cause = loop {
+        let failure = match attempt(&agent, &address.url, &part, size, &bar) {
+            Ok(()) => match (sha256, Sha256::of_file(&part)?) {
+                (Some(expected), found) if expected != found => {
+                    files::remove(&part)?;
+                    (furthest, wrong_hashes) = (0, wrong_hashes + 1);
+                    let cause = format!("its SHA-256 is {found}, not the pinned {expected}");
+                    // Once may be a damaged part that we resumed; twice is the server.
+                    if wrong_hashes < 2 { Failure::Passing(cause) } else { Failure::Final(cause) }
+                }
+                _ => return files::rename(&part, to),
+            },
+            Err(failure) => failure,
+        };
+        failures = if length() > furthest { 0 } else { failures + 1 };
+        furthest = furthest.max(length());
+        match failure {
+            Failure::Passing(cause) if failures < ATTEMPTS => {
+                ui::status("Retrying", format_args!("{name}: {cause}"));
+                thread::sleep(Duration::from_millis(250 << (2 * failures.min(2))));
+            }
+            Failure::Passing(cause) | Failure::Final(cause) => break cause,
+            Failure::Local(error) => return Err(error),
+        }
+    };
+    Err(Error::new(format!("cannot download {}: {cause}", http::redact(&address.url)))
+        .hint(&address.setting)
+        .hint(format!("HTTPS_PROXY, SSL_CERT_FILE and {} (seconds of silence) also apply", http::TIMEOUT_VARIABLE)))
+}
+
+fn attempt(
+    agent: &ureq::Agent,
+    url: &str,
+    part: &Path,
+    size: Option<u64>,
+    bar: &indicatif::ProgressBar,
+) -> Result<(), Failure> {
+    if let Some(path) = url.strip_prefix("file://") {
+        return Ok(files::copy(Path::new(&http::percent_decode(path)), part)?);
+    }
+    let have = fs::metadata(part).map_or(0, |found| found.len());
+    if size.is_some_and(|size| have >= size) {
+        return Ok(());
+    }
+    let mut request = agent.get(url);
+    if have > 0 {
+        request = request.header("Range", format!("bytes={have}-"));
+    }
+    let response = request.call().map_err(|cause| match cause {
+        ureq::Error::Timeout(_) => Failure::Passing("the server does not answer".to_owned()),
+        ureq::Error::BadUri(_) | ureq::Error::Http(_) => Failure::Final("that is not an address".to_owned()),
+        _ => Failure::Passing(cause.to_string()),
+    })?;
+    let status = response.status();
+    let (mut file, mut position) = match status.as_u16() {
+        200 => (files::create(part)?, 0),
+        206 => (File::options().create(true).append(true).open(part).doing("write", part)?, have),
+        416 => {
+            files::remove(part)?;
+            return Err(Failure::Passing("the server cannot resume it".to_owned()));
+        }
+        401 | 403 => return Err(Failure::Final(format!("the server answered {status}; it may want credentials"))),
+        408 | 429 | 500.. => return Err(Failure::Passing(format!("the server answered {status}"))),
+        _ => return Err(Failure::Final(format!("the server answered {status}"))),
+    };
+    if let (None, Some(length)) = (size, response.body().content_length()) {
+        bar.set_length(position + length);
+    }
+    // A byte too many is enough to fail the hash, and an endless reply must not fill the disk.
+    let mut body = response.into_body().into_reader().take(size.map_or(u64::MAX, |size| size + 1 - position));
+    let mut buffer = vec![0; 256 * 1024];
+    loop {
+        let length = body
+            .read(&mut buffer)
+            .map_err(|cause| Failure::Passing(format!("the connection stalled or broke ({cause})")))?;
+        if length == 0 {
+            return Ok(());
+        }
+        file.write_all(&buffer[..length]).doing("write", part)?;
+        position += length as u64;
+        bar.set_position(position);
+    }
+}

@@ -1,0 +1,137 @@
+//! Finds an archive's address. Wheels are found by a pinned `uv`, so the user's index settings apply.
+
+use std::{env, path::PathBuf};
+
+use super::{Check, Toolchains, download::Address};
+use crate::{
+    catalogue::{Catalogue, Origin},
+    support::{Error, Result, files, http, process::Command},
+};
+
+const CHANNEL_VARIABLE: &str = "KERNEL_BUILDER_CONDA_CHANNEL";
+const INDEX_HINT: &str =
+    "for another package index, set UV_DEFAULT_INDEX or PIP_INDEX_URL (credentials go in the address)";
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// conda-forge, or the user's mirror of it.
+pub fn conda_channel() -> String {
+    let channel = variable(CHANNEL_VARIABLE).unwrap_or_else(|| env!("DEFAULT_CONDA_CHANNEL").to_owned());
+    channel.trim().trim_end_matches('/').to_owned()
+}
+
+pub fn locate(toolchains: &Toolchains, origin: &Origin) -> Result<Address> {
+    Ok(match origin {
+        Origin::Conda(path) => Address {
+            url: format!("{}/{path}", conda_channel()),
+            setting: format!("for a mirror of conda-forge, set {CHANNEL_VARIABLE} (credentials go in the address)"),
+        },
+        Origin::Wheel(file) => Address { url: wheel_url(toolchains, file)?, setting: INDEX_HINT.to_owned() },
+        Origin::Url(url) => Address { url: url.clone(), setting: "check its `url` in kernel-builder.toml".to_owned() },
+        Origin::Path(path) => return Err(Error::new(format!("{} is not a download", path.display()))),
+    })
+}
+
+/// Whether a variable tells a program how to reach the network.
+pub fn is_network_variable(name: &str) -> bool {
+    name.starts_with("SSL_") || name.to_ascii_lowercase().ends_with("_proxy") || name == "NETRC"
+}
+
+/// The pinned `uv`, with the user's settings for it and for pip.
+pub fn uv(toolchains: &Toolchains) -> Result<Command> {
+    let program = toolchains.get(Catalogue::get().tool("uv")?, Check::Intact)?.join("bin/uv");
+    let wanted =
+        |name: &str| name.starts_with("UV_") || name.starts_with("XDG_") || name == "HOME" || is_network_variable(name);
+    let mut uv = Command::new(program)
+        .inheriting(wanted)
+        .variable("UV_SYSTEM_CERTS", "1")
+        .variable("UV_PYTHON_DOWNLOADS", "never");
+    if let Some(index) = index() {
+        uv = uv.variable("UV_DEFAULT_INDEX", index);
+    }
+    if let Some(seconds) = variable(http::TIMEOUT_VARIABLE) {
+        uv = uv.variable("UV_HTTP_TIMEOUT", seconds.trim());
+    }
+    Ok(uv)
+}
+
+fn wheel_url(toolchains: &Toolchains, file: &str) -> Result<String> {
+    let python = toolchains.get(Catalogue::get().tool("python-3.12")?, Check::Intact)?.join("bin/python3.12");
+    let scratch = toolchains.cache.scratch()?;
+    let (wanted, answer) = (scratch.folder.join("wanted.txt"), scratch.folder.join("pylock.toml"));
+    let mut parts = file.split('-');
+    files::write(&wanted, format!("{}=={}", parts.next().unwrap_or_default(), parts.next().unwrap_or_default()))?;
+    let platform = if file.contains("aarch64") { "aarch64-manylinux_2_28" } else { "x86_64-manylinux_2_28" };
+
+    let finished = uv(toolchains)?
+        .arguments([
+            "pip",
+            "compile",
+            "--quiet",
+            "--no-deps",
+            "--no-cache",
+            "--no-build",
+            "--python-platform",
+            platform,
+        ])
+        .arguments([wanted, "--python".into(), python, "--output-file".into(), answer.clone()])
+        .run()?;
+    let failure =
+        |what: &str| Error::new(format!("cannot find {file}: {what}")).note(finished.output.trim()).hint(INDEX_HINT);
+    if !finished.status.success() {
+        return Err(failure("the package index did not give it"));
+    }
+    let lock: toml_edit::DocumentMut =
+        files::read_text(&answer)?.parse().map_err(|_| failure("uv's answer is not TOML"))?;
+    let wheels = lock.get("packages").and_then(|packages| packages.get(0)?.get("wheels")?.as_array());
+    let urls = wheels.into_iter().flatten().filter_map(|wheel| {
+        let text = |key| wheel.as_inline_table()?.get(key)?.as_str();
+        text("url")
+            .map(str::to_owned)
+            .or_else(|| Some(format!("file://{}", scratch.folder.join(text("path")?).display())))
+    });
+    let mut urls = urls.filter(|url| http::percent_decode(&http::redact(url)).ends_with(&format!("/{file}")));
+    let url = urls.next().ok_or_else(|| failure("the package index has other builds of that version only"))?;
+    Ok(with_credentials(&url, &index().unwrap_or_default()))
+}
+
+/// uv leaves the index's credentials out of its answer. They go back in for that origin alone.
+fn with_credentials(url: &str, index: &str) -> String {
+    let origin = |address: &str| address.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
+    match url.strip_prefix(&origin(&http::redact(index))) {
+        Some(path) if !index.is_empty() && path.starts_with('/') => format!("{}{path}", origin(index)),
+        _ => url.to_owned(),
+    }
+}
+
+/// The index that the environment or pip's configuration names. uv reads its own files.
+fn index() -> Option<String> {
+    ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"].into_iter().find_map(variable).or_else(|| {
+        let home = env::home_dir().unwrap_or_default();
+        let user = variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+        let standard = [user.join("pip/pip.conf"), home.join(".pip/pip.conf"), "/etc/pip.conf".into()];
+        let mut paths = variable("PIP_CONFIG_FILE").map(PathBuf::from).into_iter().chain(standard);
+        paths.find_map(|path| {
+            files::read_text(&path).ok()?.lines().find_map(|line| {
+                let (key, value) = line.split_once(['=', ':'])?;
+                (key.trim().replace('_', "-") == "index-url").then(|| value.trim().to_owned())
+            })
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::with_credentials;
+
+    #[test]
+    fn credentials_go_only_to_the_index_itself() {
+        let index = "https://me:secret@mirror.example/simple";
+        assert_eq!(with_credentials("https://mirror.example/a.whl", index), "https://me:secret@mirror.example/a.whl");
+        for other in ["https://mirror.example.net/a.whl", "http://mirror.example/a.whl", "https://cdn.example/a.whl"] {
+            assert_eq!(with_credentials(other, index), other);
+        }
+    }
+}

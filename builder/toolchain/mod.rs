@@ -1,0 +1,180 @@
+//! Makes the catalogue's components real: downloads them, checks them, and unpacks them into the cache.
+
+mod checkout;
+mod download;
+pub mod index;
+mod stub;
+pub mod unpack;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use crate::{
+    cache::{self, Cache},
+    catalogue::{Archive, Component, Origin},
+    support::{Error, IoContext, Result, digest::Sha256, files, files::Lock, parallel, size, ui},
+};
+
+const PARALLEL_DOWNLOADS: usize = 4;
+const PARALLEL_COMPONENTS: usize = 3;
+/// Lists a component's files and sizes, so that damage is noticed.
+const INVENTORY: &str = ".inventory";
+
+/// How closely an unpacked component is looked at before it is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Present,
+    /// Every file has its size and time. That takes a moment, so it is for builds that compile.
+    Intact,
+}
+
+type Settled = OnceLock<Result<()>>;
+
+pub struct Toolchains<'a> {
+    cache: &'a Cache,
+    offline: bool,
+    /// Components that were found intact, or failed, by folder.
+    settled: Mutex<BTreeMap<PathBuf, Arc<Settled>>>,
+}
+
+impl<'a> Toolchains<'a> {
+    pub fn new(cache: &'a Cache, offline: bool) -> Self {
+        Self { cache, offline, settled: Mutex::default() }
+    }
+
+    /// Gets several at once. Each failure is kept for [`Self::get`] to return.
+    pub fn prefetch<'c>(&self, components: impl IntoIterator<Item = &'c Component>, check: Check) {
+        let distinct: BTreeMap<_, &Component> = components.into_iter().map(|it| ((&it.name, it.id()), it)).collect();
+        let distinct: Vec<&Component> = distinct.into_values().collect();
+        parallel::map(&distinct, PARALLEL_COMPONENTS, |component| drop(self.get(component, check)));
+    }
+
+    /// The folders of a plan's toolchain.
+    pub fn mounts(&self, toolchain: &BTreeMap<String, Component>, check: Check) -> Result<BTreeMap<String, PathBuf>> {
+        toolchain.iter().map(|(mount, component)| Ok((mount.clone(), self.get(component, check)?))).collect()
+    }
+
+    /// The component's folder, after downloading and unpacking it if need be.
+    pub fn get(&self, component: &Component, check: Check) -> Result<PathBuf> {
+        let folder = cache::toolchain_folder(self.cache.root(), component);
+        if check == Check::Present && folder.join(INVENTORY).is_file() {
+            return Ok(folder);
+        }
+        let settled = Arc::clone(self.settled.lock().expect("no holder panics").entry(folder.clone()).or_default());
+        settled.get_or_init(|| self.install(component, &folder)).clone().map(|()| folder)
+    }
+
+    fn install(&self, component: &Component, folder: &Path) -> Result<()> {
+        if is_intact(folder) {
+            return Ok(());
+        }
+        let _lock =
+            Lock::exclusive(&folder.with_added_extension("lock"), &format!("{} to be installed", component.name))?;
+        if is_intact(folder) {
+            return Ok(());
+        }
+        if folder.exists() {
+            ui::notice(format_args!("{} is damaged in the cache, and is unpacked again", component.name));
+        }
+        let scratch = self.cache.scratch()?;
+        let staged = scratch.folder.join("new");
+        self.unpack(component, &staged)
+            .map_err(|error| error.context(format_args!("cannot install {}", component.name)))?;
+        write_inventory(&staged)?;
+        if folder.exists() {
+            files::rename(folder, &scratch.folder.join("old"))?;
+        }
+        files::rename(&staged, folder)
+    }
+
+    /// Fills `folder` with the component's files.
+    pub fn unpack(&self, component: &Component, folder: &Path) -> Result<()> {
+        if let Some(tree) = &component.tree {
+            return checkout::unpack(self, component, tree, folder);
+        }
+        self.unpack_archives(component, folder)
+    }
+
+    fn unpack_archives(&self, component: &Component, folder: &Path) -> Result<()> {
+        let archives = self.archives(component)?;
+        ui::status("Unpacking", &component.name);
+        unpack::component(component, &archives, folder)
+    }
+
+    /// The component's archives on this machine, checked against their hashes.
+    pub fn archives(&self, component: &Component) -> Result<Vec<PathBuf>> {
+        let missing = component.archives.iter().filter(|archive| !self.download_path(archive).exists());
+        let bytes: u64 = missing.filter_map(|archive| archive.size).sum();
+        if bytes > 0 && !self.offline {
+            ui::status("Downloading", format_args!("{} ({})", component.name, size::show(bytes)));
+        }
+        parallel::map(&component.archives, PARALLEL_DOWNLOADS, |archive| self.archive(archive)).into_iter().collect()
+    }
+
+    /// Where `archive` is kept once it is downloaded.
+    pub fn download_path(&self, archive: &Archive) -> PathBuf {
+        self.cache.root().join("downloads").join(archive.sha256.to_string())
+    }
+
+    pub fn archive(&self, archive: &Archive) -> Result<PathBuf> {
+        if let Origin::Path(path) = &archive.origin {
+            return local(path, archive.sha256);
+        }
+        let path = self.download_path(archive);
+        let name = archive.file_name();
+        let _lock = Lock::exclusive(&path.with_extension("lock"), &format!("another download of {name}"))?;
+        if path.exists() {
+            if Sha256::of_file(&path)? == archive.sha256 {
+                return Ok(path);
+            }
+            ui::notice(format_args!("{name} is damaged in the cache, and is downloaded again"));
+            files::remove(&path)?;
+        }
+        self.need_network(&name)?;
+        download::fetch(&index::locate(self, &archive.origin)?, &name, archive.size, Some(archive.sha256), &path)?;
+        Ok(path)
+    }
+
+    fn need_network(&self, name: &str) -> Result<()> {
+        if !self.offline {
+            return Ok(());
+        }
+        Err(Error::new(format!("{name} is not in the cache, and --offline is given"))
+            .hint("run `kernel-builder fetch` for this kernel while there is a network"))
+    }
+}
+
+fn local(path: &Path, expected: Sha256) -> Result<PathBuf> {
+    let real = path.canonicalize().doing("find", path)?;
+    let found = if real.is_dir() { Sha256::of_nar(&real)? } else { Sha256::of_file(&real)? };
+    if found != expected {
+        return Err(Error::new(format!("{} does not have the pinned hash", path.display()))
+            .note(format!("pinned: {expected}\nfound:  {found}"))
+            .hint("if the change is meant, put the found hash in kernel-builder.toml"));
+    }
+    Ok(real)
+}
+
+fn write_inventory(folder: &Path) -> Result<()> {
+    let mut sizes = BTreeMap::new();
+    for name in files::walk(folder)? {
+        let path = folder.join(&name);
+        let found = fs::symlink_metadata(&path).doing("examine", &path)?;
+        sizes.insert(name, found.is_file().then_some(found.len()));
+    }
+    files::write(&folder.join(INVENTORY), serde_json::to_vec(&sizes).expect("the keys are strings"))
+}
+
+fn is_intact(folder: &Path) -> bool {
+    let read = || serde_json::from_slice::<BTreeMap<String, Option<u64>>>(&fs::read(folder.join(INVENTORY)).ok()?).ok();
+    read().is_some_and(|sizes| {
+        sizes.iter().all(|(name, size)| match (fs::symlink_metadata(folder.join(name)), size) {
+            (Ok(found), Some(size)) => found.len() == *size && found.modified().ok() == Some(files::fixed_time()),
+            (found, _) => found.is_ok(),
+        })
+    })
+}

@@ -1,0 +1,228 @@
+//! Unpacks archives, streaming, keeping only what the component asks for. Nothing lands outside its folder.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use glob::Pattern;
+
+use super::stub;
+use crate::{
+    catalogue::Component,
+    plan::join,
+    support::{Error, IoContext, Result, files},
+};
+
+/// Unpacks `archives`, which are the component's own, in its order.
+pub fn component(component: &Component, archives: &[PathBuf], folder: &Path) -> Result<()> {
+    files::create_dir(folder)?;
+    for (archive, path) in component.archives.iter().zip(archives) {
+        let unpacker = Unpacker::new(component, folder, archive.inside.as_deref(), archive.into.as_deref())?;
+        let done = if path.is_dir() { unpacker.folder(path) } else { unpacker.archive(path) };
+        done.map_err(|error| error.context(archive.file_name()))?;
+    }
+    refuse_escaping_links(folder)?;
+    find_includes(component, folder)
+}
+
+pub struct Unpacker<'a> {
+    component: &'a Component,
+    root: &'a Path,
+    /// The archive's folder to unpack; `*` is any top-level one.
+    inside: Option<&'a str>,
+    into: Option<&'a str>,
+    keep: Vec<Pattern>,
+    skip: Vec<Pattern>,
+}
+
+impl<'a> Unpacker<'a> {
+    pub fn new(
+        component: &'a Component,
+        root: &'a Path,
+        inside: Option<&'a str>,
+        into: Option<&'a str>,
+    ) -> Result<Self> {
+        let patterns = |globs: &[String]| -> Result<Vec<Pattern>> {
+            globs
+                .iter()
+                .map(|glob| Pattern::new(glob).map_err(|_| Error::new(format!("`{glob}` is not a glob"))))
+                .collect()
+        };
+        Ok(Self { component, root, inside, into, keep: patterns(&component.keep)?, skip: patterns(&component.skip)? })
+    }
+
+    /// A zip, a conda package, or a tar that is plain or compressed with gzip, bzip2 or zstd.
+    pub fn archive(&self, path: &Path) -> Result<()> {
+        let mut reader = BufReader::new(File::open(path).doing("read", path)?);
+        if !reader.fill_buf().doing("read", path)?.starts_with(b"PK") {
+            return self.tar(reader);
+        }
+        let mut zip = zip::ZipArchive::new(reader).map_err(unreadable)?;
+        for index in 0..zip.len() {
+            let mut entry = zip.by_index(index).map_err(unreadable)?;
+            let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+            if name.starts_with("pkg-") && name.ends_with(".tar.zst") {
+                self.tar(BufReader::new(entry))?;
+            } else if entry.is_symlink() {
+                self.link(&name, &io::read_to_string(entry.take(4096)).map_err(unreadable)?)?;
+            } else if entry.is_file()
+                && name != "metadata.json"
+                && !(name.starts_with("info-") && name.ends_with(".tar.zst"))
+            {
+                self.file(&name, &mut entry, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a folder, under the same rules.
+    pub fn folder(&self, source: &Path) -> Result<()> {
+        for name in files::walk(source)? {
+            let path = source.join(&name);
+            match fs::read_link(&path) {
+                Ok(target) => self.link(&name, &target.to_string_lossy())?,
+                Err(_) => self.file(&name, &mut File::open(&path).doing("read", &path)?, false)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn tar(&self, mut reader: impl BufRead) -> Result<()> {
+        let decoded: Box<dyn Read> = match reader.fill_buf().map_err(unreadable)? {
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),
+            [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(reader)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+                Box::new(ruzstd::decoding::StreamingDecoder::new(reader).map_err(unreadable)?)
+            }
+            _ => Box::new(reader),
+        };
+        let mut archive = tar::Archive::new(BufReader::with_capacity(256 * 1024, decoded));
+        for entry in archive.entries().map_err(unreadable)? {
+            let mut entry = entry.map_err(unreadable)?;
+            let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+            let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
+            let executable = entry.header().mode().is_ok_and(|mode| mode & 0o100 != 0);
+            match entry.header().entry_type() {
+                tar::EntryType::Regular => self.file(&name, &mut entry, executable)?,
+                tar::EntryType::Symlink => self.link(&name, &target)?,
+                tar::EntryType::Link => {
+                    if let Some(original) = self.place(&target)? {
+                        let original = self.root.join(original);
+                        if !original.canonicalize().doing("find", &original)?.starts_with(self.real_root()?) {
+                            return Err(leads_outside(&name));
+                        }
+                        self.file(&name, &mut File::open(&original).doing("read", &original)?, executable)?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the entry `name` goes, relative to the root, if it is wanted.
+    fn place(&self, name: &str) -> Result<Option<String>> {
+        if name.split(['/', '\\']).any(|part| part == "..")
+            || name.starts_with('\\')
+            || (cfg!(windows) && name.contains(':'))
+        {
+            return Err(leads_outside(name));
+        }
+        let name = join("", name).ok_or_else(|| leads_outside(name))?;
+        let inner = match self.inside {
+            None => Some(name.as_str()),
+            Some("*") => name.split_once('/').map(|(_, rest)| rest),
+            Some(inside) => name.strip_prefix(inside).and_then(|rest| rest.strip_prefix('/')),
+        };
+        let place = inner.and_then(|inner| join(self.into.unwrap_or_default(), inner));
+        Ok(place.filter(|place| {
+            let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(place));
+            let is_kept = self.keep.is_empty() || matches(&self.keep) || self.component.stubs.contains(place);
+            !place.is_empty() && is_kept && !matches(&self.skip)
+        }))
+    }
+
+    fn real_root(&self) -> Result<PathBuf> {
+        files::create_dir(self.root)?;
+        self.root.canonicalize().doing("find", self.root)
+    }
+
+    /// Makes room at `place`, unless a link on the way there leads outside.
+    fn clear(&self, place: &str) -> Result<PathBuf> {
+        let path = self.root.join(place);
+        let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != self.root);
+        if let Some(link) = folders.find(|folder| folder.is_symlink())
+            && !link.canonicalize().is_ok_and(|real| self.real_root().is_ok_and(|root| real.starts_with(root)))
+        {
+            return Err(leads_outside(place));
+        }
+        files::remove(&path)?;
+        Ok(path)
+    }
+
+    fn file(&self, name: &str, content: &mut dyn Read, executable: bool) -> Result<()> {
+        let Some(place) = self.place(name)? else { return Ok(()) };
+        let path = self.clear(&place)?;
+        let mut file = io::BufWriter::with_capacity(256 * 1024, files::create(&path)?);
+        io::copy(content, &mut file).doing("unpack", &path)?;
+        let mut file = file.into_inner().map_err(io::IntoInnerError::into_error).doing("unpack", &path)?;
+        if self.component.stubs.contains(&place) {
+            let stub = stub::of(&path)?;
+            file = files::create(&path)?;
+            io::Write::write_all(&mut file, &stub).doing("write", &path)?;
+        }
+        file.set_modified(files::fixed_time()).doing("write", &path)?;
+        // Header libraries have no programs, and a mode would change their NAR hash.
+        if executable && self.component.include.is_empty() { files::make_executable(&path) } else { Ok(()) }
+    }
+
+    fn link(&self, name: &str, target: &str) -> Result<()> {
+        let Some(place) = self.place(name)? else { return Ok(()) };
+        join(place.rsplit_once('/').map_or("", |(folder, _)| folder), target).ok_or_else(|| leads_outside(name))?;
+        files::symlink(Path::new(target), &self.clear(&place)?)
+    }
+}
+
+/// Links that each look harmless can lead outside together.
+fn refuse_escaping_links(folder: &Path) -> Result<()> {
+    let root = folder.canonicalize().doing("find", folder)?;
+    let escapes = |name: &&String| {
+        let path = root.join(name);
+        path.is_symlink() && path.canonicalize().is_ok_and(|real| !real.starts_with(&root))
+    };
+    files::walk(&root)?.iter().find(escapes).map_or(Ok(()), |name| Err(leads_outside(name)))
+}
+
+/// Release archives usually wrap everything in one folder, which `include` need not name.
+fn find_includes(component: &Component, folder: &Path) -> Result<()> {
+    let missing = |root: &Path| component.include.iter().find(|include| !root.join(include).is_dir());
+    if let [wrapper] = &files::entries(folder)?[..]
+        && missing(folder).is_some()
+        && !wrapper.is_symlink()
+        && missing(wrapper).is_none()
+    {
+        let aside = folder.with_extension("wrapper");
+        files::rename(wrapper, &aside)?;
+        files::remove(folder)?;
+        files::rename(&aside, folder)?;
+        refuse_escaping_links(folder)?;
+    }
+    let Some(include) = missing(folder) else { return Ok(()) };
+    let names: Vec<_> =
+        files::entries(folder)?.iter().filter_map(|path| Some(path.file_name()?.display().to_string())).collect();
+    Err(Error::new(format!("it has no folder `{include}`"))
+        .note(format!("its top level holds: {}", names.join(", ")))
+        .hint(format!("set `include` under [headers.{}] in kernel-builder.toml", component.name)))
+}
+
+fn leads_outside(name: &str) -> Error {
+    Error::new(format!("`{name}` leads outside the archive's folder"))
+        .hint("use an archive without such paths or links")
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::new(format!("the archive cannot be read: {cause}"))
+        .hint("it must be a zip, or a tar that is plain or compressed with gzip, bzip2 or zstd")
+}

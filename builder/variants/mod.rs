@@ -1,0 +1,220 @@
+//! The variants of a kernel: its pin's matrix, narrowed by its manifest and settings.
+
+mod select;
+
+use std::path::Path;
+
+pub use select::{Selection, select};
+
+use crate::{
+    catalogue::{Catalogue, Row},
+    manifest::{Bounds, Framework, Language, Manifest, Settings},
+    pin::Pin,
+    support::{Error, Result, ui},
+    target::{Backend, Compute, System, VariantName, Version},
+};
+
+const TVM_FFI: Version = Version::new(0, 1);
+
+/// Everything that a kernel's folder says about how to build it.
+#[derive(Debug)]
+pub struct Kernel {
+    pub manifest: Manifest,
+    pub settings: Settings,
+    pub pin: Pin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variant {
+    pub name: VariantName,
+    /// The entry of the matrix that it is built with. A noarch variant has none.
+    pub entry: Option<Entry>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    pub torch: Version,
+    pub compute: Compute,
+    pub system: System,
+}
+
+#[derive(Clone, Debug)]
+pub enum State {
+    Compiled(&'static Row),
+    Noarch,
+    /// The kernel has this variant, and we cannot build it.
+    Skipped(String),
+    /// The kernel's own limits exclude it.
+    LeftOut(String),
+}
+
+impl Entry {
+    /// The per-torch name, which upstream calls the arch name.
+    pub fn name(self) -> VariantName {
+        VariantName::Torch { torch: self.torch, compute: self.compute, system: self.system }
+    }
+}
+
+impl Variant {
+    pub fn reason(&self) -> Option<&str> {
+        match &self.state {
+            State::Skipped(reason) | State::LeftOut(reason) => Some(reason),
+            State::Compiled(_) | State::Noarch => None,
+        }
+    }
+
+    pub fn is_left_out(&self) -> bool {
+        matches!(self.state, State::LeftOut(_))
+    }
+}
+
+impl Kernel {
+    /// Reads the kernel in `root`, and prints what is odd about it.
+    pub fn open(root: &Path) -> Result<Self> {
+        let manifest = Manifest::read(root)?;
+        let settings = Settings::read(root)?;
+        let pin = Pin::read(root, &settings)?;
+        manifest.warnings.iter().chain(&pin.warning).for_each(ui::warning);
+        pin.notice.iter().for_each(ui::notice);
+        Ok(Self { manifest, settings, pin })
+    }
+
+    /// The matrix on `system`, for the kernel's backends, oldest torch first.
+    pub fn entries(&self, system: System) -> Result<Vec<Entry>> {
+        let catalogue = Catalogue::get();
+        let snapshot = self.pin.snapshot;
+        let mut releases: Vec<Version> = snapshot.torch.keys().copied().collect();
+        if let Some((chosen, place)) = &self.settings.matrix.torch {
+            if let Some(unknown) =
+                chosen.iter().find(|&&torch| catalogue.computes(torch, System::X86_64Linux).is_empty())
+            {
+                let newest = catalogue.rows.iter().map(|row| row.torch).max().unwrap_or(*unknown);
+                return Err(Error::new(format!("the catalogue has no torch {unknown}"))
+                    .at(place.clone())
+                    .hint(format!("its newest is {newest}; upgrade kernel-builder for later ones")));
+            }
+            releases.clone_from(chosen);
+        }
+        let mut entries = Vec::new();
+        for torch in releases {
+            let computes = if snapshot.torch.contains_key(&torch) {
+                snapshot.computes(torch, system).to_vec()
+            } else {
+                catalogue.computes(torch, system)
+            };
+            entries.extend(computes.into_iter().map(|compute| Entry { torch, compute, system }));
+        }
+        entries.retain(|entry| self.manifest.backends.contains(&entry.compute.backend));
+        entries.sort();
+        entries.dedup();
+        Ok(entries)
+    }
+
+    /// The variants on `system`, with those that are skipped or left out.
+    pub fn variants(&self, system: System) -> Result<Vec<Variant>> {
+        if self.manifest.binding().is_none() {
+            return Ok(self.manifest.backends.iter().map(|&backend| self.noarch(backend)).collect());
+        }
+        let mut variants: Vec<Variant> = Vec::new();
+        // Entries that share a name, as stable-ABI ones do, are built once, with the newest torch that fits.
+        for variant in self.entries(system)?.into_iter().map(|entry| self.variant_of(entry)) {
+            match variants.iter_mut().find(|earlier| earlier.name == variant.name) {
+                Some(earlier) if earlier.is_left_out() || !variant.is_left_out() => *earlier = variant,
+                Some(_) => {}
+                None => variants.push(variant),
+            }
+        }
+        Ok(variants)
+    }
+
+    /// One skipped variant for each of the kernel's backends that the matrix lacks on `system`.
+    pub fn absent_backends(&self, system: System, present: &[Variant]) -> Vec<Variant> {
+        let absent =
+            self.manifest.backends.iter().filter(|&&backend| present.iter().all(|it| it.name.backend() != backend));
+        absent
+            .map(|&backend| {
+                let reason = format!("snapshot {} has no {backend} toolchain for {system}", self.pin.snapshot.name);
+                Variant { name: VariantName::Noarch(backend), entry: None, state: State::Skipped(reason) }
+            })
+            .collect()
+    }
+
+    /// The variant that building with `entry` gives.
+    pub fn variant_of(&self, entry: Entry) -> Variant {
+        let Entry { compute, system, .. } = entry;
+        let name = match &self.manifest.framework {
+            Framework::Torch { stable_abi, .. } => match stable_abi.get(&compute.backend) {
+                Some(&abi) => VariantName::StableAbi { abi, compute, system },
+                None => entry.name(),
+            },
+            Framework::TvmFfi { .. } => VariantName::TvmFfi { tvm_ffi: TVM_FFI, compute, system },
+            Framework::TorchNoarch { .. } | Framework::MlxNoarch => return self.noarch(compute.backend),
+        };
+        let state = match self.why_left_out(name, entry) {
+            Some(reason) => State::LeftOut(reason),
+            None => self.toolchain(entry).map_or_else(State::Skipped, State::Compiled),
+        };
+        Variant { name, entry: Some(entry), state }
+    }
+
+    fn noarch(&self, backend: Backend) -> Variant {
+        let (name, state) = match self.manifest.framework {
+            Framework::MlxNoarch => {
+                (VariantName::MlxNoarch, State::Skipped("MLX kernels are not supported".to_owned()))
+            }
+            _ => (VariantName::Noarch(backend), State::Noarch),
+        };
+        Variant { name, entry: None, state: self.why_excluded(name).map_or(state, State::LeftOut) }
+    }
+
+    fn why_excluded(&self, name: VariantName) -> Option<String> {
+        let pattern = self.settings.matrix.exclude.iter().find(|pattern| pattern.matches(&name.to_string()))?;
+        Some(format!("kernel-builder.toml excludes `{pattern}`"))
+    }
+
+    fn why_left_out(&self, name: VariantName, entry: Entry) -> Option<String> {
+        let backend = entry.compute.backend;
+        if !self.manifest.backends.contains(&backend) {
+            return Some(format!("{backend} is not in `general.backends`"));
+        }
+        if let VariantName::StableAbi { abi, .. } = name
+            && entry.torch < abi
+        {
+            return Some(format!("torch {} is older than the stable ABI {abi}", entry.torch));
+        }
+        let torch = match &self.manifest.framework {
+            Framework::Torch { bounds, .. } => outside(*bounds, entry.torch, "torch", "torch"),
+            _ => None,
+        };
+        let cuda = entry.compute.toolkit.filter(|_| backend == Backend::Cuda);
+        torch.or_else(|| outside(self.manifest.cuda, cuda?, "CUDA", "general.cuda")).or_else(|| self.why_excluded(name))
+    }
+
+    fn toolchain(&self, Entry { torch, compute, system }: Entry) -> Result<&'static Row, String> {
+        let catalogue = Catalogue::get();
+        let sections = || self.manifest.sections.iter().filter(|section| section.backend == compute.backend);
+        if sections().any(|section| section.language == Language::Rust) {
+            return Err("Rust sections are not supported".to_owned());
+        }
+        if matches!(self.manifest.framework, Framework::TvmFfi { .. }) {
+            return Err("tvm-ffi kernels are not supported".to_owned());
+        }
+        let row = catalogue.row(torch, compute, system);
+        let row = row.ok_or_else(|| format!("the catalogue has no {} toolchain for this variant", compute.backend))?;
+        let is_pinned =
+            |name: &&String| catalogue.components.contains_key(*name) || self.settings.headers.contains_key(*name);
+        match sections().flat_map(|section| &section.depends).find(|name| !is_pinned(name)) {
+            Some(name) => {
+                Err(format!("the catalogue has no `{name}`: pin it as [headers.{name}] in kernel-builder.toml"))
+            }
+            None => Ok(row),
+        }
+    }
+}
+
+fn outside(bounds: Bounds, version: Version, what: &str, table: &str) -> Option<String> {
+    let below = bounds.min.filter(|&min| version < min).map(|min| format!("below `{table}.minver` ({min})"));
+    let above = || bounds.max.filter(|&max| version > max).map(|max| format!("above `{table}.maxver` ({max})"));
+    below.or_else(above).map(|limit| format!("{what} {version} is {limit}"))
+}

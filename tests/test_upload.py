@@ -8,8 +8,6 @@ from harness import kernel_builder, write_tree
 from hub import official
 from hub.variants import COMPILED, MANIFEST, NOARCH, REPO, make_compiled, make_variant, noise, published
 
-pytest_plugins = ["hub.fixtures"]
-
 
 def test_the_official_clients_agree_with_us_and_run_what_we_uploaded(hub, unbuilt, upload):
     files = {"data/parts.bin": noise(700_001), "data/empty.bin": b"", 'data/a "b" #?%+é.txt': "x\r\n", ".dot": "."}

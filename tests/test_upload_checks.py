@@ -7,8 +7,6 @@ import pytest
 from harness import write_tree
 from hub.variants import COMPILED, MANIFEST, MODULE, NOARCH, REPO, make_compiled, make_variant, published
 
-pytest_plugins = ["hub.fixtures"]
-
 SPOILED = {
     "a.py has changed": lambda variant: write_tree(variant, {"a.py": "2"}),
     "deep/extra.py is not in the digest": lambda variant: write_tree(variant, {"deep/extra.py": ""}),

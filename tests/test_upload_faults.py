@@ -9,8 +9,6 @@ from harness import BINARY, environment, write_tree
 from hub import Response
 from hub.variants import NOARCH, REPO, make_variant, noise, published
 
-pytest_plugins = ["hub.fixtures"]
-
 OLD = {f"build/{NOARCH}/old{number}.py": b"old" for number in range(8)}
 CALLS = ["refs", "tree", "preupload", "batch", "object", "part", "complete", "verify", "commit"]
 

@@ -5,8 +5,6 @@ from harness import write_tree
 from hub import Hub, Response
 from hub.variants import NOARCH, REPO, make_variant, noise
 
-pytest_plugins = ["hub.fixtures"]
-
 
 @pytest.fixture(autouse=True)
 def built(unbuilt):

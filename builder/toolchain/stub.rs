@@ -41,8 +41,8 @@ fn reduce(data: &ReadCache<File>) -> Option<Vec<u8>> {
     let dynamic = [soname, &[0; 16]].concat();
 
     // Name's offset, type, flags, link, info, size of an entry, content.
-    let contents: [(u32, u32, u64, u32, u32, u64, &[u8]); 5] = [
-        (1, 8, 6, 0, 0, 0, &[]),
+    let contents = [
+        (1, 8, 6, 0, 0, 0, &[][..]),
         (7, 11, 2, 3, 1, SYMBOL_SIZE as u64, &exported),
         (15, 3, 2, 0, 0, 0, strings),
         (23, 6, 3, 3, 0, 16, &dynamic),

@@ -10,7 +10,7 @@ mod scheduler;
 mod steps;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, hash_map::Entry},
     path::PathBuf,
     sync::OnceLock,
 };
@@ -47,11 +47,11 @@ pub fn run(request: &Request) -> Result<Vec<Tally>> {
             return Ok(jobs.iter().map(|job| job.state().tally.clone()).collect());
         }
         if !job.missing.is_empty() {
-            let key = std::ptr::from_ref(job.native);
-            if !staged.contains_key(&key) {
-                staged.insert(key, stage(request, job)?);
-            }
-            job.mounts.extend(staged[&key].clone());
+            let sources = match staged.entry(std::ptr::from_ref(job.native)) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => new.insert(stage(request, job)?).clone(),
+            };
+            job.mounts.extend(sources);
         }
     }
 

@@ -6,18 +6,19 @@
 use std::{
     cell::OnceCell,
     collections::{HashMap, HashSet},
-    ops::Range,
+    mem::take, ops::Range,
     path::{Path, PathBuf},
 };
 
 use super::{
     Names,
     item::{FileId, Item, ItemId},
-    lex::{Directive, Lexed, lex},
+    lex::lex, directives::{Condition, Include, Line, Role, Scanned},
     macros::Macro,
+    mention::{Mention, Usage},
     namespaces::Namespaces,
     outline::Outliner,
-    words::{Dictionary, Word, imbalance},
+    words::{Dictionary, Word,  is_name},
 };
 use crate::support::{Result, files};
 
@@ -37,50 +38,6 @@ pub struct File {
     /// If not, it is one item, and needs all of any file that it embeds.
     pub is_cut: bool,
     closure: OnceCell<Vec<bool>>,
-}
-
-/// A preprocessor directive.
-pub struct Line {
-    pub span: Range<usize>,
-    pub role: Role,
-    /// Whether it is under any condition other than the one around the whole file.
-    pub is_conditional: bool,
-    /// A macro without which it is skipped.
-    pub requires: Option<Word>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Role {
-    Include(FileId),
-    /// An `#include` within braces, whose file continues this one.
-    Embed(FileId),
-    IncludeForeign(Box<str>),
-    /// A pragma about the loop or function that follows it.
-    Hint,
-    Other,
-}
-
-/// An open `#if`.
-struct Condition {
-    /// Of brackets, where it begins.
-    depth: i32,
-    requires: Option<Word>,
-    forbids: Option<Word>,
-}
-
-impl Condition {
-    fn new(directive: &Directive, depth: i32, dictionary: &Dictionary) -> Self {
-        let spelled: Vec<&[u8]> = directive.words.iter().map(|word| dictionary.spelling(*word)).collect();
-        // Names that begin with an underscore are the compiler's to define.
-        let name = |index: usize| Some(directive.words[index]).filter(|_| !spelled[index].starts_with(b"_"));
-        let (requires, forbids) = match spelled[..] {
-            [b"ifdef", _] => (name(1), None),
-            [b"if", b"defined", _, _, _] => (name(3), None),
-            [b"ifndef", _] => (None, name(1)),
-            _ => (None, None),
-        };
-        Self { depth, requires, forbids }
-    }
 }
 
 #[derive(Default)]
@@ -122,8 +79,8 @@ impl Index {
                 }
             }
         }
-        for (file, (lexed, is_readable)) in (first..).zip(scanned) {
-            self.outline(file, &lexed, is_readable);
+        for (file, scanned) in (first..).zip(scanned) {
+            self.outline(file, &scanned);
         }
         Ok(roots)
     }
@@ -135,7 +92,7 @@ impl Index {
         let files = self.files.iter().zip(at_most).filter(|(_, is_included)| *is_included);
         let defined: HashSet<Word> = files.flat_map(|(file, _)| &file.macros).map(|found| found.name).collect();
         let may_be_defined =
-            |name: Word| defined.contains(&name) || names.words.contains(self.dictionary.spelling(name));
+            |name: Word| defined.contains(&name) || names.words.contains_key(self.dictionary.spelling(name));
         closure(&self.files, roots, |line| line.requires.is_none_or(may_be_defined))
     }
 
@@ -163,80 +120,38 @@ impl Index {
         found
     }
 
-    /// Records a file's directives. Also says whether its code can be read without choosing between branches.
-    fn scan(&mut self, file: FileId) -> Result<(Lexed, bool)> {
+    fn scan(&mut self, file: FileId) -> Result<Scanned> {
         let text = self.text(file)?;
-        let mut lexed = lex(&text, &mut self.dictionary);
-        let (mut lines, mut macros) = (Vec::new(), Vec::<Macro>::new());
-        let (mut only_includes, mut is_readable) = (true, imbalance(&lexed.words) == 0);
-        // The first `guards` conditions hold the whole file.
-        let (mut conditions, mut guards) = (Vec::<Condition>::new(), 0);
-        let (mut depth, mut position) = (0, 0);
-        for directive in std::mem::take(&mut lexed.directives) {
-            depth += imbalance(&lexed.words[position..directive.position]);
-            position = directive.position;
-            let word = |index: usize| directive.words.get(index).map_or(&[][..], |w| self.dictionary.spelling(*w));
-            let mut role = Role::Other;
-            match (word(0), word(1)) {
-                (b"if" | b"ifdef" | b"ifndef", _) => {
-                    conditions.push(Condition::new(&directive, depth, &self.dictionary))
-                }
-                (b"else" | b"elif" | b"elifdef" | b"elifndef", _) => {
-                    if let Some(condition) = conditions.last_mut() {
-                        is_readable &= condition.depth == depth;
-                        condition.requires = condition.forbids.take();
-                    }
-                }
-                (b"endif", _) => drop(conditions.pop()),
-                (b"pragma", b"once") if position == 0 => guards = conditions.len(),
-                (b"error", _) if conditions.len() == guards => {}
-                (b"include", _) => {
-                    role = self.include(file, &directive, &text, depth != 0);
-                    is_readable &= role != Role::Other;
-                }
-                (command, argument) => {
-                    only_includes = false;
-                    match command {
-                        b"define" => macros.extend(Macro::parse(&directive, &text)),
-                        b"undef" => {
-                            let undone = macros.iter_mut().filter(|found| directive.words.get(1) == Some(&found.name));
-                            undone.for_each(|found| _ = found.until.get_or_insert(position));
-                        }
-                        b"pragma" if is_hint(argument) || is_hint(word(2)) => role = Role::Hint,
-                        _ => {}
-                    }
-                }
-            }
-            let is_conditional = conditions.len() > guards;
-            only_includes &= !is_conditional || role == Role::Other && lines.is_empty();
-            let requires = conditions.iter().find_map(|condition| condition.requires);
-            lines.push(Line { span: directive.span, role, is_conditional, requires });
+        let lexed = lex(&text, &mut self.dictionary);
+        let mut scanned = Scanned::new(lexed, &text, &self.dictionary);
+        let (mut lines, macros) = (take(&mut scanned.lines), take(&mut scanned.macros));
+        for (line, include) in take(&mut scanned.includes) {
+            lines[line].role = self.include(file, &include);
         }
+        lines.shrink_to_fit();
         self.definers.resize(self.dictionary.len(), Vec::new());
         for found in macros.iter().filter(|found| found.may_declare()) {
-            self.definers[found.name as usize].push(file);
+            let definers = &mut self.definers[found.name as usize];
+            if definers.last() != Some(&file) {
+                definers.push(file);
+            }
         }
-        let path = std::mem::take(&mut self.files[file].path);
-        self.files[file] = File { path, lines, macros, only_includes, ..File::default() };
-        lexed.words.shrink_to_fit();
-        lexed.ends.shrink_to_fit();
-        Ok((lexed, is_readable))
+        let path = take(&mut self.files[file].path);
+        self.files[file] = File { path, lines, macros, only_includes: scanned.only_includes, ..File::default() };
+        Ok(scanned)
     }
 
-    fn include(&mut self, file: FileId, directive: &Directive, text: &[u8], is_in_braces: bool) -> Role {
-        let operand = text[directive.ends[0] as usize..directive.span.end].trim_ascii_start();
-        let [opening @ (b'<' | b'"'), rest @ ..] = operand else { return Role::Other };
-        let path = String::from_utf8_lossy(rest.split(|byte| matches!(byte, b'>' | b'"')).next().unwrap_or_default());
+    fn include(&mut self, file: FileId, Include { path, is_quoted, is_in_braces }: &Include) -> Role {
         let folder = self.files[file].path.rsplit_once('/').map_or("", |(folder, _)| folder);
-        let beside = (*opening == b'"').then(|| format!("{folder}/{path}"));
-        match beside.and_then(|beside| self.resolve(&beside)).or_else(|| self.resolve(&path)) {
-            Some(included) if is_in_braces => Role::Embed(included),
+        let beside = is_quoted.then(|| format!("{folder}/{path}"));
+        match beside.and_then(|beside| self.resolve(&beside)).or_else(|| self.resolve(path)) {
+            Some(included) if *is_in_braces => Role::Embed(included),
             Some(included) => Role::Include(included),
-            None => Role::IncludeForeign(path.into()),
+            None => Role::IncludeForeign(path.as_str().into()),
         }
     }
 
-    fn outline(&mut self, file: FileId, lexed: &Lexed, is_readable: bool) {
+    fn outline(&mut self, file: FileId, Scanned { lexed, is_readable, conditions, .. }: &Scanned) {
         let Self { files, items, namespaces, dictionary, definers, .. } = self;
         let first = items.len();
         let find_macro = |word: Word, position: usize| {
@@ -261,9 +176,24 @@ impl Index {
         let embeds = files[file].lines.iter().filter(|line| matches!(line.role, Role::Embed(_)));
         let embeds: Vec<usize> =
             embeds.map(|line| lexed.ends.partition_point(|end| *end as usize <= line.span.start)).collect();
-        let is_cut = outliner.outline(lexed, &files[file].macros, is_readable, &embeds);
+        let is_cut = outliner.outline(lexed, &files[file].macros, *is_readable, &embeds);
         files[file].is_cut = is_cut;
         files[file].items = first..items.len();
+
+        // Whatever a condition around an item tests must be as the full headers have it.
+        for Condition { span, words, .. } in conditions {
+            let is_within = |item: &&mut Item| {
+                !is_cut || (item.span.start as usize) < span.end && span.start < item.span.end as usize
+            };
+            for item in items[first..].iter_mut().filter(is_within) {
+                item.mentions.extend(
+                    words
+                        .iter()
+                        .filter(|word| is_name(**word))
+                        .map(|word| Mention { word: *word, usage: Usage::Foreign }),
+                );
+            }
+        }
     }
 }
 
@@ -287,13 +217,6 @@ fn closure(files: &[File], roots: &[FileId], may_run: impl Fn(&Line) -> bool) ->
         }
     }
     seen
-}
-
-fn is_hint(word: &[u8]) -> bool {
-    matches!(
-        word,
-        b"unroll" | b"nounroll" | b"omp" | b"ivdep" | b"loop" | b"nv_exec_check_disable" | b"hd_warning_disable"
-    )
 }
 
 /// `None` if it leaves the folder.

@@ -33,8 +33,10 @@ pub enum Kind {
     Specialisation,
     /// Used without being named, as operators are: needed with one of its subjects.
     Implicit,
-    /// Always needed: fields, constructors, and whatever we do not understand.
+    /// Always needed: fields, constructors, members that are operators.
     Fixed,
+    /// What we do not understand: always needed, and taken to declare any name in it.
+    Unread,
     /// A macro call, an enumeration with its enumerators, or an assertion: needed with any of its parts.
     Group,
     /// A `#define`. It always stays, but what it mentions is needed only if it is named.

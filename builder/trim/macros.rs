@@ -1,5 +1,7 @@
 //! Expands macros far enough to learn what a macro call declares. The compiler never sees the result.
 
+use std::ops::Range;
+
 use super::{lex::Directive, words::*};
 
 /// Bounds the work on macros that refer to each other.
@@ -11,6 +13,7 @@ pub struct Macro {
     /// `None` if it takes no parentheses. The last is `VARIADIC` if it takes `...`.
     pub parameters: Option<Vec<Word>>,
     pub body: Vec<Word>,
+    pub span: Range<u32>,
     /// The words of code in its file between `#define` and `#undef`.
     pub from: usize,
     pub until: Option<usize>,
@@ -19,8 +22,14 @@ pub struct Macro {
 impl Macro {
     pub fn parse(directive: &Directive, text: &[u8]) -> Option<Self> {
         let [_define, name, rest @ ..] = &directive.words[..] else { return None };
-        let mut found =
-            Self { name: *name, parameters: None, body: rest.to_vec(), from: directive.position, until: None };
+        let mut found = Self {
+            name: *name,
+            parameters: None,
+            body: rest.to_vec(),
+            span: directive.span.start as u32..directive.span.end as u32,
+            from: directive.position,
+            until: None,
+        };
         if text.get(directive.ends[1] as usize) == Some(&b'(') {
             let parameters = found.body.drain(..after_group(rest, 0));
             let parameters = parameters.filter(|word| !matches!(*word, PAREN | COMMA | END_PAREN));
@@ -47,7 +56,7 @@ impl Macro {
             let pieces = chain.iter().filter(|word| **word != PASTE);
             pieces.map(|word| if self.parameter(*word).is_some() { NONE } else { *word }).collect()
         };
-        chains.filter(|chain| chain.len() > 1).map(pieces).filter(|chain| chain.iter().any(|w| is_name(*w))).collect()
+        chains.filter(|chain| chain.len() > 1).map(pieces).collect()
     }
 }
 

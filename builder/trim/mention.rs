@@ -24,6 +24,8 @@ pub enum Usage {
     EmptyCall,
     /// `a(x)`
     Call,
+    /// `at::a`
+    InAten,
     /// `x::a`
     Qualified,
     /// `x.a(y)`
@@ -73,6 +75,7 @@ fn usage(words: &[Word], index: usize, is_in_macro_call: bool) -> Usage {
         (_, STAR) if !may_be_called => Usage::Pointer,
         (_, GREATER) if is_in_smart_pointer(&words[..index]) => Usage::Pointer,
         (SCOPE, _) if words[index] == TYPE && after != PAREN => Usage::Foreign,
+        (SCOPE, _) if earlier == AT => Usage::InAten,
         (SCOPE, _) => Usage::Qualified,
         (_, PAREN) if is_empty_call => Usage::EmptyCall,
         (_, PAREN) => Usage::Call,

@@ -9,6 +9,7 @@
 //! count; every macro stays; a class keeps whatever decides its layout or is used without being named; and what we do
 //! not understand stays.
 
+mod directives;
 mod head;
 mod index;
 mod item;
@@ -59,7 +60,7 @@ impl Headers {
         }
         let included = index.included(&roots, names);
         let reached = reach::reach(&index, &included, names);
-        let stand_ins = stand_ins::usable(&index, &reached, names);
+        let stand_ins = stand_ins::usable(&index, &included, &reached, names);
         let renderer =
             render::Renderer { index: &index, included: &included, needed: &reached.needed, stand_ins: &stand_ins };
         Ok(Overlay { files: renderer.render(&roots)? })

@@ -1,9 +1,10 @@
 //! What a unit's own text mentions.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use super::{
     lex::lex,
+    macros::Macro,
     mention::{Usage, mentions},
     words::{Dictionary, INCLUDE, OTHER, Word},
 };
@@ -14,10 +15,15 @@ const MOST_PIECES: usize = 4;
 /// The identifiers and header paths in a unit's sources, headers and command line.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
-    pub(super) words: HashSet<Box<[u8]>>,
-    /// Those that may be functions: all but the ones that a file declares as variables and never calls or qualifies.
-    pub(super) callable: HashSet<Box<[u8]>>,
+    /// With each way in which it may be used.
+    pub(super) words: HashMap<Box<[u8]>, Vec<Usage>>,
     pub(super) headers: BTreeSet<String>,
+    /// For each chain of `##`, the pieces that are not arguments.
+    pastes: BTreeSet<Vec<Box<[u8]>>>,
+}
+
+fn contains(text: &[u8], part: &[u8]) -> bool {
+    part.is_empty() || text.windows(part.len()).any(|window| window == part)
 }
 
 impl Names {
@@ -29,23 +35,31 @@ impl Names {
         includes
             .iter()
             .flat_map(|include| &include.words)
-            .for_each(|word| self.add_word(dictionary.spelling(*word), false));
+            .for_each(|word| self.add_word(dictionary.spelling(*word), Usage::Local));
         let directives = others.iter().flat_map(|directive| directive.words.iter().skip(1).chain(&[OTHER]));
         let words: Vec<Word> = directives.chain(&lexed.words).copied().collect();
         for same in mentions(&words, None, &dictionary).chunk_by(|left, right| left.word == right.word) {
-            let is_variable = same[0].usage == Usage::Local
-                && same.iter().all(|mention| {
-                    matches!(
-                        mention.usage,
-                        Usage::Local | Usage::Type | Usage::Pointer | Usage::Plain | Usage::Callable
-                    )
-                });
-            self.add_word(dictionary.spelling(same[0].word), !is_variable);
+            let is_declared = same[0].usage == Usage::Local;
+            for mention in same {
+                // The unit's macros are not expanded, so any other word may end up as a call.
+                let usage = match mention.usage {
+                    Usage::Local | Usage::Plain | Usage::Type | Usage::Pointer | Usage::Callable if is_declared => {
+                        Usage::Local
+                    }
+                    Usage::Member | Usage::EmptyMember | Usage::Foreign => Usage::Member,
+                    Usage::InAten => Usage::InAten,
+                    _ => Usage::Call,
+                };
+                self.add_word(dictionary.spelling(mention.word), usage);
+            }
         }
 
         // A path counts in any directive, since `#include` may be given a macro.
         for directive in &lexed.directives {
             self.add_paths(&text[directive.span.clone()]);
+            for pieces in Macro::parse(directive, text).iter().flat_map(Macro::pastes) {
+                self.pastes.insert(pieces.iter().map(|piece| dictionary.spelling(*piece).into()).collect());
+            }
         }
         // On a command line, `//` opens no comment, quotes may be the shell's, and `-DNAME` mentions `NAME`.
         for line in text.split(|byte| *byte == b'\n') {
@@ -56,24 +70,34 @@ impl Names {
         }
         for definition in memchr::memmem::find_iter(text, b"-D") {
             let line = text[definition + 2..].split(|byte| *byte == b'\n').next().unwrap_or_default();
+            if contains(line, b"##") {
+                self.pastes.insert(Vec::new());
+            }
             let words = line.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
-            words.for_each(|word| self.add_word(word, true));
+            words.for_each(|word| self.add_word(word, Usage::Call));
         }
     }
 
     pub fn merge(&mut self, other: &Names) {
-        self.words.extend(other.words.iter().cloned());
-        self.callable.extend(other.callable.iter().cloned());
+        for (word, usages) in &other.words {
+            usages.iter().for_each(|usage| self.add_word(word, *usage));
+        }
         self.headers.extend(other.headers.iter().cloned());
+        self.pastes.extend(other.pastes.iter().cloned());
     }
 
-    fn add_word(&mut self, word: &[u8], is_callable: bool) {
-        if word.is_empty() {
-            return;
-        }
-        self.words.insert(word.into());
-        if is_callable {
-            self.callable.insert(word.into());
+    fn add_word(&mut self, word: &[u8], usage: Usage) {
+        match self.words.get_mut(word) {
+            Some(usages) if usages.contains(&usage) => {}
+            Some(usages) => usages.push(usage),
+            None if word.is_empty() => {}
+            None => {
+                // Such as `C10_CONCATENATE` and `__CONCAT`, which are defined elsewhere.
+                if [&b"CAT"[..], b"PASTE", b"JOIN", b"GLUE"].iter().any(|part| contains(word, part)) {
+                    self.pastes.insert(Vec::new());
+                }
+                self.words.insert(word.into(), vec![usage]);
+            }
         }
     }
 
@@ -84,11 +108,12 @@ impl Names {
 
     /// Whether `##` could make `name` out of several of the unit's words.
     pub(super) fn could_paste(&self, name: &[u8]) -> bool {
-        self.splits(name, MOST_PIECES)
+        self.pastes.iter().any(|pieces| pieces.iter().all(|piece| contains(name, piece)))
+            && self.splits(name, MOST_PIECES)
     }
 
     fn splits(&self, name: &[u8], pieces: usize) -> bool {
-        let splits_at = |cut: usize| self.words.contains(&name[..cut]) && self.splits(&name[cut..], pieces - 1);
-        pieces < MOST_PIECES && self.words.contains(name) || pieces > 1 && (1..name.len()).any(splits_at)
+        let splits_at = |cut: usize| self.words.contains_key(&name[..cut]) && self.splits(&name[cut..], pieces - 1);
+        pieces < MOST_PIECES && self.words.contains_key(name) || pieces > 1 && (1..name.len()).any(splits_at)
     }
 }

@@ -1,4 +1,4 @@
-//! Cuts a header into items. What it does not understand becomes a `Fixed` item, which always stays.
+//! Cuts a header into items. What it does not understand becomes an `Unread` item, which always stays.
 
 use std::ops::Range;
 
@@ -61,14 +61,19 @@ impl Outliner<'_, '_> {
         if !is_cut {
             self.items.truncate(first);
             self.open.clear();
-            let whole = self.push(Kind::Fixed, NONE, 0..0, context);
-            self.mention_everything(whole, &lexed.words);
+            self.unread(&lexed.words, 0..0, context);
         }
         for found in macros {
             let id = self.push(Kind::Macro, found.name, 0..0, context);
             let words: Vec<Word> = found.body.iter().map(|w| found.parameter(*w).map_or(*w, |_| OTHER)).collect();
             self.mention_everything(id, &words);
-            self.items[id].subjects = found.pastes().join(&PASTE).into();
+            self.items[id].span = found.span.clone();
+            self.items[id].subjects = {
+                // Chains of arguments alone, as in `CONCAT`, are `Names`' concern.
+                let mut pastes = found.pastes();
+                pastes.retain(|pieces| pieces.iter().any(|piece| is_name(*piece)));
+                pastes.join(&PASTE).into()
+            };
         }
         is_cut
     }
@@ -166,6 +171,7 @@ impl Outliner<'_, '_> {
         }
 
         let name = head.name.map_or(NONE, |name| words[name]);
+        let parameters = &[context.parameters, head.template.as_deref().unwrap_or_default()].concat();
         let is_foreign_macro = head.form == Form::Function
             && self.dictionary.is_shouted(name)
             && self.dictionary.spelling(name).contains(&b'_');
@@ -176,8 +182,8 @@ impl Outliner<'_, '_> {
             None => Some(self.free_kind(&head, name)),
         };
         let Some(kind) = kind else {
-            let id = self.push(Kind::Fixed, NONE, range, context);
-            self.mention_everything(id, own);
+            let id = self.unread(own, range, context);
+            self.items[id].mentions.retain(|mention| !parameters.contains(&mention.word));
             return head.end;
         };
 
@@ -190,12 +196,12 @@ impl Outliner<'_, '_> {
             .name
             .filter(|_| !refers_to_another && (!head.has(FRIEND) || head.form == Form::Forward))
             .map(|name| name - start);
-        let parameters = &[context.parameters, head.template.as_deref().unwrap_or_default()].concat();
+
         let item = &mut self.items[id];
         item.mentions = mentions(outside, declared, self.dictionary);
         item.mentions.retain(|mention| {
             !parameters.contains(&mention.word)
-                || matches!(mention.usage, Usage::Qualified | Usage::Member | Usage::EmptyMember)
+                || matches!(mention.usage, Usage::InAten | Usage::Qualified | Usage::Member | Usage::EmptyMember)
         });
         if head.form == Form::Forward && head.has(FRIEND) {
             item.mentions.iter_mut().for_each(|mention| mention.usage = Usage::Pointer);
@@ -225,7 +231,8 @@ impl Outliner<'_, '_> {
             self.declarations(&words[..head.body.end - 1], head.body.start + 1, inside);
         } else if head.form == Form::Enum {
             let is_scoped = context.class.is_some() || head.has(CLASS) || head.has(STRUCT);
-            self.enumerators(id, own, is_scoped, position, context);
+            // A macro that lists them is often defined just inside the brace.
+            self.enumerators(id, own, is_scoped, context.ends.map_or(position, |_| head.body.start + 1), context);
         }
         self.items[id].end = self.items.len();
         head.end
@@ -299,6 +306,20 @@ impl Outliner<'_, '_> {
             mentions: Vec::new(),
             subjects: Box::default(),
         });
+        id
+    }
+
+    fn unread(&mut self, words: &[Word], range: Range<usize>, context: Context) -> ItemId {
+        let id = self.push(Kind::Unread, NONE, range, context);
+        self.mention_everything(id, words);
+        // Operators and specialisations elsewhere may be about the types in it.
+        for start in (0..words.len()).filter(|start| matches!(words[*start], CLASS | STRUCT | UNION | ENUM)) {
+            let head = Head::read(words, start, &|_| false);
+            if let (Some(name), false) = (head.name, head.body.is_empty()) {
+                self.push(Kind::Type, words[name], 0..0, Context { group: Some(id), ..context });
+            }
+        }
+        self.items[id].end = self.items.len();
         id
     }
 

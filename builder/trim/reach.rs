@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{
     Names,
-    index::{Index, Role},
+    directives::Role, index::Index,
     item::{FileId, Item, ItemId, Kind},
     mention::{Mention, Usage},
-    words::{NONE, PASTE, Word},
+    words::{NONE, PASTE, TENSOR_LIST, TORCH, Word},
 };
 use crate::support::assets;
 
@@ -16,6 +16,8 @@ pub struct Reached {
     pub needed: Vec<bool>,
     /// By word, whether the unit or a needed item mentions it.
     pub mentioned: Vec<bool>,
+    /// By word, whether a needed item mentions it as `std::` would be.
+    pub mentioned_in_std: Vec<bool>,
 }
 
 /// How much of an item is needed.
@@ -60,8 +62,11 @@ struct Search<'a> {
     about: HashMap<ItemId, Vec<ItemId>>,
     /// By item, whether it has been entered there.
     has_subjects_noted: Vec<bool>,
-    /// By word.
-    mentioned: Vec<bool>,
+    /// By word, whether the unit can name what is in a namespace of that name.
+spelled: Vec<bool>,
+/// By word.
+mentioned: Vec<bool>,
+    mentioned_in_std: Vec<bool>,
 
     /// Whether with arguments, once it has been.
     called_as_member: Vec<Option<bool>>,
@@ -79,7 +84,8 @@ pub fn reach(index: &Index, included: &[bool], names: &Names) -> Reached {
         waiting: HashMap::new(),
         about: HashMap::new(),
         has_subjects_noted: vec![false; items],
-        mentioned: vec![false; words],
+        spelled: vec![false; words], mentioned: vec![false; words],
+        mentioned_in_std: vec![false; words],
 
         called_as_member: vec![None; words],
         followed: HashSet::new(),
@@ -100,7 +106,11 @@ pub fn reach(index: &Index, included: &[bool], names: &Names) -> Reached {
     while let Some(id) = search.pending.pop_front() {
         search.visit(id);
     }
-    Reached { needed: search.needed.iter().map(|need| *need != Need::Nothing).collect(), mentioned: search.mentioned }
+    Reached {
+        needed: search.needed.iter().map(|need| *need != Need::Nothing).collect(),
+        mentioned: search.mentioned,
+        mentioned_in_std: search.mentioned_in_std,
+    }
 }
 
 impl Search<'_> {
@@ -116,6 +126,8 @@ impl Search<'_> {
         match item.kind {
             Kind::Virtual => self.want(id, Need::Compiled),
             Kind::Fixed => self.want(id, Need::Used),
+// It may be a `using namespace`.
+Kind::Unread => { item.mentions.iter().for_each(|mention| self.spelled[mention.word as usize] = true); self.want(id, Need::Used); }
             Kind::Implicit => self.want_with_subject(id),
             // Its declaration is in something that we could not read.
             Kind::Definition if !is_declared(self) => self.want_with_subject(id),
@@ -129,11 +141,10 @@ impl Search<'_> {
 
     fn follow_unit(&mut self, names: &Names) {
         let dictionary = &self.index.dictionary;
-        for text in &names.words {
-            let usage = if names.callable.contains(text) { Usage::Call } else { Usage::Local };
-            if let Some(word) = dictionary.find(text) {
-                self.follow(Mention { word, usage }, None, true, Need::Named);
-            }
+        names.words.keys().filter_map(|text| dictionary.find(text)).for_each(|word| self.spelled[word as usize] = true);
+for (text, usages) in &names.words {
+            let Some(word) = dictionary.find(text) else { continue };
+            usages.iter().for_each(|usage| self.follow(Mention { word, usage: *usage }, None, true, Need::Named));
         }
         for word in 0..self.named.len() as Word {
             if !self.named[word as usize].is_empty() && names.could_paste(dictionary.spelling(word)) {
@@ -199,7 +210,11 @@ impl Search<'_> {
             return;
         }
         let mut types = Vec::new();
-        self.add_types(id, &mut types, &mut Vec::new());
+        if self.is_list_overload(id) {
+            types.extend(&self.named[TENSOR_LIST as usize]);
+        } else {
+            self.add_types(id, &mut types, &mut Vec::new());
+        }
         if types.is_empty() || types.iter().any(|subject| self.needed[*subject] != Need::Nothing) {
             return self.want(id, Need::Used);
         }
@@ -262,6 +277,9 @@ impl Search<'_> {
         let need = if item.kind == Kind::Type { Need::Used } else { self.needed[id] };
 
         for mention in &item.mentions {
+            if item.kind == Kind::Unread {
+                self.want_named_with_subject(mention.word, Kind::Specialisation);
+            }
             // A call that finds a member of the class looks no further.
             let is_sibling = |search: &Self, other: ItemId| {
                 let other = &search.index.items[other];
@@ -318,6 +336,7 @@ impl Search<'_> {
 
     /// Wants what a name may mean in the file `from`, or anywhere.
     fn follow(&mut self, Mention { word, usage }: Mention, from: Option<FileId>, is_template: bool, need: Need) {
+        self.mentioned_in_std[word as usize] |= usage == Usage::Foreign;
         if !std::mem::replace(&mut self.mentioned[word as usize], true) {
             self.open(Gate::Namespace(word));
         }
@@ -334,7 +353,7 @@ impl Search<'_> {
             self.want_named_with_subject(word, Kind::Function);
             self.want_named_with_subject(word, Kind::Using);
         }
-        if need == Need::Named && usage == Usage::Call {
+        if need == Need::Named && matches!(usage, Usage::Call | Usage::Member) {
             self.want_named(word, need, |search, id| {
                 matches!(search.index.items[id].kind, Kind::Method | Kind::Virtual)
             });
@@ -351,9 +370,18 @@ impl Search<'_> {
             }
         }
 
-        self.want_named(word, need, |_, id| {
+        for position in 0..self.named[word as usize].len() {
+            let id = self.named[word as usize][position];
+            if self.is_list_overload(id) {
+                self.want_with_subject(id);
+            }
+        }
+        self.want_named(word, need, |search, id| {
             let item = &index.items[id];
             match item.kind {
+                _ if search.is_list_overload(id) => false,
+_ if from.is_none() && is_template && !search.is_spelled(item) => false,
+                Kind::Function if usage == Usage::InAten && item.owner == TORCH => false,
                 _ if matches!(usage, Usage::Member | Usage::EmptyMember | Usage::Foreign) => false,
                 Kind::Method => item.is_static && is_visible(id),
                 _ if item.class.is_some() => false,
@@ -366,7 +394,27 @@ impl Search<'_> {
         });
     }
 
-    fn call_member(&mut self, word: Word, has_arguments: bool) {
+    /// Whether it takes a list of tensors where another overload takes something else, as `device_of` does. The list's
+    /// type brings in all of `IValue`, and a list converts to nothing else, so a call that needs it fails without it.
+    fn is_list_overload(&self, id: ItemId) -> bool {
+        let item = &self.index.items[id];
+        let is_other_overload = |other: &ItemId| {
+            let other = &self.index.items[*other];
+            other.kind == Kind::Function && other.file == item.file && !other.subjects.contains(&TENSOR_LIST)
+        };
+        item.kind == Kind::Function
+            && item.subjects.ends_with(&[TENSOR_LIST])
+            && self.named[item.name as usize].iter().any(is_other_overload)
+    }
+
+    /// Whether the unit could refer to it by name. A top-level namespace may be reached through another.
+fn is_spelled(&self, item: &Item) -> bool {
+    let mut path: Vec<Word> = self.index.namespaces.path(item.namespace).collect();
+    path.pop();
+    path.iter().all(|name| self.spelled[*name as usize])
+}
+
+fn call_member(&mut self, word: Word, has_arguments: bool) {
         if self.called_as_member[word as usize] >= Some(has_arguments) {
             return;
         }

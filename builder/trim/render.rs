@@ -7,15 +7,14 @@ use std::{
 };
 
 use super::{
-    index::{API_FOLDER, File, Index, Role},
-    item::FileId,
+    directives::Role, index::{API_FOLDER, File, Index},
+    item::{FileId, Kind},
     stand_ins::StandIn,
 };
 use crate::support::Result;
 
 /// What the compiler calls torch's include folder.
 const TORCH_INCLUDE: &str = "torch/include";
-const STAND_IN_FOLDER: &str = "kernel-builder-stand-ins";
 
 pub struct Renderer<'a> {
     pub index: &'a Index,
@@ -41,9 +40,7 @@ impl Renderer<'_> {
                 files.insert(short.to_owned(), format!("#include <{path}>\n").into_bytes());
             }
         }
-        for StandIn { header, text } in self.stand_ins {
-            files.insert(format!("{STAND_IN_FOLDER}/{header}"), text.as_bytes().to_vec());
-        }
+        files.extend(self.stand_ins.iter().map(|stand_in| (stand_in.path(), stand_in.text.into())));
         Ok(files)
     }
 
@@ -55,8 +52,12 @@ impl Renderer<'_> {
         let mut present = HashSet::new();
         for line in &file.lines {
             copy.code(line.span.start);
-            let stand_in =
-                self.stand_ins.iter().find(|s| matches!(&line.role, Role::IncludeForeign(h) if **h == *s.header));
+            let stand_in = match &line.role {
+                Role::IncludeForeign(header) => {
+                    self.stand_ins.iter().find(|stand_in| stand_in.headers.contains(&&**header))
+                }
+                _ => None,
+            };
             let stays = match line.role {
                 Role::Include(other) | Role::Embed(other) if !self.included[other] => {
                     copy.output.extend(b"#error this header was thought to be left out");
@@ -66,14 +67,14 @@ impl Renderer<'_> {
                 Role::Hint => !copy.is_cutting(),
                 _ => stand_in.is_none(),
             };
-            if let Some(StandIn { header, .. }) = stand_in {
-                copy.output.extend(format!("#include <{STAND_IN_FOLDER}/{header}>").bytes());
+            if let Some(stand_in) = stand_in {
+                copy.output.extend(format!("#include <{}>", stand_in.path()).bytes());
             }
             copy.advance(line.span.end, stays);
             if let (true, Role::Include(other) | Role::Embed(other)) = (stays, &line.role) {
                 included.push(*other);
             }
-            if stays && !line.is_conditional {
+            if (stays || stand_in.is_some()) && !line.is_conditional {
                 self.note(id, &line.role, &mut present);
             }
         }
@@ -87,7 +88,7 @@ impl Renderer<'_> {
         let mut id = file.items.start;
         while id < file.items.end {
             let item = &self.index.items[id];
-            if !self.needed[id] && !item.span.is_empty() {
+            if !self.needed[id] && !item.span.is_empty() && item.kind != Kind::Macro {
                 cuts.push(item.span.start as usize..item.span.end as usize);
             }
             id = if self.needed[id] { id + 1 } else { item.end };

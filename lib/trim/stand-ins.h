@@ -1,0 +1,98 @@
+// Light stand-ins for heavy headers that torch includes and most units never use. Each holds what the real header
+// brings along besides its own names, where leaving that out could change the meaning of a unit instead of failing it.
+//
+// `needed by` lists the names that call for the real header, with `*` for any ending; in torch's own code, a name
+// from a standard header counts only after `std::`. `needed in a unit by` counts only the unit's own names.
+// `needed beside` lists folders whose headers cannot do with the stand-in.
+
+// instead of: chrono
+// needed by: chrono chrono_literals literals vformat* formatter to_chars from_chars
+#include <ctime>
+#include <ratio>
+
+// instead of: format
+// needed by: format format_to* formatter vformat* make_format_args __cpp_lib_format to_chars from_chars
+
+// instead of: thread condition_variable
+// needed by: thread jthread this_thread stop_* condition_variable* cv_status chrono
+#include <mutex>
+
+// instead of: shared_mutex
+// needed by: shared_mutex shared_timed_mutex shared_lock
+
+// instead of: iomanip
+// needed by: setw setfill setprecision setbase setiosflags resetiosflags quoted put_* get_money get_time locale
+
+// instead of: random
+// needed by: mt19937* minstd* ranlux* random_device default_random_engine seed_seq uniform_* normal_distribution
+// needed by: bernoulli_distribution discrete_distribution exponential_distribution
+#include <cmath>
+#include <cstdlib>
+#include <numeric>
+
+// instead of: map
+// needed by: map multimap
+
+// instead of: set
+// needed by: set multiset
+
+// instead of: unordered_set
+// needed by: unordered_set unordered_multiset
+
+// instead of: list
+// needed by: list
+
+// instead of: deque queue stack
+// needed by: deque queue priority_queue stack
+
+// instead of: bitset
+// needed by: bitset
+
+// instead of: x86intrin.h
+// needed by: __rdtsc*
+// needed in a unit by: _mm256* _mm512* __m256* __m512* __mmask* _cvt* _pdep* _pext* _lzcnt* _tzcnt* _popcnt* _rdtsc*
+// needed in a unit by: CPU_CAPABILITY*
+// needed beside: ATen/cpu/vec/
+#include <stdlib.h>
+
+// instead of: cublas_v2.h cublasLt.h cusparse.h cusolverDn.h cusolver_common.h
+// needed by: cublas* CUBLAS* cusparse* CUSPARSE* cusolver* CUSOLVER*
+#include <cuComplex.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime_api.h>
+#include <library_types.h>
+#include <stdio.h>
+
+// instead of: thrust/complex.h
+// needed in a unit by: thrust THRUST* cub CUB_* _CCCL* CCCL* _LIBCUDACXX* complex Complex* kComplex* AT_DISPATCH_COMPLEX*
+// needed beside: thrust/ cub/ cuda/ hipcub/ rocprim/
+#pragma once
+#include <cmath>
+#include <complex>
+#include <cstdlib>
+#include <sstream>
+// Enough for torch's templates to parse. Any use of them fails, since the class has no definition.
+namespace thrust {
+template <class T> struct complex;
+template <class... T> void abs(T...) = delete;
+template <class... T> void proj(T...) = delete;
+template <class... T> void polar(T...) = delete;
+template <class... T> void exp(T...) = delete;
+template <class... T> void log(T...) = delete;
+template <class... T> void log10(T...) = delete;
+template <class... T> void pow(T...) = delete;
+template <class... T> void sqrt(T...) = delete;
+template <class... T> void sin(T...) = delete;
+template <class... T> void cos(T...) = delete;
+template <class... T> void tan(T...) = delete;
+template <class... T> void asin(T...) = delete;
+template <class... T> void acos(T...) = delete;
+template <class... T> void atan(T...) = delete;
+template <class... T> void sinh(T...) = delete;
+template <class... T> void cosh(T...) = delete;
+template <class... T> void tanh(T...) = delete;
+template <class... T> void asinh(T...) = delete;
+template <class... T> void acosh(T...) = delete;
+template <class... T> void atanh(T...) = delete;
+}

@@ -137,7 +137,8 @@ impl Scanned {
         if (left_open, expected) == (0, 0) {
             return 0;
         }
-        if left_open != expected || left_open < 0 || words.contains(&SEMICOLON) {
+        let first_statement = words.split(|word| *word == SEMICOLON).next().unwrap_or_default();
+        if left_open != expected || left_open < 0 || imbalance(first_statement) != left_open {
             self.is_readable = false;
             return 0;
         }

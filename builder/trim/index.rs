@@ -6,19 +6,21 @@
 use std::{
     cell::OnceCell,
     collections::{HashMap, HashSet},
-    mem::take, ops::Range,
+    mem::take,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
 use super::{
     Names,
+    directives::{Condition, Include, Line, Role, Scanned},
     item::{FileId, Item, ItemId},
-    lex::lex, directives::{Condition, Include, Line, Role, Scanned},
+    lex::lex,
     macros::Macro,
     mention::{Mention, Usage},
     namespaces::Namespaces,
     outline::Outliner,
-    words::{Dictionary, Word,  is_name},
+    words::{Dictionary, Word, is_name},
 };
 use crate::support::{Result, files};
 
@@ -89,11 +91,16 @@ impl Index {
     /// torch defines is taken not to be; should that be wrong, its `#include` has become an `#error`.
     pub fn included(&self, roots: &[FileId], names: &Names) -> Vec<bool> {
         let at_most = closure(&self.files, roots, |_| true);
-        let files = self.files.iter().zip(at_most).filter(|(_, is_included)| *is_included);
-        let defined: HashSet<Word> = files.flat_map(|(file, _)| &file.macros).map(|found| found.name).collect();
+
+        let defined: HashSet<Word> =
+            self.files_among(&at_most).flat_map(|file| &file.macros).map(|found| found.name).collect();
         let may_be_defined =
             |name: Word| defined.contains(&name) || names.words.contains_key(self.dictionary.spelling(name));
         closure(&self.files, roots, |line| line.requires.is_none_or(may_be_defined))
+    }
+
+    pub fn files_among(&self, included: &[bool]) -> impl Iterator<Item = &File> {
+        self.files.iter().zip(included).filter(|(_, is_included)| **is_included).map(|(file, _)| file)
     }
 
     /// Whether `from` includes `file`, however indirectly and under whatever conditions.

@@ -14,6 +14,7 @@ mod head;
 mod index;
 mod item;
 mod lex;
+mod lookup;
 mod macros;
 mod mention;
 mod names;
@@ -22,6 +23,8 @@ mod outline;
 mod reach;
 mod render;
 mod stand_ins;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use std::{

@@ -7,7 +7,8 @@ use std::{
 };
 
 use super::{
-    directives::Role, index::{API_FOLDER, File, Index},
+    directives::Role,
+    index::{API_FOLDER, File, Index},
     item::{FileId, Kind},
     stand_ins::StandIn,
 };

@@ -1,11 +1,6 @@
 //! Chooses among the stand-ins of `lib/trim/stand-ins.h`, which explains them.
 
-use super::{
-    Names,
-    directives::Role, index::Index,
-    reach::Reached,
-    words::Word,
-};
+use super::{Names, directives::Role, index::Index, reach::Reached, words::Word};
 use crate::support::assets;
 
 pub struct StandIn {
@@ -21,7 +16,7 @@ pub fn usable(index: &Index, included: &[bool], reached: &Reached, names: &Names
         words.map(|(word, _): (Word, _)| index.dictionary.spelling(word)).collect()
     };
     let (anywhere, in_std) = (spell(&reached.mentioned), spell(&reached.mentioned_in_std));
-    let files = || index.files.iter().zip(included).filter(|(_, is_included)| **is_included).map(|(file, _)| file);
+    let files = || index.files_among(included);
     let lines = files().flat_map(|file| &file.lines);
     let foreign =
         lines.filter_map(|line| if let Role::IncludeForeign(path) = &line.role { Some(&**path) } else { None });

@@ -1,0 +1,179 @@
+//! Small headers in torch's place. In each, what must stay is marked `KEEP` and what must go `DROP`.
+
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+use super::*;
+use crate::support::files;
+
+fn headers(texts: &[(&str, &str)]) -> (tempfile::TempDir, Headers) {
+    let folder = tempfile::tempdir().unwrap();
+    texts.iter().for_each(|(path, text)| files::write(&folder.path().join(path), text).unwrap());
+    let headers = Headers::open(folder.path()).unwrap();
+    (folder, headers)
+}
+
+fn overlay(headers: &Headers, unit: &str) -> BTreeMap<String, String> {
+    let mut names = Names::default();
+    names.add(unit.as_bytes());
+    let files = headers.overlay(&names).unwrap().files;
+    files.into_iter().map(|(path, text)| (path, String::from_utf8(text).unwrap())).collect()
+}
+
+#[track_caller]
+fn check(header: &str, unit: &str) {
+    let (_folder, headers) = headers(&[("c10/a.h", header)]);
+    let copy = &overlay(&headers, &format!("#include <c10/a.h>\n{unit}"))["c10/a.h"];
+    assert_eq!(copy.matches('\n').count(), header.matches('\n').count() + 1, "{copy}");
+    for (before, after) in header.lines().zip(copy.lines().skip(1)) {
+        assert!(!before.contains("KEEP") || before.trim() == after.trim(), "lost {before}\n{copy}");
+        assert!(!before.contains("DROP") || !after.contains("DROP"), "kept {before}\n{copy}");
+    }
+}
+
+#[test]
+fn follows_calls_and_keeps_every_overload() {
+    let header = "namespace at {
+        inline int helper(int x) { return x /* KEEP */; }
+        inline int f(int x) { return helper(x) /* KEEP */; }
+        template <class T, class = std::enable_if_t<(sizeof(T) > 4)>> T f(T /* KEEP */);
+        inline int g(int x) { return x /* DROP */; }
+        namespace nn { int f(long /* DROP */); }
+    }";
+    check(header, "int y = at::f(1); // g nn");
+}
+
+#[test]
+fn a_class_keeps_its_layout_and_what_is_called_unnamed() {
+    let header = "struct Base { virtual int id(/* KEEP */); };
+    struct A : Base {
+        A() : x{1}, y{2} { /* KEEP */ }
+        int id() { return 1 /* KEEP */; }
+        int unused() const { return 2 /* DROP */; }
+        int* begin(/* KEEP */);
+        int used(/* KEEP */);
+        operator bool(/* KEEP */) const;
+        void (*callback)(int /* KEEP */);
+        int x, /* KEEP */ y;
+    };
+    inline int A::used() { return 3 /* KEEP */; }
+    struct Buffer : std::streambuf { int overflow(int /* KEEP */); };";
+    check(header, "A a; Buffer b; int i = a.used();");
+}
+
+#[test]
+fn operators_and_specialisations_follow_their_types() {
+    let header = "namespace c10 {
+        struct A {}; struct B {};
+        using Alias = A;
+        bool operator==(const Alias& a, const Alias& /* KEEP */);
+        bool operator==(const B&, const B& /* DROP */);
+        template <class T> bool operator<(T, T /* KEEP */);
+        template <class T, class = void> struct Trait {};
+        template <> struct Trait<A> { /* KEEP */ };
+        template <> struct Trait<B> { /* DROP */ };
+        template <class T> struct Trait<T, std::enable_if_t<!std::is_same_v<T, int>>> { /* KEEP */ };
+    }
+    namespace std { template <> struct hash<c10::A> { /* KEEP */ }; c10::A exp(c10::A /* KEEP */); }";
+    check(header, "c10::Trait<c10::A> t;");
+}
+
+#[test]
+fn pasted_names_count() {
+    let header = "#define CONSTANT(name) k##name
+        constexpr int kOne = 1 /* KEEP */;
+        int long_name(/* KEEP */);
+        int other_name(/* DROP */);";
+    check(header, "#define JOIN(a, b) a##b\nint x = JOIN(long, _name)() + CONSTANT(One);");
+}
+
+#[test]
+fn a_macro_call_stays_if_anything_that_it_declares_is_needed() {
+    let header = "#define API
+        #define DECLARE(name) inline int get_##name() { return 0; }
+        #define OPEN(name) namespace name {
+        #define CLOSE() }
+        OPEN(at /* KEEP */)
+        DECLARE(one /* KEEP */)
+        DECLARE(two /* DROP */)
+        API int three(/* DROP */);
+        CLOSE(/* KEEP */)";
+    check(header, "int x = at::get_one();");
+}
+
+#[test]
+fn what_is_not_understood_stays_with_its_specialisations() {
+    let header = "FOREIGN_MACRO(x /* KEEP */)
+        template <class T> struct Trait { /* KEEP */ };
+        template <> struct Trait<int> { /* KEEP */ };
+        namespace other { struct Trait { /* DROP */ }; }";
+    check(header, "");
+}
+
+#[test]
+fn directives_outlive_the_code_around_them() {
+    let header = "inline int f(int x /* DROP */) {
+        #define INSIDE KEEP
+        #pragma unroll DROP
+        #if A // KEEP
+          if (x) {
+        #else // KEEP
+          if (!x) {
+        #endif // KEEP
+          }
+        }
+        int g(/* KEEP */);";
+    check(header, "int x = g();");
+}
+
+#[test]
+fn a_template_finds_later_overloads() {
+    let (_folder, headers) = headers(&[
+        ("c10/early.h", "namespace c10 { void visit(...); template <class T> void walk(T t) { visit(t); } }"),
+        ("c10/late.h", "namespace c10 { struct A {}; struct B {}; void visit(A); void visit(B); }"),
+    ]);
+    let files = overlay(&headers, "#include <c10/early.h>\n#include <c10/late.h>\nvoid f() { walk(c10::A{}); }");
+    assert!(files["c10/late.h"].contains("visit(A)") && !files["c10/late.h"].contains("visit(B)"));
+}
+
+#[test]
+fn an_overlay_does_not_depend_on_earlier_units() {
+    let texts = [
+        ("c10/a.h", "#pragma once\n#include <cublas_v2.h>\nDECLARE(x) int f(); cublasHandle_t g();"),
+        ("c10/b.h", "#pragma once\n#define DECLARE(x) int x;\n#include <c10/a.h>\nstruct f {};"),
+    ];
+    let ((_first, fresh), (_second, used)) = (headers(&texts), headers(&texts));
+    assert!(overlay(&used, "#include <c10/b.h>\nauto x = g();")["c10/a.h"].contains("#include <cublas_v2.h>"));
+    let unit = "#include <c10/a.h>\nint y = f();";
+    assert_eq!(overlay(&fresh, unit), overlay(&used, unit));
+    assert!(!overlay(&fresh, unit)["c10/a.h"].contains("#include <cublas_v2.h>"));
+}
+
+#[test]
+fn finds_headers_however_they_are_named() {
+    let (_folder, headers) = headers(&[("torch/csrc/api/include/torch/all.h", "int f();")]);
+    for unit in ["\u{feff}# include\"torch/all.h\"\r\n", "#define H <torch/all.h>\n#include H", "-include\ntorch/all.h"]
+    {
+        assert_eq!(overlay(&headers, unit)["torch/all.h"], "#include <torch/csrc/api/include/torch/all.h>\n");
+    }
+    assert!(overlay(&headers, "#include <vector>\n#include <torch/../../outside.h>").is_empty());
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_text_keeps_its_lines(pieces in proptest::collection::vec(proptest::sample::select(PIECES), 0..40)) {
+        let text = pieces.join(" ");
+        check(&text, &text[..text.floor_char_boundary(text.len() / 4)]);
+    }
+}
+
+#[rustfmt::skip]
+const PIECES: &[&str] = &[
+    "(", ")", "{", "}", "{}", "()", "<", ">", "[", "]", ";", ";", ",", ":", "::", "=", "*", "&", "~", "##", "...", "\n", "\"",
+    "'", "/*", "R\"", "\\\n", "a", "b", "M", "M(a)", "struct", "enum", "namespace", "template", "operator", "using", "typedef",
+    "friend", "\n#define M(x)", "\n#define a", "\n#if", "\n#else\n", "\n#endif\n", "\n#include", "<c10/a.h>", "\n#", "é",
+];

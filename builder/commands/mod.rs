@@ -12,6 +12,7 @@ mod flags;
 mod hash;
 mod lock;
 mod plan;
+mod shell;
 mod upload;
 
 use std::process::ExitCode;
@@ -43,6 +44,10 @@ enum Command {
     Build(build::Arguments),
     /// Build, import what this machine's torch can, and upload
     BuildAndUpload(build_and_upload::Arguments),
+    /// Enter a shell with a variant's compilers and a Python with its torch
+    Devshell(shell::Arguments),
+    /// Build a variant, and enter a shell in which Python loads it
+    Testshell(shell::Arguments),
     /// Print the names of the kernel's variants, and say why any is not built
     ListVariants(plan::ListArguments),
     /// Print every command line of a build, or write it as a CMake project
@@ -72,6 +77,8 @@ impl Command {
         match self {
             Self::Build(arguments) => build::run(arguments),
             Self::BuildAndUpload(arguments) => build_and_upload::run(arguments),
+            Self::Devshell(arguments) => shell::develop(arguments),
+            Self::Testshell(arguments) => shell::test(arguments),
             Self::ListVariants(arguments) => plan::list(arguments),
             Self::Plan(arguments) => plan::run(arguments),
             Self::Lock(arguments) => lock::run(arguments),

@@ -1,0 +1,86 @@
+//! A plan as a `compile_commands.json` for clangd: real paths, and only options that clang knows.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use crate::{
+    plan::{Language, Native, Plan, Recipe},
+    support::{Result, files},
+};
+
+/// Our own options that clang refuses, or that would hide its own headers from it.
+const GCC_ONLY: [&str; 3] = ["-fno-gnu-unique", "-fno-canonical-system-headers", "-no-canonical-prefixes"];
+
+#[derive(Serialize)]
+struct Entry {
+    directory: String,
+    file: String,
+    arguments: Vec<String>,
+}
+
+/// `mounts` has the toolchain's folders, `src` and `generated`.
+pub fn write(plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>, path: &Path) -> Result<()> {
+    let place = |path: &str| {
+        let (mount, rest) = path.split_once('/').unwrap_or((path, ""));
+        // There is no overlay here, and a folder that is not there does no harm.
+        let folder = mounts.get(mount).cloned().unwrap_or_else(|| mounts["generated"].join(mount));
+        folder.join(rest).to_string_lossy().trim_end_matches('/').to_owned()
+    };
+    let library = standard_library(&mounts["cc"])?;
+    let entry = |unit: &crate::plan::Unit| {
+        let recipe = &plan.recipes[unit.recipe];
+        let file = place(&format!("src/{}", unit.source));
+        let mut options = plan.options(native, unit, place);
+        options.retain(|option| !GCC_ONLY.contains(&option.as_str()));
+        let mut arguments = vec![place(recipe.host_compiler.as_ref().unwrap_or(&recipe.program))];
+        if recipe.language == Language::Cuda {
+            let system = plan.variant.system().map(|system| system.to_string()).unwrap_or_default();
+            arguments.extend(as_cuda(recipe, &place(&format!("cuda/targets/{system}"))));
+            options = preprocessor_options(options);
+        }
+        arguments.extend(options.into_iter().chain(library.iter().cloned()).chain(["-c".to_owned(), file.clone()]));
+        Entry { directory: place("src"), file, arguments }
+    };
+    let entries: Vec<Entry> = native.units.iter().map(entry).collect();
+    files::write_atomic(path, serde_json::to_vec_pretty(&entries).expect("the entries are text"))
+}
+
+/// clangd does not run a compiler to ask for its headers, so they are spelled out.
+fn standard_library(cc: &Path) -> Result<Vec<String>> {
+    let mut options = vec!["-nostdinc++".to_owned()];
+    for target in files::entries(&cc.join("lib/gcc"))? {
+        let triple = target.file_name().unwrap_or_default();
+        options.push(format!("--sysroot={}", cc.join(triple).join("sysroot").display()));
+        for include in files::entries(&target)?.iter().map(|version| version.join("include")) {
+            let cxx = include.join("c++");
+            options.extend([&cxx, &cxx.join(triple)].map(|folder| format!("-isystem{}", folder.display())));
+            // For omp.h; clang's own intrinsics come first.
+            options.push(format!("-idirafter{}", include.display()));
+        }
+    }
+    Ok(options)
+}
+
+fn as_cuda(recipe: &Recipe, toolkit: &str) -> Vec<String> {
+    let fixed = ["-xcuda", "--cuda-host-only", "-nocudalib", "--no-cuda-version-check", "-Wno-unknown-cuda-version"];
+    // The oldest, which every clang knows.
+    let oldest = recipe.archs.iter().map(|arch| arch.version).min();
+    let arch = oldest.map(|arch| format!("--cuda-gpu-arch=sm_{}{}", arch.major, arch.minor));
+    fixed.map(str::to_owned).into_iter().chain([format!("--cuda-path={toolkit}")]).chain(arch).collect()
+}
+
+/// Of nvcc's options, those that change how a source reads.
+fn preprocessor_options(options: Vec<String>) -> Vec<String> {
+    let mut is_value = false;
+    let keep = |option: &String| {
+        let takes_value = ["-D", "-U", "-I", "-isystem", "-include"].contains(&option.as_str());
+        std::mem::replace(&mut is_value, takes_value)
+            || takes_value
+            || ["-D", "-U", "-I", "-std=", "--std="].iter().any(|prefix| option.starts_with(prefix))
+    };
+    options.into_iter().filter(keep).collect()
+}

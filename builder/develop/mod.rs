@@ -1,0 +1,8 @@
+//! Working on a kernel on this machine: the variant that suits it, a Python that loads it, and shells.
+
+pub mod choice;
+mod clangd;
+pub mod gpu;
+mod once;
+pub mod python;
+pub mod shell;

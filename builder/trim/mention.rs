@@ -74,7 +74,8 @@ fn usage(words: &[Word], index: usize, is_in_macro_call: bool) -> Usage {
         _ if is_member => Usage::Foreign,
         (_, STAR) if !may_be_called => Usage::Pointer,
         (_, GREATER) if is_in_smart_pointer(&words[..index]) => Usage::Pointer,
-        (SCOPE, _) if words[index] == TYPE && after != PAREN => Usage::Foreign,
+        // Every trait has one, and none of them is the method `Tensor::type`.
+        (SCOPE, _) if words[index] == TYPE && after != PAREN => Usage::Type,
         (SCOPE, _) if earlier == AT => Usage::InAten,
         (SCOPE, _) => Usage::Qualified,
         (_, PAREN) if is_empty_call => Usage::EmptyCall,

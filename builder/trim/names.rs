@@ -27,6 +27,7 @@ fn contains(text: &[u8], part: &[u8]) -> bool {
 }
 
 impl Names {
+    /// Takes a source file, or a command line with one argument a line.
     pub fn add(&mut self, text: &[u8]) {
         let mut dictionary = Dictionary::default();
         let lexed = lex(text, &mut dictionary);
@@ -61,20 +62,20 @@ impl Names {
                 self.pastes.insert(pieces.iter().map(|piece| dictionary.spelling(*piece).into()).collect());
             }
         }
-        // On a command line, `//` opens no comment, quotes may be the shell's, and `-DNAME` mentions `NAME`.
-        for line in text.split(|byte| *byte == b'\n') {
-            let mut arguments = line.split(|byte| byte.is_ascii_whitespace() || *byte == 0);
-            if arguments.any(|argument| matches!(argument, [b'-', b'D' | b'i' | b'-', _, ..])) || line.ends_with(b"h") {
-                self.add_paths(line);
-            }
+        text.split(|byte| *byte == b'\n').for_each(|line| self.add_argument(line));
+    }
+
+    /// A command line has one argument a line. In it `//` opens no comment, and `-DNAME` mentions `NAME`.
+    fn add_argument(&mut self, line: &[u8]) {
+        if matches!(line, [b'-', ..] | [.., b'.', b'h'] | [.., b'.', b'c', b'u', b'h']) {
+            self.add_paths(line);
         }
-        for definition in memchr::memmem::find_iter(text, b"-D") {
-            let line = text[definition + 2..].split(|byte| *byte == b'\n').next().unwrap_or_default();
+        if let (true, Some(definition)) = (line.starts_with(b"-"), memchr::memmem::find(line, b"-D")) {
+            let words = line[definition + 2..].split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
+            words.for_each(|word| self.add_word(word, Usage::Call));
             if contains(line, b"##") {
                 self.pastes.insert(Vec::new());
             }
-            let words = line.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
-            words.for_each(|word| self.add_word(word, Usage::Call));
         }
     }
 

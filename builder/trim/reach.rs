@@ -314,10 +314,11 @@ impl Search<'_> {
                 Kind::Function if matches!(usage, Usage::Local | Usage::Type | Usage::Pointer) => false,
                 Kind::Function if usage == Usage::InAten && item.owner == TORCH => false,
                 Kind::Function | Kind::Using => {
-                    let is_found = is_in_sight || is_unknown && usage != Usage::Callable;
                     // A template's calls also find what is out of sight, by the types of their arguments.
+                    let is_dependent = usage == Usage::Call && is_template;
+                    let is_found = is_in_sight || is_unknown && usage != Usage::Callable && !is_dependent;
                     let is_list_overload = lookup.is_list_overload(item);
-                    if is_found && is_list_overload || usage == Usage::Call && is_template {
+                    if is_found && is_list_overload || is_dependent {
                         self.want_with_subject(id);
                     }
                     is_found && !is_list_overload

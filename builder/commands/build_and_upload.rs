@@ -34,5 +34,11 @@ pub fn run(Arguments { build, upload: flags }: Arguments) -> Result<()> {
         }
         audit::import::variants(&folders).map(|()| folders)
     };
-    flags.upload(dir, Some(&prepare()?))
+    match prepare() {
+        Ok(folders) => flags.upload(dir, Some(&folders)),
+        Err(error) => {
+            let unwritten = upload::report_failure(&error, &flags.options()).err();
+            Error::all([error].into_iter().chain(unwritten))
+        }
+    }
 }

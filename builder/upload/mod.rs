@@ -29,7 +29,7 @@ pub use report::{BranchChanges, PartialFailure, PullRequest, Report, Status};
 pub use repository::RepoType;
 use repository::{Refs, Repository};
 
-use crate::support::{Result, files, ui};
+use crate::support::{Error, Result, files, ui};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -54,6 +54,12 @@ pub fn preflight(dir: &Path, version: u64, options: &Options) -> Result<()> {
         return Ok(());
     }
     access::check_token(&repository, refs.as_ref(), &destination.branch, options.create_pr)
+}
+
+/// Writes the report of an upload that `error` kept from starting.
+pub fn report_failure(error: &Error, options: &Options) -> Result<()> {
+    let failure = Some(PartialFailure { error: error.message().to_owned(), committed: Vec::new() });
+    options.output_json.as_deref().map_or(Ok(()), |path| Report { failure, ..Report::default() }.write(path))
 }
 
 /// Uploads the `variants` folders, or else those that a build left in `dir`. The card is taken from beside

@@ -1,4 +1,4 @@
-"""For pytest: a test module names it in `pytest_plugins = ["hub.fixtures"]`."""
+"""Fixtures for tests that upload."""
 
 import json
 from collections.abc import Callable, Iterator

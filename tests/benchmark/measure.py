@@ -1,0 +1,76 @@
+"""Measures a command and everything that it starts. Linux only."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+SAMPLE_SECONDS = 0.05
+PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+@dataclass
+class Cost:
+    wall: float = 0.0
+    cpu: float = 0.0
+    # Of all its processes together, sampled.
+    memory: int = 0
+    # Of the command's own process.
+    own_memory: int = 0
+    stdout: str = ""
+
+    def __add__(self, other: "Cost") -> "Cost":
+        memories = max(self.memory, other.memory), max(self.own_memory, other.own_memory)
+        return Cost(self.wall + other.wall, self.cpu + other.cpu, *memories, other.stdout)
+
+
+def read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def tree_memory(pid: int) -> int:
+    """The resident memory of a process and its descendants."""
+    fields = read(Path(f"/proc/{pid}/statm")).split()
+    try:
+        tasks = list(Path(f"/proc/{pid}/task").iterdir())
+    except OSError:
+        return 0
+    children = [int(child) for task in tasks for child in read(task / "children").split()]
+    return (int(fields[1]) * PAGE if fields else 0) + sum(map(tree_memory, children))
+
+
+def own_peak(pid: int) -> int:
+    lines = read(Path(f"/proc/{pid}/status")).splitlines()
+    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM:")), 0)
+
+
+def measure(*command: object, cwd: Path | None = None, env: Mapping[str, object] | None = None) -> Cost:
+    """Runs `command`, which must succeed. `env` adds to our environment."""
+    words = [str(word) for word in command]
+    variables = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    cost = Cost()
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        started = time.monotonic()
+        child = subprocess.Popen(words, cwd=cwd, env=variables, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            cost.memory = max(cost.memory, tree_memory(child.pid))
+            cost.own_memory = max(cost.own_memory, own_peak(child.pid))
+            # Short commands are sampled more often, or the wait itself would be their time.
+            time.sleep(min(SAMPLE_SECONDS, max(0.001, (time.monotonic() - started) / 50)))
+        _, status, usage = ended
+        child.returncode = os.waitstatus_to_exitcode(status)
+        cost.wall, cost.cpu = time.monotonic() - started, usage.ru_utime + usage.ru_stime
+        stdout.seek(0)
+        stderr.seek(0)
+        cost.stdout = stdout.read()
+        if child.returncode:
+            raise SystemExit(
+                f"{' '.join(words)} exited {child.returncode}\n{cost.stdout[-3000:]}{stderr.read()[-3000:]}"
+            )
+    return cost

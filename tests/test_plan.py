@@ -52,7 +52,7 @@ def test_a_recorded_snapshot_wins_over_the_lock(unpinned):
 
 
 def test_an_unknown_snapshot_says_to_upgrade(unpinned):
-    write_tree(unpinned, {"kernel-builder.toml": '\nsnapshot = "2099-01-01"\n'})
+    write_tree(unpinned, {"kernel-builder.toml": '# Pinned.\nsnapshot = "2099-01-01"\n'})
     shown = kernel_builder("plan", unpinned, status=1).stderr
     assert "kernel-builder.toml:2" in shown and "upgrade kernel-builder" in shown
 
@@ -100,7 +100,8 @@ def test_any_host_lists_any_system(tmp_path):
 
 
 def test_a_file_in_two_sections_is_compiled_once_with_the_flags_and_architectures_of_both(tmp_path):
-    second = '[kernel.other]\nbackend = "cuda"\ndepends = []\nsrc = ["a.cu"]\ncuda-capabilities = ["10.3a"]\ncuda-flags = ["-DB"]'
+    second = '[kernel.other]\nbackend = "cuda"\ndepends = []\nsrc = ["a.cu"]\n'
+    second += 'cuda-capabilities = ["10.3a"]\ncuda-flags = ["-DB"]'
     kernel = tiny_kernel(
         tmp_path, {"a.cu": ""}, f'cuda-capabilities = ["9.0a"]\ncuda-flags = ["-DA"]\n{second}', "cuda"
     )

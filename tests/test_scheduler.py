@@ -24,7 +24,14 @@ def hungry(folder, units):
 
 def waiting(folder):
     """`slow.cpp` keeps the compiler busy for hours. The other units go first, as it is last in the list."""
-    slow = "constexpr long spin() { long x = 0; for (long i = 0; i < 2e9; ++i) for (long j = 0; j < 2e9; ++j) x ^= j; return x; }\nstatic_assert(spin() != 1);\n"
+    slow = """
+        constexpr long spin(long x) {
+          for (long i = 0; i < 2e9; ++i)
+            for (long j = 0; j < 2e9; ++j) x ^= j;
+          return x;
+        }
+        static_assert(spin(0) != 1);
+        """
     limits = 'cxx-flags = ["-fconstexpr-loop-limit=2147483647", "-fconstexpr-ops-limit=999999999999999"]'
     return tiny_kernel(folder, {"a.cpp": f"// {uuid.uuid4()}\n", "slow.cpp": slow}, limits)
 

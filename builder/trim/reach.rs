@@ -69,6 +69,7 @@ struct Search<'a> {
     mentioned: Vec<bool>,
     mentioned_in_std: Vec<bool>,
 
+    pasted: HashMap<Vec<Word>, Vec<Word>>,
     followed: HashSet<(Word, Usage, Option<FileId>, bool, Need)>,
 }
 
@@ -89,6 +90,7 @@ pub fn reach(index: &Index, included: &[bool], names: &Names) -> Reached {
         mentioned: vec![false; words],
         mentioned_in_std: vec![false; words],
 
+        pasted: HashMap::new(),
         followed: HashSet::new(),
     };
 
@@ -345,7 +347,8 @@ impl Search<'_> {
             self.follow(*mention, from.or(Some(item.file)), is_template, need.through(mention.usage));
         }
         for pieces in item.subjects.split(|word| *word == PASTE).filter(|_| need >= Need::Used) {
-            for word in self.lookup.pasted(pieces) {
+            let words = self.pasted.entry(pieces.to_vec()).or_insert_with(|| self.lookup.pasted(pieces));
+            for word in words.clone() {
                 if self.lookup.is_declared_for(from, word) {
                     self.follow(Mention { word, usage: Usage::Callable }, from, false, Need::Used);
                 }

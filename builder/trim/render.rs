@@ -17,6 +17,10 @@ use crate::support::Result;
 /// What the compiler calls torch's include folder.
 const TORCH_INCLUDE: &str = "torch/include";
 
+/// Bounds on the search for redundant includes, which is for the files of `ATen/ops` and would be slow beyond them.
+const DEPTH: usize = 2;
+const UMBRELLA_LINES: usize = 100;
+
 pub struct Renderer<'a> {
     pub index: &'a Index,
     /// By file.
@@ -102,6 +106,7 @@ impl Renderer<'_> {
     fn note<'a>(&'a self, from: FileId, role: &'a Role, present: &mut HashSet<&'a Role>) {
         // In a cycle, the file may be only half read at this point.
         if let (true, Role::Include(file)) = (present.insert(role), role)
+            && self.index.files[*file].lines.len() < UMBRELLA_LINES
             && !self.index.sees(*file, from)
         {
             for line in self.index.files[*file].lines.iter().filter(|line| !line.is_conditional) {
@@ -116,7 +121,7 @@ impl Renderer<'_> {
         let is_redundant = |role: &Role| match role {
             Role::Other => true,
             Role::Include(other) => {
-                present.contains(role) || depth < 2 && self.adds_nothing(*other, present, depth + 1)
+                present.contains(role) || depth < DEPTH && self.adds_nothing(*other, present, depth + 1)
             }
             _ => present.contains(role),
         };

@@ -25,8 +25,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from harness import CPU, build, run
 
 Function = tuple[str, tuple[str, ...]]
-# These also initialise the globals of torch's headers, of which a trimmed build has fewer.
-INITIALISER = re.compile(r"__static_initialization_and_destruction|_GLOBAL__sub_I_|__sti__")
+# These also set up the unused globals of torch's and Thrust's headers, of which a trimmed build has fewer.
+INITIALISER = re.compile(r"__static_initialization_and_destruction|_GLOBAL__sub_I_|__sti__|__nv_cudaEntityRegisterCallback")
 # Numbered or hashed by the compiler from all that a unit holds.
 GENERATED = re.compile(r"(?<=_INTERNAL_)[0-9a-f]{8}|(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=__nv_static_)\d+__[0-9a-f]{8}")
 
@@ -82,7 +82,8 @@ def gpu_code(library: Path, cuobjdump: Path) -> list[str]:
         code = [line for line in neutral(listing, library).splitlines() if line.startswith("\t")]
         for cubin in sorted(Path(folder).iterdir()):
             dump = neutral(run("readelf", "--wide", "--section-headers", cubin).stdout, library)
-            pattern = r"\] (\.(?:text|nv\.constant)\S*) +PROGBITS +\w+ (\w+) (\w+)"
+            # Bank 4 is the table of the addresses of globals, used or not.
+            pattern = r"\] (\.(?:text|nv\.constant[0-3])\S*) +PROGBITS +\w+ (\w+) (\w+)"
             content = cubin.read_bytes()
             for name, start, size in re.findall(pattern, dump):
                 code.append(f"{name} {content[int(start, 16) :][: int(size, 16)].hex()}")

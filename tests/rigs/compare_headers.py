@@ -26,7 +26,9 @@ from harness import CPU, build, run
 
 Function = tuple[str, tuple[str, ...]]
 # These also set up the unused globals of torch's and Thrust's headers, of which a trimmed build has fewer.
-INITIALISER = re.compile(r"__static_initialization_and_destruction|_GLOBAL__sub_I_|__sti__|__nv_cudaEntityRegisterCallback")
+INITIALISER = re.compile(
+    r"__static_initialization_and_destruction|_GLOBAL__sub_I_|__sti__|__nv_cudaEntityRegisterCallback"
+)
 # Numbered or hashed by the compiler from all that a unit holds.
 GENERATED = re.compile(r"(?<=_INTERNAL_)[0-9a-f]{8}|(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=__nv_static_)\d+__[0-9a-f]{8}")
 
@@ -64,7 +66,8 @@ def host_functions(library: Path) -> Counter[Function]:
         body = re.sub(r"#.*[+-]0x[0-9a-f]+>|\b[0-9a-f]+ (?=<)", "", body)
         lines = [line.strip() for line in body.splitlines() if not re.search(r"\bnop|^xchg +%ax,%ax", line)]
         if not INITIALISER.search(name):
-            functions[name, tuple(lines)] += 1
+            # A constructor or destructor has two names for one address, and objdump shows either.
+            functions[re.sub(r"(?<=[CD])2(?=[EI])", "1", name), tuple(lines)] += 1
     return functions
 
 

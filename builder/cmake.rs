@@ -3,12 +3,15 @@
 use std::{collections::BTreeMap, fmt::Write, path::Path, path::PathBuf};
 
 use crate::{
-    plan::{Language, Library, Native, Plan},
+    plan::{Language, Library, Native, Plan, Syntax},
     support::{Error, Result, assets, files},
 };
 
 /// Stands for the start of a path in an option, and cannot be in the manifest's text.
 const MOUNT_MARK: char = '\0';
+
+/// The length of options, without their folders, beyond which they go in a file. cmd takes 8,191 characters.
+const LONG_LINE: usize = 4_000;
 
 /// Writes the project into `folder`. Only `paths.cmake` depends on where things are on this machine.
 pub fn write(plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>, folder: &Path) -> Result<()> {
@@ -21,17 +24,26 @@ pub fn write(plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>, f
     }
     let lists = lists(plan, native)?;
     native.write_generated(&folder.join("generated"))?;
-    files::write(&folder.join("paths.cmake"), paths)?;
-    files::write(&folder.join("CMakeLists.txt"), lists)
+    files::update(&folder.join("paths.cmake"), paths)?;
+    files::update(&folder.join("CMakeLists.txt"), lists)
 }
 
 fn lists(plan: &Plan, native: &Native) -> Result<String> {
+    let link = plan.link_recipe().ok_or_else(|| Error::new("the plan has no link line"))?;
+    let installed = plan.installed.iter().flat_map(|installed| installed.folders.keys());
+    let mounts: Vec<&str> = plan.toolchain.keys().chain(installed).map(String::as_str).collect();
     let mut compilers = String::new();
+    if link.syntax == Syntax::MsvcLinker {
+        line(&mut compilers, format_args!("set(CMAKE_LINKER {})", path(&link.program)?));
+    }
     let mut languages = BTreeMap::new();
     for recipe in &plan.recipes {
-        let language = if recipe.language == Language::Cuda { "CUDA" } else { "CXX" };
+        let language = cmake_language(recipe.language);
         if languages.insert(language, ()).is_none() {
-            line(&mut compilers, format_args!("set(CMAKE_{language}_COMPILER {})", path(&recipe.program)?));
+            // With only CUDA sources, the C++ compiler is known as the one that nvcc drives.
+            let driven = plan.recipes.iter().find_map(|recipe| recipe.host_compiler.as_ref());
+            let program = driven.filter(|_| recipe.language == Language::Link).unwrap_or(&recipe.program);
+            line(&mut compilers, format_args!("set(CMAKE_{language}_COMPILER {})", path(program)?));
             if let Some(host) = &recipe.host_compiler {
                 line(&mut compilers, format_args!("set(CMAKE_{language}_HOST_COMPILER {})", path(host)?));
             }
@@ -39,30 +51,29 @@ fn lists(plan: &Plan, native: &Native) -> Result<String> {
     }
 
     let mut sources = String::new();
-    let mut by_options: BTreeMap<Vec<String>, Vec<String>> = BTreeMap::new();
+    let mut by_options: BTreeMap<(&str, Vec<String>), Vec<String>> = BTreeMap::new();
     for unit in &native.units {
         let source = path(&format!("src/{}", unit.source))?;
         line(&mut sources, format_args!("  {source}"));
         let mut options = plan.options(native, unit, marked);
-        // `__FILE__` then reads as it does in the plan's own build folder.
-        let mounts = ["src", "generated"].into_iter().chain(plan.toolchain.keys().map(String::as_str));
-        options.extend(mounts.map(|mount| format!("-ffile-prefix-map={}={mount}", marked(mount))));
-        by_options.entry(options).or_default().push(source);
+        let language = cmake_language(plan.recipes[unit.recipe].language);
+        if !plan.is_for_windows() {
+            // In a file, because nvcc hands options to a shell without quoting them.
+            options.push(format!("{}@prefix-map.txt", if language == "CUDA" { "-Xcompiler=" } else { "" }));
+        }
+        by_options.entry((language, options)).or_default().push(source);
     }
+    let has_long_lines =
+        by_options.keys().any(|(_, options)| options.iter().map(|option| option.len() + 1).sum::<usize>() > LONG_LINE);
     let mut properties = String::new();
-    for (options, sources) in by_options {
+    for ((language, options), sources) in by_options {
         let options = options.iter().map(|option| argument(option)).collect::<Result<Vec<_>>>()?;
-        line(
-            &mut properties,
-            format_args!(
-                "set_property(SOURCE\n  {}\n  PROPERTY COMPILE_OPTIONS\n  {})",
-                sources.join("\n  "),
-                options.join("\n  ")
-            ),
-        );
+        line(&mut properties, format_args!("set(sources\n  {})", sources.join("\n  ")));
+        line(&mut properties, format_args!("set_property(SOURCE ${{sources}} PROPERTY LANGUAGE {language})"));
+        let options = options.join("\n  ");
+        line(&mut properties, format_args!("set_property(SOURCE ${{sources}} PROPERTY COMPILE_OPTIONS\n  {options})"));
     }
 
-    let link = plan.link_recipe().ok_or_else(|| Error::new("the plan has no link line"))?;
     let libraries = link.libraries.iter().map(|library| match library {
         Library::File(file) => path(file),
         Library::Flag(flag) => argument(flag),
@@ -71,7 +82,11 @@ fn lists(plan: &Plan, native: &Native) -> Result<String> {
         id => &plan.id,
         variant => plan.variant.to_string(),
         library => plan.library(),
-        mounts => plan.toolchain.keys().map(|mount| variable(mount)).collect::<Vec<_>>(),
+        mounts => mounts.iter().map(|mount| variable(mount)).collect::<Vec<_>>(),
+        mapped => mounts.iter().chain(&["src", "generated"]).map(|mount| (variable(mount), mount.to_string())).collect::<Vec<_>>(),
+        is_pinned => plan.installed.is_none(),
+        is_for_windows => plan.is_for_windows(),
+        has_long_lines,
         languages => languages.into_keys().rev().collect::<Vec<_>>(),
         link_flags => link.flags.iter().map(|flag| argument(flag)).collect::<Result<Vec<_>>>()?,
         libraries => libraries.collect::<Result<Vec<_>>>()?,
@@ -79,6 +94,11 @@ fn lists(plan: &Plan, native: &Native) -> Result<String> {
     };
     let rendered = minijinja::Environment::new().render_str(assets::text("cmake/CMakeLists.txt.in"), values);
     Ok(rendered.expect("our own template renders") + "\n")
+}
+
+/// The compiler for HIP is the one for C++, and the plan's options tell it the language.
+fn cmake_language(language: Language) -> &'static str {
+    if language == Language::Cuda { "CUDA" } else { "CXX" }
 }
 
 fn line(text: &mut String, content: std::fmt::Arguments) {

@@ -5,7 +5,11 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::{
-    support::{Error, Result, assets, files, process::Command, ui},
+    support::{
+        Error, Result, assets, files,
+        process::{Command, is_secret},
+        ui,
+    },
     target::{Backend, System, VariantName, Version},
 };
 
@@ -46,7 +50,6 @@ pub fn variants(folders: &[PathBuf]) -> Result<()> {
 
 /// The kernel's code runs here, so it gets no credentials.
 fn script(python: &Path) -> Command {
-    let is_secret = |name: &str| name.contains("TOKEN") || name.starts_with("HF_OIDC");
     Command::new(python).inheriting(|name| !is_secret(name)).arguments([
         "-B",
         "-c",

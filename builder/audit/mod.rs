@@ -56,10 +56,21 @@ struct Claims {
     name: Option<VariantName>,
     id: Option<String>,
     cuda_archs: Option<Vec<String>>,
+    /// That it loads on other machines.
+    must_travel: bool,
 }
 
 /// Audits a variant that was just built. `folder` need not be called `name` yet.
 pub fn variant(folder: &Path, name: VariantName, link: Option<&Link>) -> Result<()> {
+    just_built(folder, name, link, true)
+}
+
+/// The same, but what would only keep the variant from loading on other machines is a warning.
+pub fn for_this_machine(folder: &Path, name: VariantName, link: Option<&Link>) -> Result<()> {
+    just_built(folder, name, link, false)
+}
+
+fn just_built(folder: &Path, name: VariantName, link: Option<&Link>, must_travel: bool) -> Result<()> {
     let metadata = Metadata::read(folder)?;
     let claims = Claims {
         label: name.to_string(),
@@ -67,13 +78,14 @@ pub fn variant(folder: &Path, name: VariantName, link: Option<&Link>) -> Result<
         id: Some(metadata.id),
         cuda_archs: matches!(name.backend(), Backend::Cuda | Backend::Cpu)
             .then(|| metadata.backend.archs.unwrap_or_default()),
+        must_travel,
     };
     let policy = Policy {
         manylinux: MANYLINUX.parse().expect("the table has the default policy"),
         macos: MACOS,
         python_abi: PYTHON_ABI,
         torch_stable_abi: None,
-        strict: true,
+        strict: must_travel,
     };
     examine(folder, &libraries(folder)?, &claims, &policy, link)
 }
@@ -93,7 +105,7 @@ pub fn existing(folder: &Path, policy: &Policy) -> Result<usize> {
     let id = metadata["id"].as_str().filter(|id| libraries.iter().any(|file| module_name(file) == *id));
     let backend = &metadata["backend"];
     let cuda_archs = serde_json::from_value(backend["archs"].clone()).ok().filter(|_| backend["type"] == "cuda");
-    let claims = Claims { label, name, id: id.map(str::to_owned), cuda_archs };
+    let claims = Claims { label, name, id: id.map(str::to_owned), cuda_archs, must_travel: true };
     examine(folder, &libraries, &claims, policy, None).map(|()| libraries.len())
 }
 
@@ -128,6 +140,11 @@ fn examine(folder: &Path, files: &[String], claims: &Claims, policy: &Policy, li
             }
         };
         let mut found = rules::portability(&library, claims.name, policy);
+        if !claims.must_travel {
+            let warn = |finding| ui::warning(&within(finding).hint("it may load here, but `upload` will refuse it"));
+            found.drain(..).for_each(warn);
+        }
+        found.extend(claims.name.and_then(|name| rules::system(&library, name)));
         if is_module(file) {
             found.extend(claims.name.and_then(|name| rules::entry_point(&library, name, claims.id.as_deref()?)));
             found.extend(claims.cuda_archs.as_ref().and_then(|archs| gpu::compare(library.gpu_code()?, archs)));

@@ -13,7 +13,7 @@ use crate::{
 
 /// Everything that would keep the library from loading on some machine that its variant is for.
 pub fn portability(library: &Library, name: Option<VariantName>, policy: &Policy) -> Vec<Error> {
-    let mut findings = vec![name.and_then(|name| system(library, name))];
+    let mut findings = Vec::new();
     match &library.format {
         Format::Elf(details) => findings.extend([
             symbol_versions(library, details, policy.manylinux),
@@ -33,7 +33,7 @@ pub fn portability(library: &Library, name: Option<VariantName>, policy: &Policy
     findings.into_iter().flatten().collect()
 }
 
-fn system(library: &Library, name: VariantName) -> Option<Error> {
+pub fn system(library: &Library, name: VariantName) -> Option<Error> {
     let named = name.system()?;
     let actual = format!("{}-{}", library.machine.unwrap_or("unknown"), library.operating_system());
     (actual != named.as_str()).then(|| {

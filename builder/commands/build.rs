@@ -60,6 +60,8 @@ enum EngineChoice {
     Auto,
     /// Our own scheduler and cache, in a bubblewrap sandbox
     Local,
+    /// CMake, with the torch and the compilers that are installed
+    Host,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -68,7 +70,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
 impl Arguments {
     pub fn is_partial(&self) -> bool {
-        !self.units.is_empty() || self.planning.options().archs.is_some()
+        !self.units.is_empty() || self.planning.is_trial()
+    }
+
+    fn is_on_host(&self) -> bool {
+        matches!(self.engine, EngineChoice::Host) || (cfg!(windows) && matches!(self.engine, EngineChoice::Auto))
     }
 
     /// Fails if any variant does.
@@ -88,11 +94,14 @@ impl Arguments {
                 print_logs: self.print_build_logs,
             },
         };
-        let report = pipeline::build(kernel, &options, || {
-            let (EngineChoice::Auto | EngineChoice::Local) = self.engine;
-            ui::status("Engine", Engine::Local);
-            Ok(Engine::Local)
-        })?;
+        let report = if self.is_on_host() {
+            pipeline::host::build(kernel, &options, None)?
+        } else {
+            pipeline::build(kernel, &options, || {
+                ui::status("Engine", Engine::Local);
+                Ok(Engine::Local)
+            })?
+        };
         if self.json {
             ui::json(&report);
         }

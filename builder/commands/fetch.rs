@@ -39,7 +39,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     toolchains.prefetch(plans.iter().flat_map(|plan| plan.toolchain.values()), Check::Intact);
     let mut folders = BTreeMap::new();
     for plan in &plans {
-        toolchains.get(catalogue.tool("bubblewrap")?, Check::Intact)?;
+        if plan.installed.is_none() {
+            toolchains.get(catalogue.tool("bubblewrap")?, Check::Intact)?;
+        }
         folders.insert(plan.variant.to_string(), toolchains.mounts(&plan.toolchain, Check::Intact)?);
     }
     ui::status("Fetched", format_args!("the toolchains of {}", ui::count(plans.len(), "variant")));

@@ -31,26 +31,44 @@ pub struct Variants {
 /// What changes a plan.
 #[derive(Args)]
 pub struct Planning {
-    /// Build for these CUDA capabilities alone, such as 9.0 or "8.0;9.0". The result is marked as a trial
-    #[arg(long, value_name = "LIST", value_parser = capabilities)]
-    archs: Option<Capabilities>,
+    /// Build for these GPUs alone, such as 9.0, "8.0;9.0" or gfx942. The result is marked as a trial
+    #[arg(long, value_name = "LIST", value_parser = archs)]
+    archs: Option<Archs>,
     /// Compile with all of torch's headers, without trying trimmed ones first
     #[arg(long)]
     full_headers: bool,
 }
 
-#[derive(Clone)]
-struct Capabilities(Vec<Capability>);
+#[derive(Clone, Default)]
+struct Archs {
+    cuda: Option<Vec<Capability>>,
+    rocm: Option<Vec<String>>,
+}
 
-fn capabilities(text: &str) -> Result<Capabilities, String> {
-    let list: Vec<Capability> =
-        text.split([',', ';', ' ']).filter(|word| !word.is_empty()).map(str::parse).collect::<Result<_, _>>()?;
-    if list.is_empty() { Err("name at least one, such as 9.0".to_owned()) } else { Ok(Capabilities(list)) }
+fn archs(text: &str) -> Result<Archs, String> {
+    let mut archs = Archs::default();
+    for word in text.split([',', ';', ' ']).filter(|word| !word.is_empty()) {
+        if word.starts_with("gfx") {
+            archs.rocm.get_or_insert_default().push(word.to_owned());
+        } else {
+            archs.cuda.get_or_insert_default().push(word.parse()?);
+        }
+    }
+    if archs.cuda.is_none() && archs.rocm.is_none() {
+        Err("name at least one, such as 9.0".to_owned())
+    } else {
+        Ok(archs)
+    }
 }
 
 impl Planning {
     pub fn options(&self) -> plan::Options {
-        plan::Options { archs: self.archs.clone().map(|list| list.0), full_headers: self.full_headers }
+        let Archs { cuda, rocm } = self.archs.clone().unwrap_or_default();
+        plan::Options { archs: cuda, rocm_archs: rocm, full_headers: self.full_headers, ..plan::Options::default() }
+    }
+
+    pub fn is_trial(&self) -> bool {
+        self.archs.is_some()
     }
 }
 
@@ -66,6 +84,15 @@ impl Variants {
     }
 
     pub fn plan(&self, options: &plan::Options) -> Result<Planned> {
+        self.plan_with(options, variants::select)
+    }
+
+    /// `select` says which variants there are.
+    pub fn plan_with(
+        &self,
+        options: &plan::Options,
+        select: impl FnOnce(&Kernel, &Selection) -> Result<Vec<Variant>>,
+    ) -> Result<Planned> {
         let kernel = Kernel::open(&self.dir)?;
         let sources = Sources::read(&kernel.manifest)?;
         let selection = self.selection();
@@ -76,7 +103,7 @@ impl Variants {
             let plan = plan.map_err(|error: Error| error.context(format_args!("cannot plan {}", variant.name)))?;
             Ok((variant, plan))
         };
-        let variants = variants::select(&kernel, &selection)?.into_iter().map(plan).collect::<Result<_>>()?;
+        let variants = select(&kernel, &selection)?.into_iter().map(plan).collect::<Result<_>>()?;
         Ok(Planned { kernel, variants })
     }
 }

@@ -12,7 +12,7 @@ use super::flags::{Planned, Planning, Variants};
 use crate::{
     cache, cmake, pipeline,
     plan::Plan,
-    support::{Result, files, process, ui},
+    support::{Error, Result, files, process, ui},
     target::{Backend, System, VariantName, Version},
     variants::{self, Kernel, State, Variant},
 };
@@ -38,6 +38,9 @@ pub struct Arguments {
     /// Write a CMake project for each compiled variant into FOLDER/<variant>
     #[arg(long, value_name = "FOLDER")]
     cmake: Option<PathBuf>,
+    /// Plan for the torch and the compilers that are installed, as `--engine host` does
+    #[arg(long)]
+    installed: bool,
     /// Print the plans as JSON
     #[arg(long)]
     json: bool,
@@ -106,7 +109,7 @@ fn entry<'a>(variant: &'a Variant, plan: Option<&'a Plan>) -> Entry<'a> {
         torch: variant.entry.map(|entry| entry.torch),
         system: variant.name.system(),
         status: match variant.state {
-            State::Compiled(_) | State::Noarch => "buildable",
+            State::Compiled(_) | State::Installed(_) | State::Noarch => "buildable",
             State::Skipped(_) => "skipped",
             State::LeftOut(_) => "left-out",
         },
@@ -178,7 +181,13 @@ pub fn list(arguments: ListArguments) -> Result<()> {
 pub fn run(arguments: Arguments) -> Result<()> {
     let mut options = arguments.planning.options();
     options.full_headers |= arguments.cmake.is_some();
-    let planned = arguments.variants.plan(&options)?;
+    let planned = if arguments.installed {
+        arguments
+            .variants
+            .plan_with(&options, |kernel, selection| pipeline::host::variants(kernel, selection, false))?
+    } else {
+        arguments.variants.plan(&options)?
+    };
     if let Some(folder) = &arguments.cmake {
         write_cmake(&planned, folder)?;
     }
@@ -205,9 +214,15 @@ fn write_cmake(planned: &Planned, folder: &Path) -> Result<()> {
     let cache = cache::location()?;
     for plan in planned.plans() {
         let Some(native) = &plan.native else { continue };
+        if let Some(source) = plan.hipified().next() {
+            return Err(Error::new(format!("a CMake project cannot convert {source} for ROCm"))
+                .hint("`build --engine host` does, with torch's hipify"));
+        }
+        let installed = plan.installed.iter().flat_map(|installed| installed.folders.clone());
         let toolchain =
             plan.toolchain.iter().map(|(mount, component)| (mount.clone(), cache::toolchain_folder(&cache, component)));
-        let mounts = toolchain.chain([("src".to_owned(), files::absolute(&planned.kernel.manifest.root)?)]).collect();
+        let sources = ("src".to_owned(), files::absolute(&planned.kernel.manifest.root)?);
+        let mounts = toolchain.chain(installed).chain([sources]).collect();
         let project = folder.join(plan.variant.to_string());
         cmake::write(plan, native, &mounts, &project)?;
         ui::status("Wrote", project.display());

@@ -1,6 +1,7 @@
 //! Runs plans. An engine turns each into a linked library, and hands that on.
 
 pub mod diagnose;
+pub mod host;
 pub mod local;
 pub mod machine;
 pub mod progress;
@@ -22,6 +23,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
+    Host,
     Local,
 }
 
@@ -92,6 +94,7 @@ impl Engine {
     /// One tally for each plan. An error is one that stopped them all.
     pub fn run(self, request: &Request) -> Result<Vec<Tally>> {
         match self {
+            Self::Host => host::run(request),
             Self::Local => local::run(request),
         }
     }
@@ -100,6 +103,7 @@ impl Engine {
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Host => "host",
             Self::Local => "local",
         })
     }

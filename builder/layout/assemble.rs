@@ -40,6 +40,7 @@ pub fn metadata(plan: &Plan, revision: Option<&Revision>) -> Metadata {
             kernel_builder: BuilderInfo { version: env!("CARGO_PKG_VERSION").to_owned(), revision: None },
             kernel: revision.cloned(),
         }),
+        toolchain: plan.installed.as_ref().map(|installed| installed.versions.clone()).unwrap_or_default(),
         trial: package.trial,
     }
 }

@@ -36,6 +36,9 @@ pub struct Metadata {
     pub digest: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
+    /// The versions of an installed toolchain, which no pin records. The loader ignores this key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub toolchain: BTreeMap<String, String>,
     /// Built with `--archs`, for trying and not for publishing. The loader ignores this key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trial: bool,

@@ -1,5 +1,6 @@
 //! A build from end to end: variants, plans, engine, layout, audit.
 
+pub mod host;
 mod report;
 
 use std::{
@@ -34,24 +35,33 @@ pub struct Options {
 
 /// Variants that fail are shown as they fail and listed in the report. An error is one that stopped them all.
 pub fn build(kernel: &Kernel, options: &Options, choose_engine: impl FnOnce() -> Result<Engine>) -> Result<Report> {
+    build_variants(kernel, &variants::select(kernel, &options.selection)?, options, None, choose_engine)
+}
+
+fn build_variants(
+    kernel: &Kernel,
+    variants: &[Variant],
+    options: &Options,
+    revision: Option<Revision>,
+    choose_engine: impl FnOnce() -> Result<Engine>,
+) -> Result<Report> {
     let manifest = &kernel.manifest;
-    let variants = variants::select(kernel, &options.selection)?;
     let sources = Sources::read(manifest)?;
     let mut report = Report::new(options.out.clone().unwrap_or_else(|| manifest.root.join("build")));
-    let plans = plan_all(kernel, &sources, &variants, options, &mut report);
+    let plans = plan_all(kernel, &sources, variants, options, &mut report);
     check_unit_globs(&plans, &options.engine)?;
     if plans.is_empty() || (report.has_failures() && !options.engine.keep_going) {
         plans.iter().for_each(|plan| report.add_tally(plan.variant, &Tally::default()));
-        return Ok(report.in_order_of(&variants));
+        return Ok(report.in_order_of(variants));
     }
 
     let card = card::render(manifest)?;
-    let revision = provenance::revision(&manifest.root, sources.paths());
+    let revision = revision.or_else(|| provenance::revision(&manifest.root, sources.paths()));
     let output = Output::open(&report.folder, &cache::location()?)?;
     let installer = Installer { kernel, output: &output, revision: revision.as_ref() };
     let mut stale = Vec::new();
     for plan in &plans {
-        let may_keep = !options.engine.no_cache && options.engine.units.is_empty();
+        let may_keep = !options.engine.no_cache && options.engine.units.is_empty() && options.plan.unique_id.is_none();
         if may_keep && installer.keep_if_fresh(plan)? {
             ui::status("Fresh", plan.variant);
             report.add(plan.variant, Status::Fresh, None).cached = plan.units().len();
@@ -83,7 +93,7 @@ pub fn build(kernel: &Kernel, options: &Options, choose_engine: impl FnOnce() ->
     if let Some(card) = card.filter(|_| output.folder.canonicalize().ok() != manifest.root.canonicalize().ok()) {
         output.write_card(&card)?;
     }
-    Ok(report.in_order_of(&variants))
+    Ok(report.in_order_of(variants))
 }
 
 /// Plans what can be built, and reports the rest.
@@ -105,6 +115,8 @@ fn plan_all(
                 continue;
             }
             State::Skipped(reason) => Some(reason.clone()),
+            State::Installed(toolchain) if toolchain.is_found() => None,
+            State::Installed(_) if foreign.is_none() => Some("only `--engine host` builds it".to_owned()),
             _ => foreign.map(|system| format!("it is built on {system}, and this is {}", System::host())),
         };
         let planned = match why_not {
@@ -147,6 +159,9 @@ pub fn show_notices(plans: &[&Plan]) {
     let notices = plans.iter().flat_map(|plan| plan.notices.iter().map(|notice| (plan.variant.compute(), notice)));
     for (compute, notice) in notices.collect::<std::collections::BTreeSet<_>>() {
         ui::notice(format_args!("{compute}: {notice}"));
+    }
+    for warning in plans.iter().flat_map(|plan| &plan.warnings).collect::<std::collections::BTreeSet<_>>() {
+        ui::warning(&Error::new(warning));
     }
 }
 
@@ -199,5 +214,6 @@ pub fn finish(
     assemble::variant(root, plan, linked.map(|linked| linked.library.as_path()), revision, folder)?;
     let link =
         linked.map(|linked| audit::Link { objects: linked.objects.clone(), providers: linked.providers.clone() });
-    audit::variant(folder, plan.variant, link.as_ref())
+    let audit = if plan.installed.is_some() { audit::for_this_machine } else { audit::variant };
+    audit(folder, plan.variant, link.as_ref())
 }

@@ -1,68 +1,62 @@
-//! The compile and link lines that every backend starts from.
+//! The compile and link lines of GCC, and of Clang where it takes GCC's options.
 
-use super::{
-    Language, Library, Recipe,
-    backend::Context,
-    units::{Group, mounted},
-};
-use crate::{
-    catalogue::{Component, Row},
-    target::{VariantName, Version},
-};
+use super::{Language, Library, Recipe, backend::Context};
+use crate::{target::System, variants::Flavour};
 
-fn compiler(row: &Row) -> String {
-    format!("cc/bin/{}-g++", row.triple)
-}
-
-/// `headers` are the header libraries, with their folders.
-pub fn compile(variant: VariantName, group: &Group, headers: &[(String, Component)], context: &Context) -> Recipe {
-    let mut recipe = Recipe::new(Language::Cxx, compiler(context.row));
-    recipe.trim = !context.options.full_headers;
-    let defines = ["Py_LIMITED_API=3", "NDEBUG", "USE_DISTRIBUTED", "USE_C10D_GLOO", "USE_RPC", "USE_TENSORPIPE"];
-    recipe.defines = defines.map(str::to_owned).into();
-    if let VariantName::StableAbi { abi, .. } = variant {
-        let target = u64::from(abi.major) << 56 | u64::from(abi.minor) << 48;
-        recipe.defines.push(format!("TORCH_TARGET_VERSION={target:#x}"));
+pub fn compile_flags(context: &Context) -> Vec<String> {
+    let toolchain = context.toolchain;
+    let standard = format!("-std=gnu++{}", context.standard());
+    let mut flags = if context.options.debug { vec!["-O0", "-g"] } else { vec!["-O3"] };
+    flags.push(&standard);
+    match toolchain.entry.system {
+        system if system.is_windows() => flags.extend(["-fms-runtime-lib=dll", "-fms-extensions"]),
+        System::Aarch64Darwin => flags.extend(["-fPIC", OLDEST_MACOS]),
+        _ => flags.push("-fPIC"),
     }
-    recipe.includes = group.includes.iter().map(|folder| mounted("src", folder)).collect();
-    let system = ["overlay", "python/include/python3.12", "torch/include", "torch/include/torch/csrc/api/include"];
-    recipe.system_includes = system.map(str::to_owned).into();
-    for (mount, component) in headers {
-        recipe.system_includes.extend(component.include.iter().map(|folder| mounted(mount, folder)));
-    }
-    let standard = if context.row.torch < Version::new(2, 12) { "-std=gnu++17" } else { "-std=gnu++20" };
-    let flags = [
-        "-O3",
-        standard,
-        "-fPIC",
+    if toolchain.compiler.flavour == Flavour::Gcc {
         // Otherwise two loaded kernels would share their inline functions' statics.
-        "-fno-gnu-unique",
+        flags.push("-fno-gnu-unique");
+    }
+    if toolchain.is_pinned() {
         // These two keep the toolchain's real place out of `__FILE__` and debug information.
-        "-no-canonical-prefixes",
-        "-fno-canonical-system-headers",
-    ];
-    recipe.flags = flags.map(str::to_owned).into();
-    recipe
+        flags.extend(["-no-canonical-prefixes", "-fno-canonical-system-headers"]);
+    }
+    flags.into_iter().map(str::to_owned).collect()
 }
 
-pub fn link(row: &Row, backend_libraries: Vec<Library>) -> Recipe {
+const OLDEST_MACOS: &str = "-mmacosx-version-min=15.0";
+
+/// `needed` are torch's and the toolkit's libraries.
+pub fn link(context: &Context, needed: Vec<Library>) -> Recipe {
+    let toolchain = context.toolchain;
     let file = |path: &str| Library::File(path.to_owned());
     let flag = |flag: &str| Library::Flag(flag.to_owned());
-    let mut recipe = Recipe::new(Language::Link, compiler(row));
-    let flags = ["-shared", "-nostdlib++", "-Wl,--exclude-libs,ALL", "-Wl,-z,noexecstack", "-Wl,-z,relro"];
-    recipe.flags = flags.map(str::to_owned).into();
-    // GCC 7's libraries first, as manylinux_2_28 has them; what they lack comes from the static ones.
-    recipe.libraries = vec![
-        flag("-Wl,--as-needed"),
-        file("cc/baseline/lib/libstdc++.so.6"),
-        flag("-l:libstdc++.a"),
-        file("cc/baseline/lib/libgcc_s.so.1"),
-        flag("-lgcc"),
-    ];
-    recipe.libraries.extend(["-lm", "-lpthread", "-ldl", "-lrt", "-lc", "-Wl,--no-as-needed"].map(flag));
+    let mut recipe = Recipe::new(Language::Link, toolchain.compiler.linker.clone());
+    let flags: &[&str] = match toolchain.entry.system {
+        system if system.is_windows() => &["-shared"],
+        System::Aarch64Darwin => &["-bundle", "-Wl,-undefined,dynamic_lookup", OLDEST_MACOS],
+        _ => &["-shared", "-Wl,--exclude-libs,ALL", "-Wl,-z,noexecstack", "-Wl,-z,relro"],
+    };
+    recipe.flags = flags.iter().map(|&flag| flag.to_owned()).collect();
+    if !toolchain.entry.system.is_linux() {
+        recipe.libraries = needed;
+        return recipe;
+    }
+    if toolchain.is_pinned() {
+        recipe.flags.insert(1, "-nostdlib++".to_owned());
+        // GCC 7's libraries first, as manylinux_2_28 has them; what they lack comes from the static ones.
+        recipe.libraries = vec![
+            flag("-Wl,--as-needed"),
+            file("cc/baseline/lib/libstdc++.so.6"),
+            flag("-l:libstdc++.a"),
+            file("cc/baseline/lib/libgcc_s.so.1"),
+            flag("-lgcc"),
+        ];
+        recipe.libraries.extend(["-lm", "-lpthread", "-ldl", "-lrt", "-lc"].map(flag));
+    }
     // Always needed: OpenMP and CUDA's math libraries are found through what these load.
-    recipe.libraries.extend(["torch/lib/libtorch_cpu.so", "torch/lib/libc10.so"].map(file));
-    recipe.libraries.extend(backend_libraries);
+    recipe.libraries.push(flag("-Wl,--no-as-needed"));
+    recipe.libraries.extend(needed);
     recipe.libraries.push(flag("-Wl,--as-needed"));
     recipe
 }

@@ -5,7 +5,9 @@ mod backend;
 mod gcc;
 mod includes;
 mod model;
+mod msvc;
 mod package;
+mod recipes;
 mod sources;
 mod units;
 
@@ -19,15 +21,15 @@ pub use model::*;
 pub use sources::{NAME_MACRO, Sources};
 
 use self::{
-    backend::Context,
+    backend::{Context, Remarks},
     units::{Shared, Table},
 };
 use crate::{
-    catalogue::{Archive, Catalogue, Component, Origin, Row},
+    catalogue::{Archive, Catalogue, Component, Origin},
     manifest::{HeaderOrigin, HeaderPin},
     support::{Error, Result, digest::Sha256, files},
     target::{Backend, Capability},
-    variants::{Kernel, State, Variant},
+    variants::{self, Kernel, State, Toolchain, Variant},
 };
 
 /// Changes whenever this program could compile the same plan to other bytes.
@@ -37,7 +39,13 @@ pub const BUILDER_FINGERPRINT: &str = concat!(env!("CARGO_PKG_VERSION"), "+", en
 pub struct Options {
     /// Build for these GPUs alone, as a trial.
     pub archs: Option<Vec<Capability>>,
+    /// The same for ROCm.
+    pub rocm_archs: Option<Vec<String>>,
     pub full_headers: bool,
+    /// No optimisation, with debug information and assertions.
+    pub debug: bool,
+    /// Ends the ops name, in place of the plan's hash. The name then says nothing of what was built.
+    pub unique_id: Option<String>,
 }
 
 /// Plans the variants of one kernel, sharing the work that they have in common.
@@ -61,18 +69,25 @@ impl<'a> Planner<'a> {
             package: package::describe(self.kernel, variant.name, self.sources),
             native: None,
             toolchain: BTreeMap::new(),
+            installed: None,
             recipes: Vec::new(),
             notices: Vec::new(),
+            warnings: Vec::new(),
         };
         let native = match &variant.state {
-            State::Compiled(row) => Some(self.add_native(&mut plan, row)?),
+            State::Compiled(row) => Some(self.add_native(&mut plan, &Toolchain::pinned(row))?),
+            State::Installed(toolchain) => Some(self.add_native(&mut plan, toolchain)?),
             State::Noarch => None,
             State::Skipped(reason) | State::LeftOut(reason) => return Err(Error::new(reason)),
         };
         let toolchain: Vec<_> = plan.toolchain.iter().map(|(mount, component)| (mount, component.id())).collect();
-        let hash =
+        let mut hash =
             Sha256::of_value(&(BUILDER_FINGERPRINT, plan.variant, &plan.package, native, toolchain, &plan.recipes));
-        plan.id = format!("_{}_{}_{}", self.kernel.manifest.module(), variant.name.backend(), hash.short(10));
+        if let Some(installed) = &plan.installed {
+            hash = Sha256::of_value(&(hash, &installed.versions));
+        }
+        let suffix = self.options.unique_id.clone().unwrap_or_else(|| hash.short(10));
+        plan.id = format!("_{}_{}_{suffix}", self.kernel.manifest.module(), variant.name.backend());
         for text in plan.package.generated.values_mut() {
             *text = text.replace("@ID@", &plan.id);
         }
@@ -80,11 +95,11 @@ impl<'a> Planner<'a> {
     }
 
     /// Adds the library, and returns the hash of its sources and units.
-    fn add_native(&mut self, plan: &mut Plan, row: &'static Row) -> Result<Sha256> {
+    fn add_native(&mut self, plan: &mut Plan, toolchain: &Toolchain) -> Result<Sha256> {
         let Kernel { manifest, pin, .. } = self.kernel;
-        let name = row.compute.backend;
+        let name = toolchain.entry.compute.backend;
         let backend = backend::of(name).ok_or_else(|| Error::new(format!("the {name} backend is not supported")))?;
-        let context = Context { row, snapshot: pin.snapshot, options: self.options };
+        let context = Context { toolchain, snapshot: pin.snapshot, options: self.options };
 
         let mut sections = Vec::new();
         for section in manifest.sections.iter().filter(|section| section.backend == name) {
@@ -106,23 +121,33 @@ impl<'a> Planner<'a> {
                 .hint("list the binding in `torch.src`, or use [torch-noarch] for a kernel that is only Python"));
         }
 
+        let mut remarks = Remarks::default();
         for group in &shared.groups {
-            let mut recipe = gcc::compile(plan.variant, group, &headers, &context);
-            backend.adapt(&mut recipe, group, &context, &mut plan.notices)?;
+            let mut recipe = recipes::compile(plan.variant, group, &headers, &context);
+            backend.adapt(&mut recipe, group, &context, &mut remarks)?;
             plan.recipes.push(recipe);
         }
-        let archs: BTreeSet<String> =
-            plan.recipes.iter().flat_map(|recipe| &recipe.archs).map(ToString::to_string).collect();
-        plan.recipes.push(gcc::link(row, backend.libraries(&context)));
-        plan.package.trial = self.options.archs.is_some() && !archs.is_empty();
+        let archs: BTreeSet<String> = plan.recipes.iter().flat_map(|recipe| backend.archs(recipe)).collect();
+        plan.recipes.push(recipes::link(backend, &context));
+        let is_narrowed =
+            if name == Backend::Rocm { self.options.rocm_archs.is_some() } else { self.options.archs.is_some() };
+        plan.package.trial = is_narrowed && !archs.is_empty();
         plan.package.archs = (!archs.is_empty()).then(|| archs.into_iter().collect());
-        let components = &Catalogue::get().components;
-        plan.toolchain =
-            row.mounts.iter().map(|(mount, name)| (mount.clone(), components[name].clone())).chain(headers).collect();
+        plan.toolchain = headers.into_iter().collect();
+        match &toolchain.origin {
+            variants::Origin::Pinned(row) => {
+                let components = &Catalogue::get().components;
+                plan.toolchain.extend(row.mounts.iter().map(|(mount, name)| (mount.clone(), components[name].clone())));
+            }
+            variants::Origin::Installed(installed) => plan.installed = Some(Arc::clone(installed)),
+        }
         plan.native = Some(Arc::clone(&shared.native));
-        plan.notices.extend(shared.notices.iter().cloned());
-        plan.notices.sort();
-        plan.notices.dedup();
+        plan.notices.extend(remarks.notices.into_iter().chain(shared.notices.iter().cloned()));
+        plan.warnings = remarks.warnings;
+        for list in [&mut plan.notices, &mut plan.warnings] {
+            list.sort();
+            list.dedup();
+        }
         Ok(shared.digest)
     }
 

@@ -17,7 +17,8 @@ use crate::{
     catalogue::Component,
     manifest::{BuildLayout, RuntimeDepends},
     support::{Result, digest::Sha256, files},
-    target::{Capability, VariantName},
+    target::{Capability, System, VariantName},
+    variants::Installed,
 };
 
 /// Expanding this is an error even inside `#` and `##`, as the macro takes no argument.
@@ -34,9 +35,15 @@ pub struct Plan {
     pub native: Option<Arc<Native>>,
     /// Components by the folder that command lines know them as.
     pub toolchain: BTreeMap<String, Component>,
+    /// The rest of the toolchain, where it is not pinned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installed: Option<Arc<Installed>>,
     pub recipes: Vec<Recipe>,
     /// What the author should know, such as a dropped architecture.
     pub notices: Vec<String>,
+    /// What build.toml asks for and does not get.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// What ships beside the library, and what the metadata says.
@@ -97,7 +104,24 @@ pub struct HeaderSet {
 pub enum Language {
     Cxx,
     Cuda,
+    Hip,
     Link,
+}
+
+/// How a program is told of its files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Syntax {
+    #[default]
+    Gnu,
+    Msvc,
+    MsvcLinker,
+}
+
+impl Syntax {
+    fn is_gnu(&self) -> bool {
+        *self == Self::Gnu
+    }
 }
 
 /// A command line without its files. Each plan's last recipe links.
@@ -105,6 +129,8 @@ pub enum Language {
 pub struct Recipe {
     pub language: Language,
     pub program: String,
+    #[serde(default, skip_serializing_if = "Syntax::is_gnu")]
+    pub syntax: Syntax,
     /// The C++ compiler that a GPU compiler drives.
     pub host_compiler: Option<String>,
     pub defines: Vec<String>,
@@ -137,6 +163,7 @@ impl Recipe {
         Self {
             language,
             program,
+            syntax: Syntax::Gnu,
             host_compiler: None,
             defines: Vec::new(),
             includes: Vec::new(),
@@ -154,7 +181,7 @@ impl Native {
     pub fn write_generated(&self, folder: &Path) -> Result<()> {
         self.generated.iter().try_for_each(|(name, text)| match name.strip_suffix('/') {
             Some(name) => files::create_dir(&folder.join(name)),
-            None => files::write(&folder.join(name), text),
+            None => files::update(&folder.join(name), text),
         })
     }
 }
@@ -175,14 +202,25 @@ impl Plan {
 
     /// The file name of the library.
     pub fn library(&self) -> String {
-        format!("{}.abi3.so", self.id)
+        format!("{}.{}", self.id, if self.is_for_windows() { "pyd" } else { "abi3.so" })
+    }
+
+    pub fn is_for_windows(&self) -> bool {
+        self.variant.system().is_some_and(System::is_windows)
+    }
+
+    /// The CUDA sources that torch's hipify converts before they are compiled for ROCm.
+    pub fn hipified(&self) -> impl Iterator<Item = &str> {
+        let hip = self.units().iter().filter(|unit| self.recipes[unit.recipe].language == Language::Hip);
+        hip.map(|unit| unit.source.as_str()).filter(|source| source.ends_with(".cu"))
     }
 
     /// The unit's options: its command line without the program and the files.
     /// `place` says where a path of the build folder is.
     pub fn options(&self, native: &Native, unit: &Unit, place: impl Fn(&str) -> String) -> Vec<String> {
         let recipe = &self.recipes[unit.recipe];
-        let mut options = if unit.uses_name {
+        // MSVC cannot define the guard: its command line takes no macro with parameters.
+        let mut options = if unit.uses_name || self.is_for_windows() {
             vec![format!("-D{NAME_MACRO}={}", self.id)]
         } else {
             vec![format!("-D{NAME_GUARD}()="), format!("-D{NAME_MACRO}={NAME_GUARD}(1)")]
@@ -190,7 +228,12 @@ impl Plan {
         options.extend(recipe.defines.iter().map(|define| format!("-D{define}")));
         let includes = native.header_sets[unit.headers].generated_folders.iter().chain(&recipe.includes);
         options.extend(includes.map(|folder| format!("-I{}", place(folder))));
-        options.extend(recipe.system_includes.iter().flat_map(|folder| ["-isystem".to_owned(), place(folder)]));
+        for folder in recipe.system_includes.iter().map(|folder| place(folder)) {
+            match recipe.syntax {
+                Syntax::Gnu => options.extend(["-isystem".to_owned(), folder]),
+                Syntax::Msvc | Syntax::MsvcLinker => options.push(format!("-I{folder}")),
+            }
+        }
         options.extend(recipe.flags.iter().cloned());
         options
     }
@@ -200,7 +243,11 @@ impl Plan {
         let mut command = vec![recipe.program.clone()];
         command.extend(recipe.host_compiler.iter().map(|compiler| format!("-ccbin={compiler}")));
         command.extend(self.options(native, unit, str::to_owned));
-        command.extend(["-c".to_owned(), format!("src/{}", unit.source), "-o".to_owned(), Self::OBJECT.to_owned()]);
+        command.extend(["-c".to_owned(), format!("src/{}", unit.source)]);
+        match recipe.syntax {
+            Syntax::Gnu => command.extend(["-o", Self::OBJECT].map(str::to_owned)),
+            Syntax::Msvc | Syntax::MsvcLinker => command.push(format!("/Fo{}", Self::OBJECT)),
+        }
         command
     }
 
@@ -222,7 +269,12 @@ impl Plan {
         let Some(recipe) = self.link_recipe() else { return Vec::new() };
         let mut command = vec![recipe.program.clone()];
         command.extend(recipe.flags.iter().cloned());
-        command.extend(["-o".to_owned(), format!("out/{}", self.library())]);
+        let library = format!("out/{}", self.library());
+        match recipe.syntax {
+            Syntax::Gnu => command.extend(["-o".to_owned(), library]),
+            Syntax::Msvc => command.push(format!("/Fe{library}")),
+            Syntax::MsvcLinker => command.push(format!("/OUT:{library}")),
+        }
         command.extend(self.units().iter().map(Unit::object));
         command.extend(recipe.libraries.iter().map(|library| library.argument().to_owned()));
         command

@@ -46,6 +46,11 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     io::Write::write_all(&mut create(path)?, contents.as_ref()).doing("write", path)
 }
 
+/// Leaves a file that is already right alone, so that its time tells a build tool nothing new.
+pub fn update(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    if fs::read(path).is_ok_and(|old| old == contents.as_ref()) { Ok(()) } else { write(path, contents) }
+}
+
 /// Replaces the file in one step, so that no reader and no interruption sees half of it.
 pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     create_parent(path)?;

@@ -81,6 +81,13 @@ impl Command {
     }
 }
 
+/// Whether a variable may hold a credential, which no compiler and no kernel's code is given.
+pub fn is_secret(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let is_telling = |word: &str| word.ends_with("TOKEN") || ["TOKENS", "SECRET", "PASSWORD"].contains(&word);
+    name.starts_with("HF_OIDC") || name.ends_with("API_KEY") || name.split('_').any(is_telling)
+}
+
 /// A command line as one would type it.
 pub fn quoted(words: &[String]) -> String {
     let is_plain =

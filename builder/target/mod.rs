@@ -84,6 +84,19 @@ impl System {
     pub fn is_linux(self) -> bool {
         matches!(self, Self::X86_64Linux | Self::Aarch64Linux)
     }
+
+    pub fn is_windows(self) -> bool {
+        matches!(self, Self::X86_64Windows | Self::Aarch64Windows)
+    }
+
+    /// The file that a linker is given for the shared library `name`.
+    pub fn link_library(self, name: &str) -> String {
+        match self {
+            Self::X86_64Linux | Self::Aarch64Linux => format!("lib{name}.so"),
+            Self::X86_64Windows | Self::Aarch64Windows => format!("{name}.lib"),
+            Self::Aarch64Darwin => format!("lib{name}.dylib"),
+        }
+    }
 }
 
 /// `major.minor`, of torch or of a toolkit.

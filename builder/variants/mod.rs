@@ -1,10 +1,12 @@
 //! The variants of a kernel: its pin's matrix, narrowed by its manifest and settings.
 
 mod select;
+mod toolchain;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 pub use select::{Selection, select};
+pub use toolchain::{Compiler, Flavour, Installed, Origin, Toolchain, Toolkit};
 
 use crate::{
     catalogue::{Catalogue, Row},
@@ -42,6 +44,8 @@ pub struct Entry {
 #[derive(Clone, Debug)]
 pub enum State {
     Compiled(&'static Row),
+    /// Compiled by the host engine, with what a machine has.
+    Installed(Arc<Toolchain>),
     Noarch,
     /// The kernel has this variant, and we cannot build it.
     Skipped(String),
@@ -60,7 +64,7 @@ impl Variant {
     pub fn reason(&self) -> Option<&str> {
         match &self.state {
             State::Skipped(reason) | State::LeftOut(reason) => Some(reason),
-            State::Compiled(_) | State::Noarch => None,
+            State::Compiled(_) | State::Installed(_) | State::Noarch => None,
         }
     }
 
@@ -142,6 +146,17 @@ impl Kernel {
 
     /// The variant that building with `entry` gives.
     pub fn variant_of(&self, entry: Entry) -> Variant {
+        self.variant_with(entry, || match Catalogue::get().row(entry.torch, entry.compute, entry.system) {
+            Some(row) => State::Compiled(row),
+            None if entry.system.is_windows() => State::Installed(Arc::new(Toolchain::usual_on_windows(entry))),
+            None => {
+                State::Skipped(format!("the catalogue has no {} toolchain for this variant", entry.compute.backend))
+            }
+        })
+    }
+
+    /// The variant of `entry`, in the state that `toolchain` gives unless the kernel itself stands in the way.
+    pub fn variant_with(&self, entry: Entry, toolchain: impl FnOnce() -> State) -> Variant {
         let Entry { compute, system, .. } = entry;
         let name = match &self.manifest.framework {
             Framework::Torch { stable_abi, .. } => match stable_abi.get(&compute.backend) {
@@ -153,7 +168,7 @@ impl Kernel {
         };
         let state = match self.why_left_out(name, entry) {
             Some(reason) => State::LeftOut(reason),
-            None => self.toolchain(entry).map_or_else(State::Skipped, State::Compiled),
+            None => self.why_unsupported(compute.backend).map_or_else(toolchain, State::Skipped),
         };
         Variant { name, entry: Some(entry), state }
     }
@@ -191,25 +206,24 @@ impl Kernel {
         torch.or_else(|| outside(self.manifest.cuda, cuda?, "CUDA", "general.cuda")).or_else(|| self.why_excluded(name))
     }
 
-    fn toolchain(&self, Entry { torch, compute, system }: Entry) -> Result<&'static Row, String> {
-        let catalogue = Catalogue::get();
-        let sections = || self.manifest.sections.iter().filter(|section| section.backend == compute.backend);
+    fn why_unsupported(&self, backend: Backend) -> Option<String> {
+        let sections = || self.manifest.sections.iter().filter(|section| section.backend == backend);
+        let depends = || sections().flat_map(|section| &section.depends);
         if sections().any(|section| section.language == Language::Rust) {
-            return Err("Rust sections are not supported".to_owned());
+            return Some("Rust sections are not supported".to_owned());
         }
         if matches!(self.manifest.framework, Framework::TvmFfi { .. }) {
-            return Err("tvm-ffi kernels are not supported".to_owned());
+            return Some("tvm-ffi kernels are not supported".to_owned());
         }
-        let row = catalogue.row(torch, compute, system);
-        let row = row.ok_or_else(|| format!("the catalogue has no {} toolchain for this variant", compute.backend))?;
-        let is_pinned =
-            |name: &&String| catalogue.components.contains_key(*name) || self.settings.headers.contains_key(*name);
-        match sections().flat_map(|section| &section.depends).find(|name| !is_pinned(name)) {
-            Some(name) => {
-                Err(format!("the catalogue has no `{name}`: pin it as [headers.{name}] in kernel-builder.toml"))
-            }
-            None => Ok(row),
+        // Its headers are not enough: it needs other GPU targets and SPIR-V extensions.
+        if depends().any(|name| name == "sycl_tla") {
+            return Some("`sycl_tla` is not supported".to_owned());
         }
+        let is_pinned = |name: &&String| {
+            Catalogue::get().components.contains_key(*name) || self.settings.headers.contains_key(*name)
+        };
+        let name = depends().find(|name| !is_pinned(name))?;
+        Some(format!("the catalogue has no `{name}`: pin it as [headers.{name}] in kernel-builder.toml"))
     }
 }
 

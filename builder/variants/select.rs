@@ -90,7 +90,9 @@ fn any_row(kernel: &Kernel, wanted: &str) -> Option<Variant> {
     let catalogue = Catalogue::get();
     let name = wanted.parse::<VariantName>().ok().filter(|name| name.to_string() == wanted)?;
     if let VariantName::Torch { torch, compute, system } = name {
-        let is_known = catalogue.computes(torch, system).contains(&compute);
+        // Windows builds with what is installed, which may be any toolkit that the release has on Linux.
+        let mut systems = [system].into_iter().chain(system.is_windows().then_some(System::X86_64Linux));
+        let is_known = systems.any(|system| catalogue.computes(torch, system).contains(&compute));
         let has_backend = kernel.manifest.backends.contains(&compute.backend);
         return (is_known && has_backend).then(|| kernel.variant_of(Entry { torch, compute, system }));
     }

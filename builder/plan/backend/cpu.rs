@@ -1,6 +1,6 @@
 //! The CPU backend.
 
-use super::{Compiles, Context, add_cxx_flags, cxx_language};
+use super::{Compiles, Context, Remarks, add_cxx_flags, cxx_language};
 use crate::{
     plan::{Language, Recipe, units::Group},
     support::Result,
@@ -13,9 +13,9 @@ impl Compiles for Cpu {
         cxx_language(extension)
     }
 
-    fn adapt(&self, recipe: &mut Recipe, group: &Group, _: &Context, _: &mut Vec<String>) -> Result<()> {
+    fn adapt(&self, recipe: &mut Recipe, group: &Group, _: &Context, remarks: &mut Remarks) -> Result<()> {
         recipe.defines.push("CPU_KERNEL".to_owned());
-        add_cxx_flags(recipe, group);
+        add_cxx_flags(recipe, group, remarks);
         Ok(())
     }
 }

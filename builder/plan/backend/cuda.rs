@@ -1,9 +1,9 @@
 //! The CUDA backend.
 
-use super::{Compiles, Context, add_cxx_flags, cxx_language};
+use super::{Compiles, Context, Remarks, add_cxx_flags, cxx_language, device_flags};
 use crate::{
     manifest::Section,
-    plan::{Language, Library, Recipe, archs, units::Group},
+    plan::{Language, Recipe, Syntax, archs, msvc, units::Group},
     support::{Error, Result},
     target::{Capability, Version},
 };
@@ -21,11 +21,7 @@ const SILENCED: [&str; 6] = [
 pub struct Cuda;
 
 fn toolkit(context: &Context) -> Version {
-    context.row.compute.toolkit.expect("a CUDA row has a toolkit version")
-}
-
-fn target_folder(context: &Context) -> String {
-    format!("cuda/targets/{}", context.row.system)
+    context.toolchain.entry.compute.toolkit.expect("a CUDA variant has a toolkit version")
 }
 
 impl Compiles for Cuda {
@@ -38,29 +34,27 @@ impl Compiles for Cuda {
         Some(format!("it needs CUDA {needed}"))
     }
 
-    fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &Context, notices: &mut Vec<String>) -> Result<()> {
-        recipe.defines.extend(["CUDA_KERNEL", "USE_CUDA=1", "USE_C10D_NCCL"].map(str::to_owned));
-        if context.row.torch >= Version::new(2, 9) {
-            recipe.defines.push("USE_NVSHMEM".to_owned());
-        }
-        recipe.system_includes.push(format!("{}/include", target_folder(context)));
-        if toolkit(context).major >= 13 {
-            recipe.system_includes.push(format!("{}/include/cccl", target_folder(context)));
+    fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &Context, remarks: &mut Remarks) -> Result<()> {
+        let entry = context.toolchain.entry;
+        recipe.defines.extend(["CUDA_KERNEL", "USE_CUDA=1"].map(str::to_owned));
+        if entry.system.is_linux() {
+            recipe.defines.push("USE_C10D_NCCL".to_owned());
+            recipe.defines.extend((entry.torch >= Version::new(2, 9)).then(|| "USE_NVSHMEM".to_owned()));
         }
         if group.language != Language::Cuda {
-            add_cxx_flags(recipe, group);
+            add_cxx_flags(recipe, group, remarks);
             return Ok(());
         }
 
+        let notices = &mut remarks.notices;
         recipe.language = Language::Cuda;
-        recipe.host_compiler = Some(std::mem::replace(&mut recipe.program, "cuda/bin/nvcc".to_owned()));
+        recipe.host_compiler = Some(std::mem::replace(&mut recipe.program, context.toolchain.toolkit.nvcc.clone()));
+        let drives_msvc = std::mem::take(&mut recipe.syntax) == Syntax::Msvc;
         recipe.defines.extend(["ONNX_NAMESPACE=onnx_c2", "ENABLE_FP8"].map(str::to_owned));
-        for flag in &mut recipe.flags {
-            match flag.strip_prefix("-std=gnu") {
-                Some(standard) => *flag = format!("-std=c{standard}"),
-                None if flag.starts_with("-O") => {}
-                None => *flag = format!("-Xcompiler={flag}"),
-            }
+        recipe.flags = recipe.flags.iter().map(|flag| through_nvcc(flag)).collect();
+        if drives_msvc {
+            let flags = ["--use-local-env", "--Werror=cross-execution-space-call", "--no-host-device-move-forward"];
+            recipe.flags.extend(flags.map(str::to_owned));
         }
         let silenced = SILENCED.map(|name| format!("--diag_suppress={name}")).join(",");
         recipe.flags.push(format!("-Xcudafe={silenced}"));
@@ -87,21 +81,18 @@ impl Compiles for Cuda {
             toolkit(context) >= Version::new(12, 8)
                 || !flag.trim_start_matches('-').starts_with("static-global-template-stub=")
         };
-        let own = group.tables.iter().filter_map(|table| table.section).flat_map(|section| &section.device_flags);
-        recipe.flags.extend(own.filter(is_known).cloned());
+        let own = device_flags(group).filter(is_known);
+        recipe.flags.extend(if drives_msvc { for_msvc(own, &mut remarks.warnings) } else { own.cloned().collect() });
         Ok(())
     }
 
-    fn libraries(&self, context: &Context) -> Vec<Library> {
-        let cudart = format!("{}/lib/libcudart.so", target_folder(context));
-        ["torch/lib/libtorch_cuda.so".to_owned(), "torch/lib/libc10_cuda.so".to_owned(), cudart]
-            .map(Library::File)
-            .into()
+    fn torch_libraries(&self) -> &[&str] {
+        &["torch_cuda", "c10_cuda"]
     }
 }
 
 fn section_archs(section: Option<&Section>, context: &Context, notices: &mut Vec<String>) -> Result<Vec<Capability>> {
-    let supported = &context.row.archs;
+    let supported = &context.toolchain.toolkit.archs;
     let trial = context.options.archs.as_deref();
     if let Some(unknown) = trial.into_iter().flatten().find(|arch| !supported.contains(&arch.with_ptx(false))) {
         return Err(Error::new(format!("CUDA {} cannot build for {unknown}", toolkit(context)))
@@ -110,7 +101,7 @@ fn section_archs(section: Option<&Section>, context: &Context, notices: &mut Vec
     let Some((name, requested)) =
         section.and_then(|section| Some((&section.name, section.cuda_capabilities.as_ref()?)))
     else {
-        return Ok(trial.unwrap_or(context.snapshot.default_archs(toolkit(context))).to_vec());
+        return trial.map_or_else(|| default_archs(context), |trial| Ok(trial.to_vec()));
     };
 
     let choice = archs::choose(requested, supported, supported);
@@ -136,6 +127,44 @@ fn section_archs(section: Option<&Section>, context: &Context, notices: &mut Vec
         return Ok(vec![oldest]);
     }
     Ok(narrowed)
+}
+
+fn default_archs(context: &Context) -> Result<Vec<Capability>> {
+    let mut archs = context.snapshot.default_archs(toolkit(context)).to_vec();
+    archs.retain(|arch| context.toolchain.toolkit.archs.contains(&arch.with_ptx(false)));
+    if archs.is_empty() {
+        return Err(Error::new(format!("the catalogue has no default architectures for CUDA {}", toolkit(context)))
+            .hint("give the section `cuda-capabilities`"));
+    }
+    Ok(archs)
+}
+
+/// The C++ compiler's flags, as nvcc takes them.
+fn through_nvcc(flag: &str) -> String {
+    match flag.strip_prefix("-std=gnu").or_else(|| flag.strip_prefix("/std:c")) {
+        Some(standard) => format!("-std=c{standard}"),
+        None if flag.starts_with("-O") => flag.to_owned(),
+        None => format!("-Xcompiler={flag}"),
+    }
+}
+
+/// `cuda-flags`, with those that are for the host compiler translated for MSVC.
+fn for_msvc<'a>(mut flags: impl Iterator<Item = &'a String>, warnings: &mut Vec<String>) -> Vec<String> {
+    const FORWARDING: [&str; 2] = ["-Xcompiler", "--compiler-options"];
+    let (mut own, mut forwarded) = (Vec::new(), Vec::new());
+    while let Some(flag) = flags.next() {
+        let list = match flag.split_once('=') {
+            Some((option, list)) if FORWARDING.contains(&option) => list,
+            None if FORWARDING.contains(&flag.as_str()) => flags.next().map_or("", String::as_str),
+            _ => {
+                own.push(flag.clone());
+                continue;
+            }
+        };
+        forwarded.extend(list.split([',', ' ']).filter(|word| !word.is_empty()));
+    }
+    own.extend(msvc::translate(forwarded, warnings).iter().map(|flag| format!("-Xcompiler={flag}")));
+    own
 }
 
 fn listed(archs: &[Capability]) -> String {

@@ -2,20 +2,36 @@
 
 mod cpu;
 mod cuda;
+mod rocm;
+mod xpu;
 
-use super::{Language, Library, Options, Recipe, units::Group};
+use super::{Language, Options, Recipe, Syntax, msvc, units::Group};
 use crate::{
-    catalogue::{Row, Snapshot},
+    catalogue::Snapshot,
     manifest::Section,
     support::Result,
-    target::Backend,
+    target::{Backend, Version},
+    variants::Toolchain,
 };
 
 /// What a backend may look at.
 pub struct Context<'a> {
-    pub row: &'a Row,
+    pub toolchain: &'a Toolchain,
     pub snapshot: &'a Snapshot,
     pub options: &'a Options,
+}
+
+impl Context<'_> {
+    /// The year of the C++ standard that torch's headers need.
+    pub fn standard(&self) -> u32 {
+        if self.toolchain.entry.torch < Version::new(2, 12) { 17 } else { 20 }
+    }
+}
+
+#[derive(Default)]
+pub struct Remarks {
+    pub notices: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 pub trait Compiles {
@@ -28,9 +44,19 @@ pub trait Compiles {
     }
 
     /// Completes `recipe`, which so far is the C++ one without the author's flags.
-    fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &Context, notices: &mut Vec<String>) -> Result<()>;
+    fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &Context, remarks: &mut Remarks) -> Result<()>;
 
-    fn libraries(&self, _context: &Context) -> Vec<Library> {
+    /// The GPU architectures that `recipe` builds for, as the metadata lists them.
+    fn archs(&self, recipe: &Recipe) -> Vec<String> {
+        recipe.archs.iter().map(ToString::to_string).collect()
+    }
+
+    /// Those beyond the CPU's.
+    fn torch_libraries(&self) -> &[&str] {
+        &[]
+    }
+
+    fn link_flags(&self, _context: &Context) -> Vec<String> {
         Vec::new()
     }
 }
@@ -39,6 +65,8 @@ pub fn of(backend: Backend) -> Option<&'static dyn Compiles> {
     match backend {
         Backend::Cpu => Some(&cpu::Cpu),
         Backend::Cuda => Some(&cuda::Cuda),
+        Backend::Rocm => Some(&rocm::Rocm),
+        Backend::Xpu => Some(&xpu::Xpu),
         _ => None,
     }
 }
@@ -48,6 +76,14 @@ fn cxx_language(extension: &str) -> Option<Language> {
 }
 
 /// The author's flags come last, so that they win.
-fn add_cxx_flags(recipe: &mut Recipe, group: &Group) {
-    recipe.flags.extend(group.tables.iter().flat_map(|table| &table.sources.cxx_flags).cloned());
+fn add_cxx_flags(recipe: &mut Recipe, group: &Group, remarks: &mut Remarks) {
+    let flags = group.tables.iter().flat_map(|table| &table.sources.cxx_flags);
+    match recipe.syntax {
+        Syntax::Gnu => recipe.flags.extend(flags.cloned()),
+        _ => recipe.flags.extend(msvc::translate(flags.map(String::as_str), &mut remarks.warnings)),
+    }
+}
+
+fn device_flags<'a>(group: &'a Group) -> impl Iterator<Item = &'a String> {
+    group.tables.iter().filter_map(|table| table.section).flat_map(|section| &section.device_flags)
 }

@@ -1,0 +1,85 @@
+//! A variant's CMake project, which stays in the cache so that the next build compiles only what changed.
+//!
+//! It holds copies of the listed sources. So an unlisted header is missed here as it is in a sandbox, and the
+//! compilers never meet the path of the kernel's folder, which may be too long or too odd for them.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use super::environment::Environment;
+use crate::{
+    cache::Cache,
+    cmake,
+    engine::unit,
+    plan::{Native, Plan},
+    support::{Error, Result, assets, digest::Sha256, files, files::Lock},
+    variants::Installed,
+};
+
+pub struct Project {
+    pub folder: PathBuf,
+    _lock: Lock,
+}
+
+impl Project {
+    /// CMake cannot change compilers, so each toolchain has its own folder.
+    pub fn open(cache: &Cache, root: &Path, plan: &Plan, installed: &Installed) -> Result<Self> {
+        let root = files::absolute(root)?;
+        let key = Sha256::of(format!("{root:?} {} {:?} {:?}", plan.variant, installed.folders, installed.versions));
+        let folder = cache.root().join("host").join(key.short(12));
+        Ok(Self { _lock: Lock::exclusive(&folder.with_extension("lock"), "another build of this kernel")?, folder })
+    }
+
+    pub fn build_folder(&self) -> PathBuf {
+        self.folder.join("build")
+    }
+
+    /// `mounts` are the toolchain's folders.
+    pub fn write(&self, root: &Path, plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>) -> Result<()> {
+        let (staged, sources) = (self.folder.join("staged"), self.folder.join("src"));
+        files::remove(&staged)?;
+        unit::stage(root, native, native.files.keys(), &staged)?;
+        if let Some(installed) = plan.installed.as_ref().filter(|_| plan.hipified().next().is_some()) {
+            self.hipify(plan, installed, &staged)?;
+        }
+        mirror(&staged, &sources)?;
+        files::remove(&staged)?;
+        let mounts = mounts.clone().into_iter().chain([("src".to_owned(), sources)]).collect();
+        cmake::write(plan, native, &mounts, &self.folder)
+    }
+
+    fn hipify(&self, plan: &Plan, installed: &Installed, sources: &Path) -> Result<()> {
+        let list = self.folder.join("hipify.txt");
+        files::write(&list, plan.hipified().collect::<Vec<_>>().join("\n"))?;
+        let python = Environment::of(installed.environment.clone()).command(&installed.python);
+        let script = python.arguments(["-B", "-c", assets::text("python/hipify_sources.py")]);
+        let finished = script.arguments([&installed.torch, sources, &list]).run()?;
+        if finished.status.success() {
+            return Ok(());
+        }
+        Err(Error::new("torch's hipify cannot convert the CUDA sources")
+            .note(finished.output)
+            .hint("convert them yourself, and list them as .hip files"))
+    }
+
+    /// The object of each unit, relative to the build folder. CMake has been run.
+    pub fn objects(&self) -> Result<Vec<String>> {
+        let listed = files::read_text(&self.build_folder().join("objects.txt"))?;
+        let folder = listed.lines().next().unwrap_or_default();
+        let relative =
+            |path: &str| path.strip_prefix(folder).unwrap_or(path).trim_start_matches('/').replace("/./", "/");
+        Ok(listed.lines().skip(1).map(relative).collect())
+    }
+}
+
+/// Makes `to` hold what `from` does, without touching a file that is already right.
+fn mirror(from: &Path, to: &Path) -> Result<()> {
+    files::create_dir(to)?;
+    let wanted = files::walk(from)?;
+    for name in files::walk(to)?.iter().filter(|name| wanted.binary_search(name).is_err()) {
+        files::remove(&to.join(name))?;
+    }
+    wanted.iter().try_for_each(|name| files::update(&to.join(name), files::read(&from.join(name))?))
+}

@@ -1,0 +1,111 @@
+//! A build with what is installed. The machine decides which variants there are, and the pin does not.
+
+use std::sync::Arc;
+
+use super::{Options, Report, Status, build_variants};
+use crate::{
+    engine::{Engine, host::Host},
+    layout::metadata::Revision,
+    support::{Error, Result, ui},
+    target::{Backend, VariantName},
+    variants::{self, Entry, Kernel, Origin, Selection, State, Variant},
+};
+
+/// `revision` stands in for the one that git reports.
+pub fn build(kernel: &Kernel, options: &Options, revision: Option<Revision>) -> Result<Report> {
+    let all = variants(kernel, &options.selection, options.engine.offline)?;
+    let has_host_reason = |variant: &Variant| variant.entry.is_some() && variant.is_left_out();
+    let (excluded, rest): (Vec<_>, Vec<_>) = all.into_iter().partition(has_host_reason);
+    let mut report = build_variants(kernel, &rest, options, revision, || {
+        ui::status("Engine", Engine::Host);
+        Ok(Engine::Host)
+    })?;
+    for (name, reason) in excluded.iter().filter_map(|variant| Some((variant.name, variant.reason()?))) {
+        ui::warning(&Error::new(format!("skipping {name}: {reason}")));
+        report.add(name, Status::Skipped, Some(reason.to_owned()));
+    }
+    Ok(report)
+}
+
+/// One for each backend that is asked for, or else for the installed torch's.
+pub fn variants(kernel: &Kernel, selection: &Selection, offline: bool) -> Result<Vec<Variant>> {
+    if kernel.manifest.binding().is_none() {
+        return variants::select(kernel, selection);
+    }
+    let host = Host::find(selection.system)?;
+    let named = selection.variants.iter().filter_map(|name| name.parse::<VariantName>().ok());
+    let mut backends = selection.backends.clone();
+    if backends.is_empty() {
+        backends.extend(named.map(VariantName::backend));
+    }
+    if backends.is_empty() {
+        backends.push(host.backend());
+        backends.extend((!selection.variants.is_empty()).then_some(Backend::Cpu));
+    }
+    backends.sort();
+    backends.dedup();
+
+    let mut chosen = Vec::new();
+    let mut offered = Vec::new();
+    for backend in backends {
+        let variant = variant(kernel, &host, backend, offline)?;
+        offered.push(variant.name.to_string());
+        let is_named = |wanted: &String| answers_to(&variant, wanted);
+        if selection.variants.is_empty() || selection.variants.iter().any(is_named) {
+            chosen.push(variant);
+        }
+    }
+    match selection.variants.iter().find(|wanted| !chosen.iter().any(|variant| answers_to(variant, wanted))) {
+        Some(wanted) => Err(Error::new(format!("the installed toolchain does not build {wanted}"))
+            .note(format!("it builds {}", offered.join(", ")))
+            .hint("leave --variant out, or install the torch and toolkit that the name says")),
+        None => Ok(chosen),
+    }
+}
+
+fn answers_to(variant: &Variant, wanted: &str) -> bool {
+    let names = [Some(variant.name), variant.entry.map(Entry::name)];
+    glob::Pattern::new(wanted).is_ok_and(|glob| names.iter().flatten().any(|name| glob.matches(&name.to_string())))
+}
+
+fn variant(kernel: &Kernel, host: &Host, backend: Backend, offline: bool) -> Result<Variant> {
+    // A kernel that is not built here needs no toolkit, and no torch for that backend.
+    let entry = match host.entry(backend) {
+        Err(_) if !kernel.manifest.backends.contains(&backend) => {
+            let entry = host.entry(Backend::Cpu)?;
+            let state = State::LeftOut(format!("{backend} is not in `general.backends`"));
+            return Ok(Variant { name: VariantName::Noarch(backend), entry: Some(entry), state });
+        }
+        entry => entry?,
+    };
+    let unprobed = kernel.variant_with(entry, || State::Noarch);
+    if unprobed.reason().is_some() {
+        return Ok(unprobed);
+    }
+    let toolchain = Arc::new(host.toolchain(backend, offline)?);
+    if let Origin::Installed(installed) = &toolchain.origin {
+        let versions: Vec<_> = installed.versions.iter().map(|(tool, version)| format!("{tool} {version}")).collect();
+        ui::status("Found", versions.join(", "));
+    }
+    compare_with_pin(kernel, toolchain.entry)?;
+    Ok(kernel.variant_with(toolchain.entry, || State::Installed(toolchain)))
+}
+
+fn compare_with_pin(kernel: &Kernel, found: Entry) -> Result<()> {
+    let mut pinned = kernel.entries(found.system)?;
+    pinned.retain(|entry| entry.compute.backend == found.compute.backend);
+    if !pinned.contains(&found) {
+        let describe = |entry: &Entry| format!("torch {} with {}", entry.torch, entry.compute);
+        let has = if pinned.is_empty() {
+            format!("no {} toolchain for {}", found.compute.backend, found.system)
+        } else {
+            pinned.iter().map(describe).collect::<Vec<_>>().join(", ")
+        };
+        ui::notice(format_args!(
+            "{} differs from the pin: snapshot {} has {has}",
+            describe(&found),
+            kernel.pin.snapshot.name
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+"""What tests of the host engine share: its environment, stand-in installations, and programs from conda-forge."""
+
+import os
+import shutil
+import sys
+from functools import cache
+from pathlib import Path
+
+from harness import ROOT, kernel_builder, run, write_tree
+
+PACKAGES = [
+    "actionlint",
+    *(f"{name}=20.1.8" for name in ("clangxx", "clang-tools", "lld", "llvm-tools")),
+    "powershell=7.6.6",
+]
+
+
+def host(**changes):
+    """The variables that make the host engine take the tests' Python, and no toolkit of this machine."""
+    toolkits = dict.fromkeys(["CXX", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_HOME", "HIP_PATH", "CMPLR_ROOT"])
+    return toolkits | {"KERNEL_BUILDER_PYTHON": sys.executable} | changes
+
+
+def host_build(kernel, *arguments, env=None, **options):
+    return kernel_builder("build", kernel, "--engine", "host", "--json", *arguments, env=env or host(), **options)
+
+
+def conda(prefix, *arguments, env=None):
+    """A conda-forge environment at `prefix`, made once for these arguments."""
+    stamp = prefix / "arguments.txt"
+    if not stamp.is_file() or stamp.read_text() != " ".join(arguments):
+        shutil.rmtree(prefix, ignore_errors=True)
+        micromamba = Path(kernel_builder("fetch", "--tool", "micromamba").stdout.strip()) / "bin/micromamba"
+        channel = ["--override-channels", "--channel", os.environ.get("KERNEL_BUILDER_CONDA_CHANNEL", "conda-forge")]
+        places = ["--root-prefix", ROOT / "target/test/conda", "--prefix", prefix]
+        run(micromamba, "create", "--yes", "--quiet", *places, *channel, *arguments, env=env)
+        stamp.write_text(" ".join(arguments))
+    return prefix
+
+
+@cache
+def tool(name):
+    """A program of `PACKAGES`, or the catalogue's CMake or Ninja."""
+    if name in ("cmake", "ninja"):
+        return Path(kernel_builder("fetch", "--tool", "cmake").stdout.strip()) / "bin" / name
+    return conda(ROOT / "target/test/tools", *PACKAGES) / "bin" / name
+
+
+def empty_library(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    run("cc", "-shared", "-xc", os.devnull, f"-Wl,-soname,{path.name}", "-o", path)
+
+
+def stand_in_torch(folder, version="2.13.0", libraries=(), **toolkit):
+    """A folder for PYTHONPATH with a torch that has a version and empty libraries: enough for a tiny kernel."""
+    facts = "".join(f"{name} = {value!r}\n" for name, value in {"__version__": version, **toolkit}.items())
+    write_tree(folder / "torch", {"__init__.py": "", "version.py": facts, "include/torch/library.h": ""})
+    for name in ("torch_cpu", "c10", *libraries):
+        empty_library(folder / f"torch/lib/lib{name}.so")
+    return folder

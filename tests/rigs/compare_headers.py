@@ -63,7 +63,7 @@ def host_functions(library: Path) -> Counter[Function]:
     functions = Counter[Function]()
     for name, body in re.findall(r"^[0-9a-f]+ <(.+)>:\n((?:.+\n)+)", listing, re.MULTILINE):
         body = re.sub(r"^ *[0-9a-f]+:\s*|-?0x[0-9a-f]+(?=\(%rip\))", "", body, flags=re.MULTILINE)
-        body = re.sub(r"#.*[+-]0x[0-9a-f]+>|\b[0-9a-f]+ (?=<)", "", body)
+        body = re.sub(r"#.*[+-]0x[0-9a-f]+>|\b[0-9a-f]+ (?=<)|@plt", "", body)
         lines = [line.strip() for line in body.splitlines() if not re.search(r"\bnop|^xchg +%ax,%ax", line)]
         if not INITIALISER.search(name):
             # A constructor or destructor has two names for one address, and objdump shows either.

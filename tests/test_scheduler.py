@@ -23,23 +23,20 @@ def hungry(folder, units):
 
 
 def waiting(folder):
-    """`slow.cpp` keeps the compiler busy for hours. The other units go first, as it is last in the list."""
-    slow = """
-        constexpr long spin(long x) {
-          for (long i = 0; i < 2e9; ++i)
-            for (long j = 0; j < 2e9; ++j) x ^= j;
-          return x;
-        }
-        static_assert(spin(0) != 1);
-        """
-    limits = 'cxx-flags = ["-fconstexpr-loop-limit=2147483647", "-fconstexpr-ops-limit=999999999999999"]'
-    return tiny_kernel(folder, {"a.cpp": f"// {uuid.uuid4()}\n", "slow.cpp": slow}, limits)
+    """`slow.cpp`, the last unit, makes the compiler wait for ever on its own output."""
+    return tiny_kernel(folder, {"a.cpp": f"// {uuid.uuid4()}\n", "slow.cpp": '#include "/proc/self/fd/2"\n'})
 
 
 def start(kernel, *arguments, prefix=(), **variables):
     words = [*prefix, BINARY, "build", kernel, "--variant", CPU, "--json", *arguments]
     return subprocess.Popen(
-        list(map(str, words)), env=environment(**variables), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        list(map(str, words)),
+        env=environment(**variables),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

@@ -8,7 +8,6 @@ use std::{
 
 use crate::support::ui;
 
-const PLAIN_INTERVAL: Duration = Duration::from_secs(20);
 const BAR_INTERVAL: Duration = Duration::from_millis(250);
 const NAMES_SHOWN: usize = 3;
 
@@ -62,7 +61,7 @@ impl Progress {
             scope.spawn(move || {
                 let bar =
                     ui::bar(self.units as u64, "{prefix:>12.cyan.bold} [{bar:24}] {wide_msg}").with_prefix("Compiling");
-                let interval = if bar.is_hidden() { PLAIN_INTERVAL } else { BAR_INTERVAL };
+                let interval = if bar.is_hidden() { ui::PLAIN_INTERVAL } else { BAR_INTERVAL };
                 while ended.recv_timeout(interval) == Err(mpsc::RecvTimeoutError::Timeout) {
                     if bar.is_hidden() {
                         ui::status("Compiling", self.summary());
@@ -92,5 +91,20 @@ impl Progress {
             text += &format!(" and {} more", state.running.len() - NAMES_SHOWN);
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_summary_has_the_count_the_time_left_and_what_runs() {
+        let progress = Progress::new(9, 4.0);
+        ["a", "b", "c", "d", "e"].iter().for_each(|name| progress.start(name));
+        assert_eq!(progress.summary(), "0/9 units: a, b, c and 2 more");
+        progress.finish("b", 1.0);
+        progress.state().measured_for = Duration::from_secs(3600);
+        assert_eq!(progress.summary(), "1/9 units, about 4 hours left: a, c, d and 1 more");
     }
 }

@@ -18,6 +18,9 @@ pub enum Verbosity {
     Verbose,
 }
 
+/// Without a terminal, long work says this often that it is still going.
+pub const PLAIN_INTERVAL: std::time::Duration = std::time::Duration::from_secs(20);
+
 static VERBOSITY: AtomicU8 = AtomicU8::new(Verbosity::Normal as u8);
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 

@@ -5,10 +5,10 @@ use std::{
     io::{Read, Write},
     path::Path,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use crate::support::{Error, IoContext, Result, digest::Sha256, files, http, ui};
+use crate::support::{Error, IoContext, Result, digest::Sha256, files, http, size, ui};
 
 const SILENCE: Duration = Duration::from_secs(30);
 /// In a row without a byte gained.
@@ -111,6 +111,7 @@ fn attempt(
     // A byte too many is enough to fail the hash, and an endless reply must not fill the disk.
     let mut body = response.into_body().into_reader().take(size.map_or(u64::MAX, |size| size + 1 - position));
     let mut buffer = vec![0; 256 * 1024];
+    let mut last_line = Instant::now();
     loop {
         let length = body
             .read(&mut buffer)
@@ -121,5 +122,9 @@ fn attempt(
         file.write_all(&buffer[..length]).doing("write", part)?;
         position += length as u64;
         bar.set_position(position);
+        if !ui::has_terminal() && last_line.elapsed() > ui::PLAIN_INTERVAL {
+            ui::status("Downloading", format_args!("{}: {} so far", bar.message(), size::show(position)));
+            last_line = Instant::now();
+        }
     }
 }

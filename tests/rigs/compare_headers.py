@@ -93,7 +93,7 @@ def gpu_code(library: Path, cuobjdump: Path) -> list[str]:
     return sorted(code)
 
 
-def compare(kernel: Path, variant: str, arch: str, cuobjdump: Path | None) -> list[str]:
+def compare(kernel: Path, variant: str, arch: str, cuobjdump: Path | None, out: Path | None) -> list[str]:
     """Prints what was compared, and returns the differences."""
     with tempfile.TemporaryDirectory() as name:
         copy = unoptimised_copy(kernel, Path(name, "kernel"))
@@ -101,6 +101,8 @@ def compare(kernel: Path, variant: str, arch: str, cuobjdump: Path | None) -> li
         (report,) = build(copy, "--out", Path(name, "trimmed"), *options, variant=variant).json["variants"]
         build(copy, "--out", Path(name, "full"), "--full-headers", *options, variant=variant)
         trimmed, full = (next(Path(name, kind, variant).glob("*.so")) for kind in ("trimmed", "full"))
+        for kind in ("trimmed", "full") if out else ():
+            shutil.copytree(Path(name, kind), Path(out or "", kernel.name, kind), dirs_exist_ok=True)
 
         functions = host_functions(trimmed)
         differences = [f"host function {name}" for name, _ in functions - host_functions(full)]
@@ -125,13 +127,15 @@ def main() -> None:
     parser.add_argument("--variant", default=CPU)
     parser.add_argument("--arch", default="9.0")
     parser.add_argument("--cuobjdump", type=Path, default=shutil.which("cuobjdump"))
+    parser.add_argument("--out", type=Path, help="keep both builds here, to run the kernel's tests on them")
     arguments = parser.parse_args()
     is_cuda = re.search(r"-cu\d", arguments.variant)
     if is_cuda and arguments.cuobjdump is None:
         parser.error("a CUDA variant needs --cuobjdump; the cache's CUDA toolchain has one in bin/")
+    cuobjdump = arguments.cuobjdump if is_cuda else None
     failed = False
     for kernel in arguments.kernels:
-        for difference in compare(kernel, arguments.variant, arguments.arch, arguments.cuobjdump if is_cuda else None):
+        for difference in compare(kernel, arguments.variant, arguments.arch, cuobjdump, arguments.out):
             print(f"  differs: {difference}", flush=True)
             failed = True
     sys.exit(failed)

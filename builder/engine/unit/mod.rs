@@ -154,8 +154,12 @@ pub fn compile(
             .into_iter()
             .try_for_each(|(name, text)| files::write(&workspace.folder.join("overlay").join(name), text))?;
         let outcome = attempt(plan, native, unit, workspace, runner)?;
-        // The overlay was chosen without a file that the plan did not foresee, so it cannot be trusted then.
-        if outcome.failure.is_none() && outcome.unforeseen(native, unit).next().is_none() {
+        // The overlay was chosen for the files that we knew of. If another was read, it cannot be trusted.
+        let is_torchs = |path: &String| {
+            ["ATen/", "c10/", "torch/"].iter().any(|top| path.starts_with(&format!("torch/include/{top}")))
+        };
+        let is_foreseen = outcome.unforeseen(native, unit).next().is_none() && !outcome.read.iter().any(is_torchs);
+        if outcome.failure.is_none() && is_foreseen {
             return Ok(outcome);
         }
     }
@@ -196,6 +200,9 @@ fn names(plan: &Plan, native: &Native, unit: &Unit, workspace: &Workspace) -> Re
     let mut names = trim::Names::default();
     // The ops name is left out: the same sources get the same overlay in every build.
     names.add(plan.command(native, unit).join("\n").replace(&plan.id, "").as_bytes());
+    if !native.header_sets[unit.headers].generated_folders.is_empty() {
+        native.generated.values().for_each(|text| names.add(text.as_bytes()));
+    }
     for path in native.header_sets[unit.headers].files.iter().chain([&unit.source]) {
         names.add(&files::read(&workspace.mounts["src"].join(path))?);
     }

@@ -23,7 +23,7 @@ def hungry(folder, units):
 
 
 def waiting(folder):
-    """`slow.cpp`, the last unit, makes the compiler wait for ever on its own output."""
+    """`slow.cpp` makes the compiler wait for ever on its own output."""
     return tiny_kernel(folder, {"a.cpp": f"// {uuid.uuid4()}\n", "slow.cpp": '#include "/proc/self/fd/2"\n'})
 
 
@@ -111,7 +111,8 @@ def test_an_interrupted_build_leaves_no_child_and_keeps_its_finished_units(
     tmp_path, no_user_namespaces, how, sandboxed
 ):
     kernel = waiting(tmp_path)
-    child = start(kernel, "-j1", prefix=() if sandboxed else no_user_namespaces)
+    child = start(kernel, "-j3", "-v", prefix=() if sandboxed else no_user_namespaces)
+    until(lambda: "Compiled a.cpp" in child.stderr.readline())
     until(lambda: compilers("slow.cpp"))
     os.kill(child.pid if sandboxed else int(read(Path(f"/proc/{child.pid}/task/{child.pid}/children"))), how)
     child.communicate()

@@ -44,9 +44,10 @@ impl Sandbox {
 
     pub fn command(&self, workspace: &Workspace, step: &Step) -> Command {
         // As process 1 the step is waited for, so its time and memory are counted as our child's.
-        let isolation = ["--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"];
-        let mut command =
-            Command::new(&self.program).arguments(isolation).arguments(["--proc", "/proc", "--dev", "/dev"]);
+        let isolation = ["--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", "--proc", "/proc"];
+        // No /dev/tty, so the terminal is out of reach without a new session, which would escape the user's `nice`.
+        let devices = ["/dev/null", "/dev/urandom"].into_iter().flat_map(|device| ["--dev-bind", device, device]);
+        let mut command = Command::new(&self.program).arguments(isolation).arguments(devices);
         let mut bind = |how: &str, path: &Path, name: &str| {
             command.arguments.extend([how.into(), path.into(), OsString::from(format!("/{name}"))]);
         };

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{support::Error, target::Backend};
 
-const LIBRARIES: &[&str] = &[
+pub const LIBRARIES: &[&str] = &[
     "torch",
     "cutlass_2_10",
     "cutlass_3_5",
@@ -23,7 +23,7 @@ const LIBRARIES: &[&str] = &[
 ];
 
 /// What the loader allows: the name, its distribution, and the one backend that may ask for it.
-const PYTHON: &[(&str, &str, Option<Backend>)] = &[
+pub const PYTHON: &[(&str, &str, Option<Backend>)] = &[
     ("einops", "einops", None),
     ("helion", "helion", None),
     ("tvm-ffi", "apache-tvm-ffi", None),
@@ -37,11 +37,14 @@ pub fn python_distribution(dependency: &str) -> Option<&'static str> {
     PYTHON.iter().find(|(name, ..)| *name == dependency).map(|(_, distribution, _)| *distribution)
 }
 
+pub fn current_name(library: &str) -> &str {
+    if library == "cutlass_sycl" { "sycl_tla" } else { library }
+}
+
 /// An entry of `depends`, by its current name. `torch` is always there, and is left out.
 pub fn library(field: &Field) -> Option<String> {
-    match field.string()?.trim() {
+    match current_name(field.string()?.trim()) {
         "torch" => None,
-        "cutlass_sycl" => Some("sycl_tla".to_owned()),
         name if LIBRARIES.contains(&name) => Some(name.to_owned()),
         name => field.refuse(|| {
             let spelled = |text: &str| text.to_lowercase().replace(['-', '.'], "_");

@@ -5,7 +5,7 @@ use crate::support::Error;
 
 /// The first edition that a file states. Earlier ones are recognised by their keys.
 const FIRST_STATED: u8 = 5;
-const NEWEST: u8 = 6;
+pub const NEWEST: u8 = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Edition(pub u8);

@@ -15,7 +15,7 @@ use crate::{
     target::Backend,
 };
 
-const FILE: &str = "build.toml";
+pub const FILE: &str = "build.toml";
 
 /// What a universal kernel of edition 1 or 2 ran on.
 const UNIVERSAL: [Backend; 5] = [Backend::Cpu, Backend::Cuda, Backend::Metal, Backend::Rocm, Backend::Xpu];

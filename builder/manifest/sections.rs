@@ -14,14 +14,14 @@ use crate::{
 };
 
 /// A value of edition 6's `language`, with the keys that it adds to `src`.
-struct Schema {
-    word: &'static str,
+pub struct Schema {
+    pub word: &'static str,
     backend: Backend,
-    language: Language,
-    keys: &'static [&'static str],
+    pub language: Language,
+    pub keys: &'static [&'static str],
 }
 
-const SCHEMAS: &[Schema] = &[
+pub const SCHEMAS: &[Schema] = &[
     cpp("cpp-cpu", Backend::Cpu, &[]),
     cpp("cpp-cuda", Backend::Cuda, &["cuda-flags", "cuda-capabilities", "cuda-minver"]),
     cpp("cpp-metal", Backend::Metal, &[]),
@@ -133,6 +133,7 @@ impl Reader {
         section.depends = libraries(table);
         let mut twin = Section { name: format!("{name}_rocm"), backend: Backend::Rocm, ..section.clone() };
         read_own_key(table, "cuda-capabilities", &mut section);
+        section.cuda_capabilities.take_if(|_| backend != Backend::Cuda);
         read_own_key(table, "rocm-archs", &mut twin);
         if language == Some("cuda-hipify") { vec![section, twin] } else { vec![section] }
     }

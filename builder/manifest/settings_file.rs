@@ -49,11 +49,7 @@ impl Settings {
         if after == before {
             return Ok(());
         }
-        // A link stays a link, and the file keeps its mode.
-        let target = path.canonicalize().doing("find", &path)?;
-        let permissions = fs::metadata(&target).doing("examine", &path)?.permissions();
-        files::write_atomic(&target, after)?;
-        fs::set_permissions(&target, permissions).doing("change the mode of", &path)
+        files::rewrite(&path, after)
     }
 }
 

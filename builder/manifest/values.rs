@@ -7,19 +7,20 @@ use crate::{
 };
 
 /// The kernel's name, with dashes. Old manifests have underscores.
-pub fn name(field: &Field) -> Option<String> {
-    let text = field.string()?;
+pub fn kernel_name(text: &str) -> Result<String, Error> {
     let name = text.trim().replace('_', "-");
     if is_name(&name) {
-        return Some(name);
+        return Ok(name);
     }
-    field.refuse(|| {
-        let lower = name.to_lowercase();
-        let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let error = Error::new(format!("`{text}` is not a kernel's name"))
-            .note("a name has two or more of a-z, 0-9 and `-`; it starts with a letter and does not end with `-`");
-        suggest(error, Some(words.join("-")).filter(|meant| text.is_ascii() && is_name(meant)))
-    })
+    let lower = name.to_lowercase();
+    let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let error = Error::new(format!("`{text}` is not a kernel's name"))
+        .note("a name has two or more of a-z, 0-9 and `-`; it starts with a letter and does not end with `-`");
+    Err(suggest(error, Some(words.join("-")).filter(|meant| text.is_ascii() && is_name(meant))))
+}
+
+pub fn name(field: &Field) -> Option<String> {
+    kernel_name(field.string()?).map_or_else(|problem| field.refuse(|| problem), Some)
 }
 
 fn is_name(text: &str) -> bool {
@@ -43,14 +44,18 @@ pub fn version(field: &Field) -> Option<Version> {
         Ok(version) => return Some(version),
         Err(cause) => cause,
     };
-    // Upstream's `update-build` once wrote 13.0 as "13".
-    let same = [format!("{}.0", text.trim()), text.trim().strip_suffix(".0").unwrap_or_default().to_owned()];
-    if let Some(version) = same.iter().find_map(|text| text.parse::<Version>().ok()) {
+    if let Some(version) = lenient_version(text) {
         field.warn(|| suggest(Error::new(format!("version `{text}` is read as {version}")), Some(version)));
         return Some(version);
     }
     let numbers: Vec<_> = text.split(|c: char| !c.is_ascii_digit()).filter(|part| !part.is_empty()).take(2).collect();
     field.refuse(|| suggest(Error::new(cause), numbers.join(".").parse::<Version>().ok()))
+}
+
+/// Also `13`, as upstream's `update-build` once wrote 13.0, and `12.6.0`.
+pub fn lenient_version(text: &str) -> Option<Version> {
+    let text = text.trim();
+    [text, &format!("{text}.0"), text.strip_suffix(".0").unwrap_or_default()].iter().find_map(|text| text.parse().ok())
 }
 
 pub fn bounds(min: Option<Field>, max: Option<Field>) -> Bounds {

@@ -61,6 +61,14 @@ pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     file.persist(path).map(drop).map_err(|failure| failure.error).doing("write", path)
 }
 
+/// Replaces the content of a user's file in one step. A link stays a link, and the file keeps its mode.
+pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    let target = path.canonicalize().doing("find", path)?;
+    let permissions = fs::metadata(&target).doing("examine", path)?.permissions();
+    write_atomic(&target, contents)?;
+    fs::set_permissions(&target, permissions).doing("change the mode of", path)
+}
+
 /// Copies the content alone: the copy is writable and not executable, whatever the original is.
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
     let mut source = File::open(from).doing("read", from)?;

@@ -17,6 +17,7 @@ use std::{
 };
 
 pub use find::Host;
+pub use python::VARIABLE as PYTHON_VARIABLE;
 
 use self::{environment::Environment, project::Project};
 use super::{End, Linked, Request, Tally, diagnose, machine, machine::Limits};

@@ -10,7 +10,7 @@ use crate::{
     target::{Backend, Compute, System, Version},
 };
 
-const VARIABLE: &str = "KERNEL_BUILDER_PYTHON";
+pub const VARIABLE: &str = "KERNEL_BUILDER_PYTHON";
 
 #[derive(Debug, Deserialize)]
 pub struct Python {

@@ -9,6 +9,8 @@ pub mod sandbox;
 mod scheduler;
 mod steps;
 
+pub use sandbox::probe as probe_sandbox;
+
 use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
     path::PathBuf,

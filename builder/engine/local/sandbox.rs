@@ -34,11 +34,7 @@ impl Sandbox {
             Ok(finished) => finished.output,
             Err(error) => error.message().to_owned(),
         };
-        ui::warning(
-            &Error::new("there is no sandbox here: compilers get a clean environment, but can read your files and use the network")
-                .note(cause.trim())
-                .hint("allow unprivileged user namespaces to get one; the output is the same either way"),
-        );
+        ui::warning(&missing(&cause));
         Ok(None)
     }
 
@@ -66,6 +62,24 @@ impl Sandbox {
         // bubblewrap sets PWD to the folder as it is spelled here; the folder is the root.
         command.arguments(["--chdir", "/proc/self/cwd", "--"]).arguments(&step.words)
     }
+}
+
+/// Whether the system allows a sandbox. This needs no compiler: bubblewrap runs itself in one.
+pub fn probe(toolchains: &Toolchains) -> Result<()> {
+    let program = toolchains.get(Catalogue::get().tool("bubblewrap")?, Check::Intact)?.join("bin/bwrap");
+    let finished =
+        (Command::new(&program).arguments(["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--"]))
+            .arguments([program.as_os_str(), "--version".as_ref()])
+            .run()?;
+    if finished.status.success() { Ok(()) } else { Err(missing(&finished.output)) }
+}
+
+fn missing(cause: &str) -> Error {
+    Error::new(
+        "there is no sandbox here: compilers get a clean environment, but can read your files and use the network",
+    )
+    .note(cause.trim())
+    .hint("allow unprivileged user namespaces to get one; the output is the same either way")
 }
 
 /// The C library's folder in the compiler's sysroot.

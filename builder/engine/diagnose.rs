@@ -5,19 +5,22 @@ use std::path::Path;
 use crate::{
     plan::{NAME_GUARD, NAME_MACRO, Plan, Unit, join},
     support::{Error, files},
-    target::VariantName,
+    target::{Backend, VariantName},
 };
 
 /// Lines shown before and after the error's own.
 const CONTEXT: (usize, usize) = (3, 4);
 const LONGEST_LINE: usize = 400;
+/// What ptxas says of an instruction, nvcc of an intrinsic that its headers leave out, and libcu++ of itself.
+const NEEDS_NEWER_GPU: [&str; 5] =
+    ["requires .target", "not supported on .target", "identifier \"__", "nvcuda::wmma", "only supported for sm_"];
 
 /// `output` is the compiler's, or the linker's if there is no `unit`. `root` is the kernel's folder.
 pub fn explain(root: &Path, plan: &Plan, unit: Option<&Unit>, output: &str) -> Error {
     let what = unit.map_or("cannot link".to_owned(), |unit| format!("cannot compile {}", unit.source));
     let excerpt = first_error(output);
     let error = Error::new(format!("{what} for {}", plan.variant)).note(as_authors_paths(&excerpt));
-    hint(root, plan, &excerpt).into_iter().fold(error, Error::hint)
+    hint(root, plan, unit, &excerpt).into_iter().fold(error, Error::hint)
 }
 
 fn is_error(line: &str) -> bool {
@@ -58,7 +61,7 @@ fn as_authors_paths(text: &str) -> String {
     text.lines().map(strip).collect::<Vec<_>>().join("\n")
 }
 
-fn hint(root: &Path, plan: &Plan, excerpt: &str) -> Option<String> {
+fn hint(root: &Path, plan: &Plan, unit: Option<&Unit>, excerpt: &str) -> Option<String> {
     let missing = excerpt
         .lines()
         .find_map(|line| line.split_once("fatal error: ")?.1.strip_suffix(": No such file or directory"));
@@ -66,18 +69,24 @@ fn hint(root: &Path, plan: &Plan, excerpt: &str) -> Option<String> {
         return Some(missing_header(root, plan, header));
     }
     let mentions = |words: &[&str]| words.iter().any(|word| excerpt.contains(word));
+    let oldest_arch = unit.and_then(|unit| plan.recipes[unit.recipe].archs.iter().min());
     let hint = if mentions(&[NAME_GUARD]) {
         &format!(
             "only a source that spells out {NAME_MACRO}, or includes a listed file that does, gets it: name it in a comment"
         )
     } else if mentions(&["pybind11"]) {
         "kernels are built for Python's limited API, which pybind11 cannot use: include <torch/all.h>, not <torch/extension.h>"
+    } else if mentions(&["PyTypeObject", "_typeobject"]) {
+        "kernels are built for Python's limited API, which hides the fields of its objects: register ops with torch instead"
     } else if matches!(plan.variant, VariantName::StableAbi { .. })
         && mentions(&["TORCH_TARGET_VERSION", "TORCH_STABLE_ONLY"])
     {
         "a stable-ABI kernel may include only torch/csrc/stable/ and torch/headeronly/"
-    } else if mentions(&["requires .target", "not supported on .target"]) {
-        "an architecture in the list is too old for this instruction: raise the section's `cuda-capabilities`"
+    } else if let Some(oldest) = oldest_arch.filter(|_| mentions(&NEEDS_NEWER_GPU)) {
+        &format!(
+            "this source is built from {oldest} on, and an architecture may lack what it uses: \
+             narrow the section's `cuda-capabilities`, or test __CUDA_ARCH__ around it"
+        )
     } else {
         return None;
     };
@@ -87,13 +96,19 @@ fn hint(root: &Path, plan: &Plan, excerpt: &str) -> Option<String> {
 fn missing_header(root: &Path, plan: &Plan, header: &str) -> String {
     let tail = join("", header.trim_start_matches(['.', '/'])).unwrap_or_default();
     let on_disk = files::walk(root).unwrap_or_default();
-    let mut namesakes =
-        on_disk.iter().filter(|path| !path.starts_with("build/") && format!("/{path}").ends_with(&format!("/{tail}")));
+    let ends_in =
+        |path: &str, tail: &str| !path.starts_with("build/") && format!("/{path}").ends_with(&format!("/{tail}"));
+    let mut namesakes = on_disk.iter().filter(|path| ends_in(path, &tail));
+    let in_other_case = on_disk.iter().find(|path| ends_in(&path.to_lowercase(), &tail.to_lowercase()));
     let is_listed = |path: &String| plan.native.as_ref().is_some_and(|native| native.files.contains_key(path));
     match (namesakes.clone().find(|path| !is_listed(path)), namesakes.next()) {
         (Some(path), _) => format!("the compiler sees only listed files: add \"{path}\" to `src` in build.toml"),
         (None, Some(path)) => {
             format!("{path} is listed, but not on the include path: add its folder to `include` in build.toml")
+        }
+        (None, None) if let Some(path) = in_other_case => format!("letter case matters: the file is {path}"),
+        (None, None) if plan.variant.backend() != Backend::Cuda && tail.starts_with("cuda") => {
+            "this variant has no CUDA: include that only in a CUDA section, or under `#ifdef CUDA_KERNEL`".to_owned()
         }
         (None, None) => {
             "for a library's header, name the library in `depends`, or pin it under [headers] in kernel-builder.toml"

@@ -54,7 +54,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-enum EngineChoice {
+pub enum EngineChoice {
     /// The best that works here
     #[default]
     Auto,
@@ -64,24 +64,43 @@ enum EngineChoice {
     Host,
 }
 
+impl EngineChoice {
+    pub fn is_host(self) -> bool {
+        matches!(self, Self::Host) || (cfg!(windows) && matches!(self, Self::Auto))
+    }
+
+    /// Unless told otherwise, the edit loop takes `local`, whose cache is the finest.
+    pub fn for_edit_loop(self) -> Self {
+        if matches!(self, Self::Auto) && !self.is_host() { Self::Local } else { self }
+    }
+
+    pub fn build(self, kernel: &Kernel, options: &pipeline::Options) -> Result<Report> {
+        if self.is_host() {
+            return pipeline::host::build(kernel, options, None);
+        }
+        pipeline::build(kernel, options, || {
+            ui::status("Engine", Engine::Local);
+            Ok(Engine::Local)
+        })
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<()> {
     arguments.build(&Kernel::open(&arguments.variants.dir)?).map(drop)
 }
 
 impl Arguments {
     pub fn is_partial(&self) -> bool {
-        !self.units.is_empty() || self.planning.is_trial()
-    }
-
-    fn is_on_host(&self) -> bool {
-        matches!(self.engine, EngineChoice::Host) || (cfg!(windows) && matches!(self.engine, EngineChoice::Auto))
+        !self.units.is_empty() || self.planning.is_trial() || self.variants.is_auto()
     }
 
     /// Fails if any variant does.
     pub fn build(&self, kernel: &Kernel) -> Result<Report> {
+        let engine = if self.variants.is_auto() { self.engine.for_edit_loop() } else { self.engine };
+        let mut plan = self.planning.options();
         let options = pipeline::Options {
-            selection: self.variants.selection(),
-            plan: self.planning.options(),
+            selection: self.variants.selection(kernel, engine.is_host(), &mut plan)?,
+            plan,
             out: self.out.clone(),
             engine: engine::Options {
                 units: self.units.clone(),
@@ -94,14 +113,7 @@ impl Arguments {
                 print_logs: self.print_build_logs,
             },
         };
-        let report = if self.is_on_host() {
-            pipeline::host::build(kernel, &options, None)?
-        } else {
-            pipeline::build(kernel, &options, || {
-                ui::status("Engine", Engine::Local);
-                Ok(Engine::Local)
-            })?
-        };
+        let report = engine.build(kernel, &options)?;
         if self.json {
             ui::json(&report);
         }

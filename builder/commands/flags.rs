@@ -5,6 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 
 use crate::{
+    develop::{
+        choice::{self, AUTO, Choice},
+        interpreter::Interpreter,
+    },
     plan::{self, Plan, Planner, Sources},
     support::{Error, Result},
     target::{Backend, Capability, System},
@@ -17,7 +21,7 @@ pub struct Variants {
     /// The kernel's folder
     #[arg(default_value = ".")]
     pub dir: PathBuf,
-    /// Only this variant: a glob within the pin, or the exact name of any row. Repeatable
+    /// Only this variant: a glob within the pin, the exact name of any row, or `auto` for this machine and its GPU. Repeatable
     #[arg(long = "variant", value_name = "VARIANT")]
     pub variants: Vec<String>,
     /// Only this backend's variants. Repeatable
@@ -79,24 +83,47 @@ pub struct Planned {
 }
 
 impl Variants {
-    pub fn selection(&self) -> Selection {
-        Selection { system: self.system, variants: self.variants.clone(), backends: self.backends.clone() }
+    pub fn is_auto(&self) -> bool {
+        self.variants.iter().any(|variant| variant == AUTO)
+    }
+
+    /// `auto` also narrows `options` to this machine's GPUs, unless they name others.
+    pub fn selection(&self, kernel: &Kernel, is_installed: bool, options: &mut plan::Options) -> Result<Selection> {
+        if !self.is_auto() {
+            return Ok(Selection {
+                system: self.system,
+                variants: self.variants.clone(),
+                backends: self.backends.clone(),
+            });
+        }
+        if self.variants.len() > 1 || !self.backends.is_empty() || self.system != System::host() {
+            return Err(Error::new("`--variant auto` is the one variant that suits this machine")
+                .hint("leave out --backend, --system and any other --variant"));
+        }
+        if is_installed {
+            return Ok(choice::installed(kernel, &Interpreter::usual()?.runtime()?, options));
+        }
+        let choice = Choice::suited(kernel)?;
+        options.archs = options.archs.take().or_else(|| choice.archs.clone());
+        Ok(choice.selection())
     }
 
     pub fn plan(&self, options: &plan::Options) -> Result<Planned> {
-        self.plan_with(options, variants::select)
+        self.plan_with(options, false, variants::select)
     }
 
     /// `select` says which variants there are.
     pub fn plan_with(
         &self,
         options: &plan::Options,
+        is_installed: bool,
         select: impl FnOnce(&Kernel, &Selection) -> Result<Vec<Variant>>,
     ) -> Result<Planned> {
         let kernel = Kernel::open(&self.dir)?;
         let sources = Sources::read(&kernel.manifest)?;
-        let selection = self.selection();
-        let mut planner = Planner::new(&kernel, &sources, options);
+        let mut options = options.clone();
+        let selection = self.selection(&kernel, is_installed, &mut options)?;
+        let mut planner = Planner::new(&kernel, &sources, &options);
         let plan = |variant: Variant| {
             let is_wanted = variant.reason().is_none() || (selection.demands(&variant) && !variant.is_left_out());
             let plan = is_wanted.then(|| planner.plan(&variant)).transpose();

@@ -6,13 +6,20 @@ mod cache;
 mod check_abi;
 mod check_builds;
 mod check_config;
+mod completions;
+mod doctor;
+mod explain;
 mod fetch;
 mod fill_card;
 mod flags;
+mod generate_docs;
 mod hash;
+mod init;
 mod lock;
 mod plan;
 mod shell;
+mod test;
+mod update_build;
 mod upload;
 
 use std::process::ExitCode;
@@ -39,11 +46,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a kernel that builds and passes its tests
+    Init(init::Arguments),
     /// Compile the kernel's variants into DIR/build
     #[command(visible_alias = "build-and-copy")]
     Build(build::Arguments),
     /// Build, import what this machine's torch can, and upload
     BuildAndUpload(build_and_upload::Arguments),
+    /// Build the variant that suits this machine, load it and run its tests
+    Test(test::Arguments),
     /// Enter a shell with a variant's compilers and a Python with its torch
     Devshell(shell::Arguments),
     /// Build a variant, and enter a shell in which Python loads it
@@ -60,6 +71,10 @@ enum Command {
     Cache(cache::Arguments),
     /// Check build.toml, the files that it lists, and kernel-builder.toml
     CheckConfig(check_config::Arguments),
+    /// Migrate build.toml to the newest edition, keeping its comments
+    UpdateBuild(update_build::Arguments),
+    /// Say which built variant the loader would take, or why none
+    Explain(explain::Arguments),
     /// Check that the libraries of built variants will load on other machines
     CheckAbi(check_abi::Arguments),
     /// Check the metadata and digests of built variants
@@ -70,6 +85,13 @@ enum Command {
     FillCard(fill_card::Arguments),
     /// Publish built variants to the Hugging Face Hub
     Upload(upload::Arguments),
+    /// Say what this machine can build, and what to do about each lack
+    Doctor,
+    /// Print the command reference as Markdown
+    #[command(hide = true)]
+    GenerateDocs(generate_docs::Arguments),
+    /// Print a shell's completion script
+    Completions(completions::Arguments),
 }
 
 impl Command {
@@ -77,6 +99,13 @@ impl Command {
         match self {
             Self::Build(arguments) => build::run(arguments),
             Self::BuildAndUpload(arguments) => build_and_upload::run(arguments),
+            Self::Init(arguments) => init::run(arguments),
+            Self::Test(arguments) => test::run(arguments),
+            Self::UpdateBuild(arguments) => update_build::run(arguments),
+            Self::Explain(arguments) => explain::run(arguments),
+            Self::Completions(arguments) => completions::run(arguments),
+            Self::Doctor => doctor::run(),
+            Self::GenerateDocs(arguments) => generate_docs::run(arguments),
             Self::Devshell(arguments) => shell::develop(arguments),
             Self::Testshell(arguments) => shell::test(arguments),
             Self::ListVariants(arguments) => plan::list(arguments),

@@ -150,7 +150,7 @@ fn explain<'a>(kernel: &Kernel, variants: impl Iterator<Item = &'a Variant>) {
 
 pub fn list(arguments: ListArguments) -> Result<()> {
     let kernel = Kernel::open(&arguments.variants.dir)?;
-    let variants = variants::select(&kernel, &arguments.variants.selection())?;
+    let variants = variants::select(&kernel, &arguments.variants.selection(&kernel, false, &mut Default::default())?)?;
     if arguments.json {
         print_json(&kernel, variants.iter().map(|variant| entry(variant, None)).collect());
         return Ok(());
@@ -184,7 +184,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let planned = if arguments.installed {
         arguments
             .variants
-            .plan_with(&options, |kernel, selection| pipeline::host::variants(kernel, selection, false))?
+            .plan_with(&options, true, |kernel, selection| pipeline::host::variants(kernel, selection, false))?
     } else {
         arguments.variants.plan(&options)?
     };

@@ -4,6 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
 
+use super::build::EngineChoice;
 use crate::{
     cache::Cache,
     develop::{
@@ -11,11 +12,10 @@ use crate::{
         python::Environment,
         shell::Shell,
     },
-    engine::{self, Engine},
-    pipeline, plan,
-    support::{Result, ui},
+    engine, pipeline, plan,
+    support::{Error, Result, ui},
     target::Backend,
-    variants::Kernel,
+    variants::{Kernel, Selection},
 };
 
 /// One variant of a kernel, and how it is built.
@@ -60,23 +60,30 @@ impl Subject {
         Ok(choice)
     }
 
-    /// Builds the variant if need be, and returns its folder.
-    pub fn build(&self, kernel: &Kernel, choice: &Choice) -> Result<PathBuf> {
-        let options = pipeline::Options {
-            selection: choice.selection(),
-            plan: plan::Options { archs: choice.archs.clone(), ..plan::Options::default() },
-            engine: engine::Options {
-                max_jobs: self.max_jobs,
-                cores: self.cores,
-                offline: self.offline,
-                print_logs: self.print_build_logs,
-                ..engine::Options::default()
-            },
-            out: None,
+    /// Builds the chosen variant if need be, and returns its folder.
+    pub fn build(&self, kernel: &Kernel, choice: &Choice, engine: EngineChoice) -> Result<PathBuf> {
+        // A current build for all GPUs serves this one too, and is not replaced by a trial.
+        let archs = choice.archs.clone().filter(|_| !choice.is_built_in_full(kernel));
+        self.build_selection(kernel, choice.selection(), plan::Options { archs, ..plan::Options::default() }, engine)
+    }
+
+    pub fn build_selection(
+        &self,
+        kernel: &Kernel,
+        selection: Selection,
+        plan: plan::Options,
+        choice: EngineChoice,
+    ) -> Result<PathBuf> {
+        let engine = engine::Options {
+            max_jobs: self.max_jobs,
+            cores: self.cores,
+            offline: self.offline,
+            print_logs: self.print_build_logs,
+            ..engine::Options::default()
         };
-        let report = pipeline::build(kernel, &options, || Ok(Engine::Local))?;
+        let report = choice.for_edit_loop().build(kernel, &pipeline::Options { selection, plan, engine, out: None })?;
         report.check()?;
-        Ok(report.folder.join(choice.variant.name.to_string()))
+        report.folders().pop().ok_or_else(|| Error::new("no variant was built"))
     }
 }
 
@@ -91,7 +98,7 @@ pub fn test(arguments: Arguments) -> Result<()> {
 fn enter(Arguments { subject, print_env, command }: &Arguments, builds: bool) -> Result<()> {
     let kernel = Kernel::open(&subject.dir)?;
     let choice = subject.choose(&kernel, Choice::for_editing)?;
-    let built = builds.then(|| subject.build(&kernel, &choice)).transpose()?;
+    let built = builds.then(|| subject.build(&kernel, &choice, EngineChoice::Local)).transpose()?;
 
     let cache = Cache::open()?;
     let mut shell = Shell::default();

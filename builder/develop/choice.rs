@@ -4,12 +4,15 @@ use std::cmp::Reverse;
 
 use super::{
     gpu::{self, Gpu},
+    loader::{Offer, Runtime},
     python,
 };
 use crate::{
     catalogue::Catalogue,
+    layout::metadata::Metadata,
+    plan::{self, Planner, Sources},
     support::{Error, Result, ui},
-    target::{Backend, Capability, Compute, Features, System},
+    target::{Backend, Capability, Compute, Features, System, VariantName},
     variants::{self, Entry, Kernel, Selection, State, Variant},
 };
 
@@ -36,7 +39,7 @@ impl Choice {
             Error::new(format!("`{wanted}` matches several variants")).hint(format!("name one of them:{names}"))
         })?;
         let per_torch = || match wanted.parse() {
-            Ok(crate::target::VariantName::Torch { torch, compute, system }) => Some(Entry { torch, compute, system }),
+            Ok(VariantName::Torch { torch, compute, system }) => Some(Entry { torch, compute, system }),
             _ => None,
         };
         let entry = match variant.entry.or_else(per_torch) {
@@ -54,7 +57,7 @@ impl Choice {
         let gpus = gpus();
         let all = ranked(kernel)?;
         if let Some(choice) = all.iter().find(|choice| choice.runs_on(&gpus)) {
-            return Ok(choice.clone().for_gpus(&gpus));
+            return Ok(choice.clone().for_gpus(gpus.iter().map(|gpu| gpu.capability)));
         }
         let why = match gpus.first() {
             Some(gpu) => {
@@ -75,6 +78,27 @@ impl Choice {
         Ok(cpu.clone())
     }
 
+    /// What the loader would take in a Python that is already there. Its torch need not be in the pin.
+    pub fn loadable(kernel: &Kernel, runtime: &Runtime) -> Result<Self> {
+        let (torch, system) = (runtime.torch, runtime.system);
+        let rows = Catalogue::get().computes(torch, system).into_iter().map(|compute| Entry { torch, compute, system });
+        let mut all = ranked(kernel)?;
+        all.extend(buildable(kernel, rows));
+        let best = |compute| {
+            let runtime = Runtime { compute, ..runtime.clone() };
+            let offers = all.iter().filter_map(|it| Some((Offer::parse(&it.variant.name.to_string())?, it)));
+            offers.filter(|(offer, _)| offer.refusal(&runtime).is_none()).min_by_key(|(offer, _)| offer.rank())
+        };
+        let on_cpu = best(Compute { backend: Backend::Cpu, toolkit: None });
+        let found =
+            if runtime.has_device() { best(runtime.compute).or(on_cpu) } else { on_cpu.or(best(runtime.compute)) };
+        let (_, choice) = found.ok_or_else(|| {
+            Error::new(format!("no variant that we can build loads under torch {torch} for {}", runtime.compute))
+                .hint("`--engine host` builds for that very torch; without --python, a torch that suits is installed")
+        })?;
+        Ok(choice.clone().for_gpus(runtime.gpu.iter().filter_map(|gpu| gpu.parse().ok())))
+    }
+
     /// The suited variant, else any: compiling needs no GPU.
     pub fn for_editing(kernel: &Kernel) -> Result<Self> {
         Self::suited(kernel).or_else(|error| ranked(kernel)?.into_iter().next().ok_or(error))
@@ -86,8 +110,18 @@ impl Choice {
         Selection { system: self.entry.system, variants: vec![name.to_string()], backends: Vec::new() }
     }
 
-    fn for_gpus(mut self, gpus: &[Gpu]) -> Self {
-        let mut archs: Vec<Capability> = gpus.iter().filter_map(|gpu| self.arch_for(gpu)).collect();
+    /// Whether `build/` has this variant as a plain `build` would make it now.
+    pub fn is_built_in_full(&self, kernel: &Kernel) -> bool {
+        let check = || {
+            let present = Metadata::read(&kernel.manifest.root.join("build").join(self.variant.name.to_string()))?;
+            let (sources, options) = (Sources::read(&kernel.manifest)?, plan::Options::default());
+            Ok::<_, Error>(Planner::new(kernel, &sources, &options).plan(&self.variant)?.id == present.id)
+        };
+        check().unwrap_or(false)
+    }
+
+    fn for_gpus(mut self, gpus: impl Iterator<Item = Capability>) -> Self {
+        let mut archs: Vec<Capability> = gpus.filter_map(|gpu| self.arch_for(gpu)).collect();
         archs.sort();
         archs.dedup();
         self.archs = Some(archs).filter(|archs| !archs.is_empty());
@@ -96,20 +130,33 @@ impl Choice {
 
     fn runs_on(&self, gpus: &[Gpu]) -> bool {
         let Compute { backend: Backend::Cuda, toolkit: Some(toolkit) } = self.entry.compute else { return false };
-        let runs = |gpu: &Gpu| gpu.cuda_major() >= Some(toolkit.major) && self.arch_for(gpu).is_some();
+        let runs = |gpu: &Gpu| gpu.cuda_major() >= Some(toolkit.major) && self.arch_for(gpu.capability).is_some();
         !gpus.is_empty() && gpus.iter().all(runs)
     }
 
     /// The newest architecture of this toolkit whose code the GPU runs.
-    fn arch_for(&self, gpu: &Gpu) -> Option<Capability> {
+    fn arch_for(&self, gpu: Capability) -> Option<Capability> {
         let Entry { torch, compute, system } = self.entry;
-        let Some(row) = Catalogue::get().row(torch, compute, system) else { return Some(gpu.capability) };
-        let own = gpu.capability.version;
+        let Some(row) = Catalogue::get().row(torch, compute, system) else { return Some(gpu) };
+        let own = gpu.version;
         let runs = |arch: &&Capability| {
             arch.features == Features::Baseline && arch.version.major == own.major && arch.version <= own
         };
         row.archs.iter().filter(runs).max().copied()
     }
+}
+
+/// What the host engine builds for this Python. Narrows `options` to its GPU, unless they name others.
+pub fn installed(kernel: &Kernel, runtime: &Runtime, options: &mut plan::Options) -> Selection {
+    let (own, has) = (runtime.compute.backend, |backend| kernel.manifest.backends.contains(&backend));
+    let backend = if has(Backend::Cpu) && !(has(own) && runtime.has_device()) { Backend::Cpu } else { own };
+    if let Some(gpu) = runtime.gpu.as_ref().filter(|_| options.archs.is_none() && options.rocm_archs.is_none()) {
+        match gpu.parse() {
+            Ok(capability) => options.archs = Some(vec![capability]),
+            Err(_) => options.rocm_archs = gpu.split(':').next().map(|arch| vec![arch.to_owned()]),
+        }
+    }
+    Selection { system: runtime.system, variants: Vec::new(), backends: vec![backend] }
 }
 
 fn gpus() -> Vec<Gpu> {
@@ -118,12 +165,16 @@ fn gpus() -> Vec<Gpu> {
 
 /// What can be built here, best first: CUDA before the CPU, and first what is quickest to get a torch for.
 fn ranked(kernel: &Kernel) -> Result<Vec<Choice>> {
-    let choice = |entry| Choice { variant: kernel.variant_of(entry), entry, archs: None };
-    let mut all: Vec<Choice> = kernel.entries(System::host())?.into_iter().map(choice).collect();
-    all.retain(|choice| matches!(choice.variant.state, State::Compiled(_) | State::Noarch));
+    let mut all = buildable(kernel, kernel.entries(System::host())?);
     all.sort_by_key(|Choice { entry, .. }| {
         let backend = [Backend::Cpu, Backend::Cuda].iter().position(|backend| *backend == entry.compute.backend);
         Reverse((backend, python::is_at_hand(*entry), entry.torch, entry.compute))
     });
     Ok(all)
+}
+
+fn buildable(kernel: &Kernel, entries: impl IntoIterator<Item = Entry>) -> Vec<Choice> {
+    let own = entries.into_iter().filter(|entry| kernel.manifest.backends.contains(&entry.compute.backend));
+    let choices = own.map(|entry| Choice { variant: kernel.variant_of(entry), entry, archs: None });
+    choices.filter(|choice| matches!(choice.variant.state, State::Compiled(_) | State::Noarch)).collect()
 }

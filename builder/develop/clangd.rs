@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 
 use crate::{
-    plan::{Language, Native, Plan, Recipe},
+    plan::{Language, Native, Plan, Recipe, Unit},
     support::{Result, files},
 };
 
@@ -31,7 +31,7 @@ pub fn write(plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>, p
         folder.join(rest).to_string_lossy().trim_end_matches('/').to_owned()
     };
     let library = standard_library(&mounts["cc"])?;
-    let entry = |unit: &crate::plan::Unit| {
+    let entry = |unit: &Unit| {
         let recipe = &plan.recipes[unit.recipe];
         let file = place(&format!("src/{}", unit.source));
         let mut options = plan.options(native, unit, place);

@@ -15,7 +15,7 @@ use crate::{
     cache::Cache,
     catalogue::Catalogue,
     manifest::python_distribution,
-    support::{Error, Result, digest::Sha256, files::Lock, process::Command, process::Finished, ui},
+    support::{Error, Result, digest::Sha256, files, files::Lock, process::Command, process::Finished, ui},
     target::{Backend, Compute, Version},
     toolchain::{Check, Toolchains, index},
     variants::{Entry, Kernel},
@@ -106,7 +106,7 @@ impl Environment {
 
     /// Whether its torch is for the CPU alone, so that the loader picks CPU variants.
     pub fn is_cpu_only(&self) -> bool {
-        let installed = crate::support::files::entries(&self.prefix.join("conda-meta")).unwrap_or_default();
+        let installed = files::entries(&self.prefix.join("conda-meta")).unwrap_or_default();
         installed.iter().filter_map(|path| path.file_name()?.to_str()).any(|name| name.starts_with("pytorch-"))
     }
 }

@@ -4,6 +4,7 @@
 //! into one shipment for each branch (`changes`), and each lands whole or not at all (`publish`).
 
 mod access;
+pub mod account;
 mod bundle;
 mod changes;
 mod client;

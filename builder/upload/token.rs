@@ -21,7 +21,7 @@ impl Token {
         if is_on(DISABLE) {
             return Ok(None);
         }
-        if let Some(resource) = variable("HF_OIDC_RESOURCE") {
+        if let Some(resource) = Self::exchange_resource() {
             let token = Self::exchanged(client, &resource);
             return token.map_err(|error| error.context("cannot get a token for HF_OIDC_RESOURCE"));
         }
@@ -36,6 +36,11 @@ impl Token {
             // Not `read_text`, whose errors quote the file.
             read => Self::new(&String::from_utf8_lossy(&read.doing("read", &path)?), &path.display().to_string()),
         }
+    }
+
+    /// What a trusted publisher asks a token for.
+    pub fn exchange_resource() -> Option<String> {
+        variable("HF_OIDC_RESOURCE")
     }
 
     pub fn missing() -> Error {

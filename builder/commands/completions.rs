@@ -1,0 +1,19 @@
+//! `completions`.
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use crate::support::{Result, ui};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The shell that will read the script
+    shell: Shell,
+}
+
+pub fn run(Arguments { shell }: Arguments) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut super::Arguments::command(), "kernel-builder", &mut script);
+    ui::data(String::from_utf8_lossy(&script).trim_end());
+    Ok(())
+}

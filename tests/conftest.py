@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 from harness import CPU, CUDA, ROOT, kernel_builder, run
 
-pytest_plugins = ["hub.fixtures"]
+pytest_plugins = ["hub.fixtures", "nix_fixtures"]
 
 os.environ.setdefault("KERNEL_BUILDER_CACHE", str(ROOT / "target/test/cache"))
 # An installed Nix would otherwise become the engine of every test.
 os.environ["KERNEL_BUILDER_ENGINE"] = "local"
+# And it would fetch the inputs of every flake that a test locks.
+os.environ["KERNEL_BUILDER_NO_FLAKE_LOCK"] = "1"
 for name in ("MAX_JOBS", "NVCC_THREADS", "CUTLASS_SRC_DIR", "KERNEL_BUILDER_CACHE_SIZE", "GITHUB_ACTIONS"):
     os.environ.pop(name, None)
 

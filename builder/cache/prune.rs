@@ -8,8 +8,8 @@ use super::{IN_USE, Objects};
 use crate::support::{Result, files, files::Lock};
 
 /// The folders that we make. Anything else in the cache's folder is the user's, and is left alone.
-const PARTS: [&str; 9] =
-    ["downloads", "toolchains", "environments", "objects", "host", "history", "verified", "logs", "work"];
+const PARTS: [&str; 10] =
+    ["downloads", "toolchains", "environments", "objects", "host", "nix", "history", "verified", "logs", "work"];
 
 #[derive(Debug, Serialize)]
 pub struct Usage {
@@ -38,7 +38,7 @@ pub fn prune(root: &Path, limit: u64, all: bool) -> Result<()> {
         return Ok(());
     }
     let _alone = Lock::exclusive(&root.join(IN_USE), "the builds that use this cache to finish")?;
-    let parts: &[&str] = if all { &PARTS } else { &["downloads", "host", "verified", "logs", "work"] };
+    let parts: &[&str] = if all { &PARTS } else { &["downloads", "host", "nix", "verified", "logs", "work"] };
     parts.iter().try_for_each(|part| files::remove(&root.join(part)))?;
     Objects::new(root).shrink_to(limit)
 }

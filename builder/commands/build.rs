@@ -6,9 +6,9 @@ use clap::{Args, ValueEnum};
 
 use super::flags::{Planning, Variants};
 use crate::{
-    engine::{self, Engine},
+    engine::{self, Engine, nix::Nix},
     pipeline::{self, Report},
-    support::{Result, size, ui},
+    support::{Error, Result, size, ui},
     variants::Kernel,
 };
 
@@ -48,6 +48,9 @@ pub struct Arguments {
     /// Show all that the compilers print
     #[arg(short = 'L', long)]
     print_build_logs: bool,
+    /// A setting for Nix, such as builders=ssh://host. Repeatable
+    #[arg(long = "nix-option", value_name = "NAME=VALUE", value_parser = nix_option)]
+    nix_options: Vec<(String, String)>,
     /// Print what became of each variant, as JSON
     #[arg(long)]
     json: bool,
@@ -62,9 +65,30 @@ pub enum EngineChoice {
     Local,
     /// CMake, with the torch and the compilers that are installed
     Host,
+    /// A derivation for each unit, in Nix's sandbox
+    Nix,
+}
+
+fn nix_option(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE, such as builders=ssh://host")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
 impl EngineChoice {
+    /// Between the engines of the pinned toolchain.
+    fn choose(self, options: &engine::Options) -> Result<Engine> {
+        let (engine, why) = match self {
+            Self::Local | Self::Host => (Engine::Local, String::new()),
+            Self::Auto if options.nix_options.is_empty() => match Nix::find(options) {
+                Ok(_) => (Engine::Nix, String::new()),
+                Err(error) => (Engine::Local, format!(" ({}; --engine nix says more)", error.message())),
+            },
+            Self::Auto | Self::Nix => Nix::find(options).map(|_| (Engine::Nix, String::new()))?,
+        };
+        ui::status("Engine", format_args!("{engine}{why}"));
+        Ok(engine)
+    }
+
     pub fn is_host(self) -> bool {
         matches!(self, Self::Host) || (cfg!(windows) && matches!(self, Self::Auto))
     }
@@ -78,10 +102,7 @@ impl EngineChoice {
         if self.is_host() {
             return pipeline::host::build(kernel, options, None);
         }
-        pipeline::build(kernel, options, || {
-            ui::status("Engine", Engine::Local);
-            Ok(Engine::Local)
-        })
+        pipeline::build(kernel, options, || self.choose(&options.engine))
     }
 }
 
@@ -97,6 +118,9 @@ impl Arguments {
     /// Fails if any variant does.
     pub fn build(&self, kernel: &Kernel) -> Result<Report> {
         let engine = if self.variants.is_auto() { self.engine.for_edit_loop() } else { self.engine };
+        if !self.nix_options.is_empty() && (engine.is_host() || matches!(engine, EngineChoice::Local)) {
+            return Err(Error::new("--nix-option is for the nix engine").hint("add --engine nix, or leave it out"));
+        }
         let mut plan = self.planning.options();
         let options = pipeline::Options {
             selection: self.variants.selection(kernel, engine.is_host(), &mut plan)?,
@@ -111,6 +135,7 @@ impl Arguments {
                 offline: self.offline,
                 no_cache: self.no_cache,
                 print_logs: self.print_build_logs,
+                nix_options: self.nix_options.clone(),
             },
         };
         let report = engine.build(kernel, &options)?;

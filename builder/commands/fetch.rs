@@ -8,6 +8,7 @@ use super::flags::Variants;
 use crate::{
     cache::Cache,
     catalogue::Catalogue,
+    engine::nix,
     plan,
     support::{Result, ui},
     toolchain::{Check, Toolchains},
@@ -23,6 +24,9 @@ pub struct Arguments {
     /// Print the folders of each variant's toolchain, as JSON
     #[arg(long)]
     json: bool,
+    /// Put the downloads in the Nix store instead, for `nix build` and `nix develop`
+    #[arg(long, conflicts_with_all = ["tool", "json"])]
+    nix: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -36,6 +40,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let planned = arguments.variants.plan(&plan::Options::default())?;
     let mut plans = planned.plans();
     plans.retain(|plan| plan.native.is_some());
+    if arguments.nix {
+        return nix::add_downloads(&planned.kernel.manifest.root, &plans);
+    }
     toolchains.prefetch(plans.iter().flat_map(|plan| plan.toolchain.values()), Check::Intact);
     let mut folders = BTreeMap::new();
     for plan in &plans {

@@ -16,6 +16,7 @@ mod generate_docs;
 mod hash;
 mod init;
 mod lock;
+mod nix;
 mod plan;
 mod shell;
 mod test;
@@ -67,6 +68,11 @@ enum Command {
     Lock(lock::Arguments),
     /// Download the kernel's toolchains, for building offline
     Fetch(fetch::Arguments),
+    /// Write a flake that builds kernels with this very binary, and needs no nixpkgs
+    ExportFlake(nix::ExportArguments),
+    /// What our Nix derivations run
+    #[command(hide = true)]
+    Derivation(nix::DerivationArguments),
     /// Show or prune the cache
     Cache(cache::Arguments),
     /// Check build.toml, the files that it lists, and kernel-builder.toml
@@ -112,6 +118,8 @@ impl Command {
             Self::Plan(arguments) => plan::run(arguments),
             Self::Lock(arguments) => lock::run(arguments),
             Self::Fetch(arguments) => fetch::run(arguments),
+            Self::ExportFlake(arguments) => nix::export(arguments),
+            Self::Derivation(arguments) => nix::derivation(arguments),
             Self::Cache(arguments) => cache::run(arguments),
             Self::CheckConfig(arguments) => check_config::run(arguments),
             Self::CheckAbi(arguments) => check_abi::run(arguments),

@@ -48,6 +48,9 @@ pub struct Arguments {
     /// Print the environment as POSIX `export` lines, and start nothing
     #[arg(long, hide = true, conflicts_with = "command")]
     print_env: bool,
+    /// Use this variant's folder, which the flake has built: no compilers, and nothing is written to DIR
+    #[arg(long, hide = true, value_name = "FOLDER")]
+    built: Option<PathBuf>,
     /// Run this in place of a shell, and end with its exit status
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -95,14 +98,17 @@ pub fn test(arguments: Arguments) -> Result<()> {
     enter(&arguments, true)
 }
 
-fn enter(Arguments { subject, print_env, command }: &Arguments, builds: bool) -> Result<()> {
+fn enter(Arguments { subject, print_env, built: given, command }: &Arguments, builds: bool) -> Result<()> {
     let kernel = Kernel::open(&subject.dir)?;
     let choice = subject.choose(&kernel, Choice::for_editing)?;
-    let built = builds.then(|| subject.build(&kernel, &choice, EngineChoice::Local)).transpose()?;
+    let build = || subject.build(&kernel, &choice, EngineChoice::Local);
+    let built = builds.then(|| given.clone().map_or_else(build, Ok)).transpose()?;
 
     let cache = Cache::open()?;
     let mut shell = Shell::default();
-    shell.add_tools(&cache, &kernel, &choice, subject.offline)?;
+    if given.is_none() {
+        shell.add_tools(&cache, &kernel, &choice, subject.offline)?;
+    }
     let python = Environment::get(&cache, &kernel, choice.entry, subject.offline)?;
     shell.add_python(&python);
     let build = subject.dir.join("build");

@@ -5,7 +5,7 @@ use std::{env, fs, num::NonZeroUsize, path::Path};
 use super::Options;
 use crate::{
     plan::Language,
-    support::{Error, Result, parallel},
+    support::{Error, IoContext, Result, parallel, process::Finished},
 };
 
 /// Left for this program and for what estimates miss.
@@ -43,6 +43,32 @@ pub fn assumed_memory(language: Language) -> u64 {
         Language::Cxx => 1 << 30,
         Language::Link => 512 << 20,
     }
+}
+
+/// The kernel kills with SIGKILL, which bubblewrap reports as 137 and GCC's driver in words.
+pub fn ran_out_of_memory(finished: &Finished) -> bool {
+    #[cfg(unix)]
+    let is_killed = std::os::unix::process::ExitStatusExt::signal(&finished.status) == Some(libc::SIGKILL);
+    #[cfg(not(unix))]
+    let is_killed = false;
+    let phrases = [
+        "Killed signal terminated program",
+        "virtual memory exhausted",
+        "out of memory allocating",
+        "LLVM ERROR: out of memory",
+    ];
+    let is_said = || {
+        finished.output.lines().any(|line| !line.starts_with(' ') && phrases.iter().any(|phrase| line.contains(phrase)))
+    };
+    !finished.status.success() && (is_killed || finished.status.code() == Some(137) || is_said())
+}
+
+/// An error if the step, which ran in `folder`, failed on a full disk.
+pub fn check_space(finished: &Finished, folder: &Path) -> Result<()> {
+    if !finished.status.success() && finished.output.contains("No space left on device") {
+        return Err(std::io::Error::from(std::io::ErrorKind::StorageFull)).doing("compile in", folder);
+    }
+    Ok(())
 }
 
 fn count(name: &str) -> Result<Option<usize>> {

@@ -4,6 +4,7 @@ pub mod diagnose;
 pub mod host;
 pub mod local;
 pub mod machine;
+pub mod nix;
 pub mod progress;
 pub mod unit;
 
@@ -25,6 +26,7 @@ use crate::{
 pub enum Engine {
     Host,
     Local,
+    Nix,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,6 +41,8 @@ pub struct Options {
     pub offline: bool,
     pub no_cache: bool,
     pub print_logs: bool,
+    /// Nix settings, by name.
+    pub nix_options: Vec<(String, String)>,
 }
 
 /// Plans that have something to compile, all of one kernel.
@@ -56,7 +60,7 @@ pub struct Linked {
     pub library: PathBuf,
     /// Each source, with its object.
     pub objects: Vec<(String, PathBuf)>,
-    /// The shared libraries on the link line.
+    /// The shared libraries on the link line. With none, the engine has audited the link itself.
     pub providers: Vec<PathBuf>,
 }
 
@@ -96,6 +100,7 @@ impl Engine {
         match self {
             Self::Host => host::run(request),
             Self::Local => local::run(request),
+            Self::Nix => nix::run(request),
         }
     }
 }
@@ -105,6 +110,7 @@ impl fmt::Display for Engine {
         f.write_str(match self {
             Self::Host => "host",
             Self::Local => "local",
+            Self::Nix => "nix",
         })
     }
 }

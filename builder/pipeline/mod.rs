@@ -1,5 +1,6 @@
 //! A build from end to end: variants, plans, engine, layout, audit.
 
+pub mod derivations;
 pub mod host;
 mod report;
 
@@ -212,8 +213,9 @@ pub fn finish(
     folder: &Path,
 ) -> Result<()> {
     assemble::variant(root, plan, linked.map(|linked| linked.library.as_path()), revision, folder)?;
-    let link =
-        linked.map(|linked| audit::Link { objects: linked.objects.clone(), providers: linked.providers.clone() });
+    let link = linked
+        .filter(|linked| !linked.providers.is_empty())
+        .map(|linked| audit::Link { objects: linked.objects.clone(), providers: linked.providers.clone() });
     let audit = if plan.installed.is_some() { audit::for_this_machine } else { audit::variant };
     audit(folder, plan.variant, link.as_ref())
 }

@@ -47,7 +47,7 @@ pub struct Plan {
 }
 
 /// What ships beside the library, and what the metadata says.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Package {
     pub name: String,
     pub version: u64,

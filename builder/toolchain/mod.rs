@@ -3,6 +3,7 @@
 mod checkout;
 mod download;
 pub mod index;
+pub mod interpreter;
 mod stub;
 pub mod unpack;
 
@@ -19,7 +20,7 @@ use crate::{
     support::{Error, IoContext, Result, digest::Sha256, files, files::Lock, parallel, size, ui},
 };
 
-const PARALLEL_DOWNLOADS: usize = 4;
+pub const PARALLEL_DOWNLOADS: usize = 4;
 const PARALLEL_COMPONENTS: usize = 3;
 /// Lists a component's files and sizes, so that damage is noticed.
 const INVENTORY: &str = ".inventory";
@@ -37,13 +38,20 @@ type Settled = OnceLock<Result<()>>;
 pub struct Toolchains<'a> {
     cache: &'a Cache,
     offline: bool,
+    /// Components that are not in the cache but elsewhere, by name.
+    unpacked: BTreeMap<String, PathBuf>,
     /// Components that were found intact, or failed, by folder.
     settled: Mutex<BTreeMap<PathBuf, Arc<Settled>>>,
 }
 
 impl<'a> Toolchains<'a> {
     pub fn new(cache: &'a Cache, offline: bool) -> Self {
-        Self { cache, offline, settled: Mutex::default() }
+        Self { cache, offline, unpacked: BTreeMap::new(), settled: Mutex::default() }
+    }
+
+    /// Takes the components of these names from these folders.
+    pub fn with_unpacked(self, folders: &BTreeMap<String, PathBuf>) -> Self {
+        Self { unpacked: folders.clone(), ..self }
     }
 
     /// Gets several at once. Each failure is kept for [`Self::get`] to return.
@@ -60,6 +68,9 @@ impl<'a> Toolchains<'a> {
 
     /// The component's folder, after downloading and unpacking it if need be.
     pub fn get(&self, component: &Component, check: Check) -> Result<PathBuf> {
+        if let Some(folder) = self.unpacked.get(&component.name) {
+            return Ok(folder.clone());
+        }
         let folder = cache::toolchain_folder(self.cache.root(), component);
         if check == Check::Present && folder.join(INVENTORY).is_file() {
             return Ok(folder);
@@ -148,7 +159,8 @@ impl<'a> Toolchains<'a> {
     }
 }
 
-fn local(path: &Path, expected: Sha256) -> Result<PathBuf> {
+/// The real path of an author's own archive or folder, if it has the pinned hash.
+pub fn local(path: &Path, expected: Sha256) -> Result<PathBuf> {
     let real = path.canonicalize().doing("find", path)?;
     let found = if real.is_dir() { Sha256::of_nar(&real)? } else { Sha256::of_file(&real)? };
     if found != expected {

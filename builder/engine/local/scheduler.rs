@@ -11,10 +11,10 @@ use std::{
 use super::sandbox::Sandbox;
 use crate::{
     engine::{
-        machine::Limits,
+        machine::{self, Limits},
         unit::{Runner, Step, Workspace},
     },
-    support::{Error, IoContext, Result, process::Finished, size, ui},
+    support::{Error, Result, process::Finished, size, ui},
 };
 
 pub struct Scheduler {
@@ -96,11 +96,8 @@ impl Runner for Scheduled<'_> {
             let finished = command.run()?;
             drop(permit);
             self.peak.fetch_max(finished.peak_memory, Ordering::Relaxed);
-            if !finished.status.success() && finished.output.contains("No space left on device") {
-                return Err(std::io::Error::from(std::io::ErrorKind::StorageFull))
-                    .doing("compile in", &self.workspace.folder);
-            }
-            if !ran_out_of_memory(&finished) {
+            machine::check_space(&finished, &self.workspace.folder)?;
+            if !machine::ran_out_of_memory(&finished) {
                 return Ok(finished);
             }
             let reached = size::show(finished.peak_memory);
@@ -122,24 +119,6 @@ impl Runner for Scheduled<'_> {
     fn width(&self) -> usize {
         self.scheduler.limits.jobs_per_unit
     }
-}
-
-/// The kernel kills with SIGKILL, which bubblewrap reports as 137 and GCC's driver in words.
-fn ran_out_of_memory(finished: &Finished) -> bool {
-    #[cfg(unix)]
-    let is_killed = std::os::unix::process::ExitStatusExt::signal(&finished.status) == Some(libc::SIGKILL);
-    #[cfg(not(unix))]
-    let is_killed = false;
-    let phrases = [
-        "Killed signal terminated program",
-        "virtual memory exhausted",
-        "out of memory allocating",
-        "LLVM ERROR: out of memory",
-    ];
-    let is_said = || {
-        finished.output.lines().any(|line| !line.starts_with(' ') && phrases.iter().any(|phrase| line.contains(phrase)))
-    };
-    !finished.status.success() && (is_killed || finished.status.code() == Some(137) || is_said())
 }
 
 #[cfg(test)]

@@ -1,0 +1,32 @@
+//! `export-flake`, and the hidden `derivation`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::{
+    engine::nix::{export, inside::Action},
+    pipeline::derivations,
+    support::{Result, ui},
+};
+
+#[derive(Args)]
+pub struct ExportArguments {
+    /// A new folder for the flake
+    folder: PathBuf,
+}
+
+#[derive(Args)]
+pub struct DerivationArguments {
+    action: Action,
+}
+
+pub fn export(arguments: ExportArguments) -> Result<()> {
+    export::write(&arguments.folder)?;
+    ui::status("Exported", arguments.folder.display());
+    Ok(())
+}
+
+pub fn derivation(arguments: DerivationArguments) -> Result<()> {
+    derivations::run(arguments.action)
+}

@@ -1,0 +1,72 @@
+//! Reads and changes the loader that a program asks for. Nix's sandbox has none at the usual place.
+
+use std::{
+    fs::{self, File},
+    io::{self, Seek, SeekFrom, Write},
+    path::Path,
+};
+
+use object::{
+    Endianness, ReadCache, elf,
+    read::elf::{FileHeader, ProgramHeader},
+};
+
+use crate::support::{IoContext, Result, files};
+
+/// Where an ELF64 program header keeps its content's offset and size.
+const OFFSET_FIELD: u64 = 8;
+const SIZE_FIELD: u64 = 32;
+
+pub struct Interpreter {
+    /// The loader's file name.
+    pub name: String,
+    /// Where the program header that names it starts.
+    header: u64,
+}
+
+/// `None` for a static program, and for a file that is no little-endian 64-bit program.
+pub fn of(path: &Path) -> Result<Option<Interpreter>> {
+    let data = &ReadCache::new(File::open(path).doing("read", path)?);
+    let endian = Endianness::Little;
+    let find = || {
+        let file = elf::FileHeader64::<Endianness>::parse(data).ok()?;
+        file.program_headers(endian, data).ok()?.iter().zip(0..).find_map(|(segment, index)| {
+            let loader = String::from_utf8_lossy(segment.interpreter(endian, data).ok()??);
+            let header = file.e_phoff(endian) + index * u64::from(file.e_phentsize(endian));
+            Some(Interpreter { name: loader.rsplit('/').next()?.to_owned(), header })
+        })
+    };
+    Ok(find())
+}
+
+/// Has every program below `root` take its loader from `folder`. A relative one is looked up in the working folder.
+pub fn redirect(root: &Path, folder: &Path) -> Result<()> {
+    for path in files::walk(root)?.into_iter().map(|name| root.join(name)) {
+        if is_executable(&path)
+            && let Some(interpreter) = of(&path)?
+        {
+            append(&path, interpreter.header, &folder.join(interpreter.name)).doing("write", &path)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_executable(path: &Path) -> bool {
+    #[cfg(unix)]
+    let may_run = |found: fs::Metadata| std::os::unix::fs::MetadataExt::mode(&found) & 0o100 != 0;
+    #[cfg(not(unix))]
+    let may_run = |_| false;
+    fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file).is_some_and(may_run)
+}
+
+/// Linux reads the path from the file, not from memory, so it can follow everything else.
+fn append(path: &Path, header: u64, loader: &Path) -> io::Result<()> {
+    let text = [loader.as_os_str().as_encoded_bytes(), b"\0"].concat();
+    let mut file = File::options().write(true).open(path)?;
+    let offset = file.seek(SeekFrom::End(0))?;
+    file.write_all(&text)?;
+    [(OFFSET_FIELD, offset), (SIZE_FIELD, text.len() as u64)].into_iter().try_for_each(|(field, value)| {
+        file.seek(SeekFrom::Start(header + field))?;
+        file.write_all(&value.to_le_bytes())
+    })
+}

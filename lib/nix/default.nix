@@ -1,0 +1,75 @@
+# The flake's `lib`. Its builder is `prebuilt`, or else `package system`, which gives { package, certificates }.
+{
+  prebuilt ? null,
+  package ? null,
+}@flake:
+with builtins;
+let
+  inherit (import ./utilities.nix) forEach;
+  matrix = import ./matrix.nix;
+
+  builderFor =
+    prebuilt: system:
+    let
+      exported = import ./prebuilt.nix prebuilt;
+      packaged = flake.package system;
+    in
+    if prebuilt == null then
+      packaged
+      // {
+        inherit system;
+        command = [ "${packaged.package}/bin/kernel-builder" ];
+      }
+    else if exported.system == system then
+      exported
+    else
+      throw "this kernel-builder was exported on ${exported.system}, and cannot build for ${system}";
+in
+{
+  genKernelFlakeOutputs =
+    {
+      path,
+      self ? { },
+      rev ? null,
+      # The import check belongs to `kernel-builder build-and-upload`, and needs a torch that no derivation has.
+      doGetKernelCheck ? true,
+      pythonCheckInputs ? _: [ ],
+      pythonNativeCheckInputs ? _: [ ],
+      torchVersions ? rows: rows,
+      # A folder that `kernel-builder export-flake` wrote.
+      prebuilt ? flake.prebuilt or null,
+    }:
+    let
+      kernel = import ./variants.nix { inherit path torchVersions; };
+      commit = self.rev or self.dirtyRev or rev;
+      pythonPackages = import ./python-packages.nix path;
+      outputs = forEach matrix.systems (
+        system:
+        import ./outputs.nix {
+          inherit path;
+          inherit (kernel.on system) entries variants;
+          builder = builderFor prebuilt system;
+          testPackages = pythonCheckInputs pythonPackages ++ pythonNativeCheckInputs pythonPackages;
+          revision =
+            if commit == null then
+              null
+            else
+              {
+                commit = head (split "-" commit);
+                dirty = !self ? rev && self ? dirtyRev;
+              };
+        }
+      );
+    in
+    forEach [ "packages" "legacyPackages" "devShells" ] (kind: mapAttrs (_: system: system.${kind}) outputs);
+
+  genFlakeOutputs = throw "`genFlakeOutputs` is now called `genKernelFlakeOutputs`";
+
+  # The newest snapshot's names, by system and backend.
+  allBuildVariantsJSON =
+    let
+      rows = matrix.rows matrix.newest (attrNames matrix.newest.torch);
+      byBackend = entries: mapAttrs (_: catAttrs "archName") (groupBy (entry: entry.backend) entries);
+    in
+    toJSON (forEach matrix.systems (system: byBackend (matrix.entries rows system)));
+}

@@ -1,0 +1,174 @@
+"""A Nix with a store and settings of its own: no daemon, no public cache, no registry. And a mirror on loopback."""
+
+import http.server
+import json
+import shutil
+import ssl
+import sys
+import threading
+from pathlib import Path
+
+import tomllib
+from harness import CPU, ROOT, build, kernel_builder, need, run, write_tree
+
+URL = (ROOT / "lib/nix/url").read_text().strip()
+# What a user of Debian's Nix puts in nix.conf for plain `nix build`. The engine needs none of it.
+FLAKE_SETTINGS = "experimental-features = nix-command flakes\nsandbox = true\nbuild-users-group =\n"
+
+
+class Nix:
+    def __init__(self, folder, flake):
+        self.program = need("nix")
+        self.store = folder / "store"
+        self.flake = flake
+        settings = f"""
+            store = {self.store}
+            substituters =
+            # As for root where only Debian's nix-bin is installed.
+            build-users-group = no-such-group
+            use-registries = false
+            flake-registry = {folder}/registry.json
+            """
+        write_tree(folder, {"nix.conf": settings, "registry.json": '{"version": 2, "flakes": []}'})
+        self.env = {
+            "NIX_CONF_DIR": folder,
+            "NIX_USER_CONF_FILES": folder / "none",
+            "NIX_CONFIG": None,
+            "NIX_REMOTE": None,
+            "XDG_CACHE_HOME": folder / "cache",
+        }
+
+    def __call__(self, *arguments, env=None, **options):
+        return run(self.program, *arguments, env={**self.env, "NIX_CONFIG": FLAKE_SETTINGS, **(env or {})}, **options)
+
+    def on_flake(self, command, kernel, attribute, *arguments, **options):
+        """Runs `nix COMMAND .#ATTRIBUTE` in a kernel's folder, with our flake for its input unless it is locked."""
+        target = f"path:.#{attribute}" if not (kernel / ".git").exists() else f".#{attribute}"
+        override = ("--override-input", "kernel-builder", f"path:{self.flake}", "--no-write-lock-file")
+        if (kernel / "flake.lock").exists():
+            override = ()
+        return self(command, target.removesuffix("#"), *override, *arguments, cwd=kernel, **options)
+
+    def build_flake(self, kernel, attribute, *arguments, **options):
+        """Where the output really is, and what was compiled or linked for it."""
+        done = self.on_flake("build", kernel, attribute, "--no-link", "--json", "-L", *arguments, **options)
+        return self.real(done.json[0]["outputs"]["out"]), built(done)
+
+    def engine(self, kernel, *arguments, env=None, **options):
+        return build(kernel, "--engine", "nix", *arguments, env={**self.env, **(env or {})}, **options)
+
+    def kernel_builder(self, *arguments, env=None, **options):
+        return kernel_builder(*arguments, env={**self.env, **(env or {})}, **options)
+
+    def legacy(self, *arguments):
+        """`nix-store`, whose way to name a derivation is the same in every release."""
+        return run(f"{self.program}-store", *arguments, env={**self.env, "NIX_CONFIG": FLAKE_SETTINGS})
+
+    def variant_derivation(self, kernel, name):
+        bundle = self.on_flake("eval", kernel, f"redistributable.{CPU}.drvPath", "--raw").stdout
+        below = self.legacy("--query", "--references", bundle).stdout.split()
+        return next(path for path in below if path.endswith(f"{name}-{CPU}.drv"))
+
+    def real(self, path):
+        return self.store / path.lstrip("/")
+
+    def remove(self):
+        if self.store.exists():
+            run("chmod", "-R", "u+w", self.store)
+            shutil.rmtree(self.store)
+
+
+def built(outcome):
+    """The sources, and `the library`, that a `nix -L` command built."""
+    return sorted(
+        line.split("kernel-builder: built ")[1]
+        for line in outcome.stderr.splitlines()
+        if "kernel-builder: built " in line
+    )
+
+
+def add_flake(kernel, arguments="", url=URL):
+    text = f"""{{
+      inputs.kernel-builder.url = {json.dumps(url)};
+      outputs = {{ self, kernel-builder }}: kernel-builder.lib.genKernelFlakeOutputs {{
+        inherit self;
+        path = ./.;
+        {arguments}
+      }};
+    }}"""
+    return write_tree(kernel, {"flake.nix": text})
+
+
+def commit(folder):
+    git = ("git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+    for step in (["init", "-q"], ["add", "-A"], ["commit", "-q", "--allow-empty", "-m", "Test"]):
+        run(*git, *step)
+    return run(*git, "rev-parse", "HEAD").stdout.strip()
+
+
+class Mirror(http.server.ThreadingHTTPServer):
+    """Serves the downloads in kernel-builder's cache over TLS, as a conda channel and a Python package index."""
+
+    def __init__(self, folder, downloads):
+        super().__init__(("127.0.0.1", 0), MirrorHandler)
+        components = tomllib.loads((ROOT / "lib/toolchains/components.toml").read_text())
+        archives = [archive for component in components.values() for archive in component.get("archives", [])]
+        self.files = {archive.get("conda") or archive["wheel"]: downloads / archive["sha256"] for archive in archives}
+        self.served = []
+
+        certificate, key = folder / "certificate.pem", folder / "key.pem"
+        request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=mirror -addext subjectAltName=IP:127.0.0.1".split()
+        openssl = Path(sys.executable).with_name("openssl")
+        run(openssl, *request, "-addext", "basicConstraints=CA:FALSE", "-out", certificate, "-keyout", key)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        self.socket = context.wrap_socket(self.socket, server_side=True)
+        url = f"https://127.0.0.1:{self.server_port}"
+        self.env = {
+            "KERNEL_BUILDER_CONDA_CHANNEL": url,
+            "UV_DEFAULT_INDEX": f"{url}/simple",
+            "SSL_CERT_FILE": certificate,
+            "NIX_SSL_CERT_FILE": certificate,
+            "no_proxy": "127.0.0.1",
+        }
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class MirrorHandler(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.reply()
+
+    def do_GET(self):
+        body = self.reply()
+        try:
+            if isinstance(body, Path):
+                with body.open("rb") as file:
+                    shutil.copyfileobj(file, self.wfile)
+                self.server.served.append(self.path[1:])
+            elif body:
+                self.wfile.write(body)
+        except OSError:
+            pass  # uv hangs up once it has what it wants.
+
+    def reply(self):
+        name, files = self.path[1:], self.server.files
+        if name.startswith("simple/"):
+            wheels = [file for file in files if file.startswith(name.split("/")[1].replace("-", "_") + "-")]
+            body = "".join(
+                f'<a href="/{it}#sha256={files[it].name}" data-core-metadata="true">{it}</a>' for it in wheels
+            )
+            body = body.encode()
+        elif name.endswith(".whl.metadata"):
+            body = "Metadata-Version: 2.1\nName: {}\nVersion: {}\n".format(*name.split("-")).encode()
+        elif name in files and files[name].exists():
+            body = files[name]
+        else:
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", str(body.stat().st_size if isinstance(body, Path) else len(body)))
+        self.end_headers()
+        return body
+
+    def log_message(self, *_):
+        pass

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import CPU, build, evaluate, tiny_kernel
+from harness import BINARY, CPU, build, evaluate, run, tiny_kernel
 
 TRAPS = """
     #include <c10/util/BFloat16-math.h>
@@ -95,3 +95,37 @@ def test_a_unit_that_needs_torch_nn_gets_it(tmp_path):
 def test_a_unit_that_trimming_breaks_is_built_with_full_headers(tmp_path):
     variant, fell_back = built(tmp_path, UNFORESEEN)
     assert (fell_back, evaluate("kernel.library.answer()", variant)) == (1, "42")
+
+
+def class_layouts(dump):
+    """From GCC's dump: the size of each class, and the functions in each vtable, in order."""
+    layouts = dict(re.findall(r"^(Class .+)\n +(size=\d+ align=\d+)", dump, re.MULTILINE))
+    for name, slots in re.findall(r"^(Vtable for .+)\n.*\n((?:\d+ .*\n)+)", dump, re.MULTILINE):
+        layouts[name] = slots
+    return {name: layout for name, layout in layouts.items() if "<lambda" not in name and "<unnamed" not in name}
+
+
+@pytest.mark.parametrize("release", os.environ.get("TRIM_TEST_RELEASES", "213").split())
+def test_classes_keep_their_sizes_and_vtables(tmp_path, no_user_namespaces, release):
+    source = """
+        #include <torch/all.h>
+        #include <torch/library.h>
+        struct Twice : torch::autograd::Function<Twice> {
+          static at::Tensor forward(torch::autograd::AutogradContext *, at::Tensor x) { return x * 2; }
+          static torch::autograd::variable_list backward(torch::autograd::AutogradContext *, torch::autograd::variable_list g) { return g; }
+        };
+        at::Tensor f(at::Tensor x, at::Generator) { return Twice::apply(torch::zeros({1}, x.options())); }
+        TORCH_LIBRARY(layouts, ops) { ops.def("f", &f); }
+        """  # noqa: E501
+    dump = tmp_path / "classes"
+    kernel = tiny_kernel(tmp_path / "kernel", {"a.cpp": source}, f'cxx-flags = ["-O0", "-fdump-lang-class={dump}"]')
+    layouts = []
+    for flags in [], ["--full-headers"]:
+        # Without the sandbox, the compiler can write the dump where we can read it.
+        chosen = ["--variant", CPU.replace("213", release), "--unit", "a.cpp", "--json", "--no-cache"]
+        outcome = run(*no_user_namespaces, BINARY, "build", kernel, *chosen, *flags)
+        assert outcome.json["variants"][0]["fell_back"] == 0
+        layouts.append(class_layouts(dump.read_text()))
+    trimmed, full = layouts
+    assert "Vtable for c10::TensorImpl" in trimmed and len(trimmed) < len(full) / 2
+    assert [name for name in trimmed if trimmed[name] != full.get(name, trimmed[name])] == []

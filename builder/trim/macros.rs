@@ -41,8 +41,13 @@ impl Macro {
     /// Whether it may be more than an attribute, a type or a constant.
     pub fn may_declare(&self) -> bool {
         self.parameters.is_some()
+            || self.makes_virtual()
             || self.body.iter().any(|word| matches!(*word, SEMICOLON | BRACE | END_BRACE | PRAGMA | MSVC_PRAGMA))
             || self.body.windows(2).any(|pair| is_name(pair[0]) && pair[1] == PAREN)
+    }
+
+    pub fn makes_virtual(&self) -> bool {
+        self.body.iter().any(|word| matches!(*word, VIRTUAL | OVERRIDE | FINAL))
     }
 
     pub fn parameter(&self, word: Word) -> Option<usize> {

@@ -33,6 +33,8 @@ struct Context<'a> {
     class: Option<ItemId>,
     /// A base class that we cannot read may declare any method virtual.
     has_foreign_base: bool,
+    /// The class has a base or a virtual method.
+    may_be_polymorphic: bool,
     /// The template parameters of the classes around it.
     parameters: &'a [Word],
     group: Option<ItemId>,
@@ -160,8 +162,11 @@ impl Outliner<'_, '_> {
 
     fn declaration(&mut self, words: &[Word], start: usize, context: Context) -> usize {
         let position = if context.ends.is_some() { start } else { context.position };
-        let head = Head::read(words, start, &|word| !(self.find_macro)(word, position).is_empty());
+        let mut head = Head::read(words, start, &|word| !(self.find_macro)(word, position).is_empty());
         let (range, own) = (start..head.end, &words[start..head.end]);
+        if head.form == Form::Function && self.may_hide_virtual(&head, words, start, position, context) {
+            head.keywords.push(VIRTUAL);
+        }
         if head.form == Form::MacroCall
             && context.ends.is_some()
             && let Some(expanded) = self.expand(own, position).filter(|expanded| imbalance(&expanded.words) == 0)
@@ -227,7 +232,8 @@ impl Outliner<'_, '_> {
         } else if is_class && head.body.len() >= 2 {
             let bases = &outside[head.name.map_or(0, |name| name - start)..];
             let has_foreign_base = bases.windows(2).any(|w| matches!(w, [COLON | PUBLIC | PRIVATE | PROTECTED, STD]));
-            let inside = Context { class: Some(id), has_foreign_base, parameters, ..context };
+            let may_be_polymorphic = outside.contains(&COLON) || own.contains(&VIRTUAL);
+            let inside = Context { class: Some(id), has_foreign_base, may_be_polymorphic, parameters, ..context };
             self.declarations(&words[..head.body.end - 1], head.body.start + 1, inside);
         } else if head.form == Form::Enum {
             let is_scoped = context.class.is_some() || head.has(CLASS) || head.has(STRUCT);
@@ -236,6 +242,18 @@ impl Outliner<'_, '_> {
         }
         self.items[id].end = self.items.len();
         head.end
+    }
+
+    /// Whether a macro beside a method's name may spell `virtual`. Cutting such a method would shift the vtable.
+    fn may_hide_virtual(&self, head: &Head, words: &[Word], start: usize, position: usize, context: Context) -> bool {
+        let after = words[head.signature.end.min(head.end)..head.end].iter().take_while(|word| **word != BRACE);
+        let beside = words[start..head.name.unwrap_or(start)].iter().chain(after);
+        let can_be_virtual = context.class.is_some() && head.template.is_none() && !head.has(STATIC);
+        can_be_virtual
+            && beside.filter(|word| is_name(**word)).any(|&word| {
+                context.may_be_polymorphic && self.dictionary.is_shouted(word)
+                    || (self.find_macro)(word, position).iter().any(|found| found.makes_virtual())
+            })
     }
 
     /// Enumerators are declared, not mentioned, however many macros it takes to list them.

@@ -46,6 +46,26 @@ fn follows_calls_and_keeps_every_overload() {
 }
 
 #[test]
+fn a_method_that_a_macro_makes_virtual_stays() {
+    let header = "#ifdef SEALED
+    #define maybe_virtual
+    #else
+    #define maybe_virtual virtual
+    #endif
+    #define INDIRECTLY maybe_virtual
+    struct A {
+        maybe_virtual int first() const { return 1 /* KEEP */; }
+        int unused() const { return 2 /* DROP */; }
+    };
+    struct B {
+        virtual ~B();
+        INDIRECTLY int second(/* KEEP */);
+        int unused() const { return 2 /* DROP */; }
+    };";
+    check(header, "A a; B b;");
+}
+
+#[test]
 fn a_class_keeps_its_layout_and_what_is_called_unnamed() {
     let header = "struct Base { virtual int id(/* KEEP */); };
     struct A : Base {

@@ -104,9 +104,11 @@ def compare(kernel: Path, variant: str, arch: str, cuobjdump: Path | None, out: 
         for kind in ("trimmed", "full") if out else ():
             shutil.copytree(Path(name, kind), Path(out or "", kernel.name, kind), dirs_exist_ok=True)
 
-        functions = host_functions(trimmed)
-        differences = [f"host function {name}" for name, _ in functions - host_functions(full)]
-        differences += [f"undefined symbol {name}" for name in undefined_symbols(trimmed) - undefined_symbols(full)]
+        functions, full_functions = host_functions(trimmed), host_functions(full)
+        differences = [f"host function {name}" for name, _ in functions - full_functions]
+        # With more to link, the full build may take a function from the static libstdc++ in place of the shared one.
+        known = undefined_symbols(full) | {name for name, _ in full_functions}
+        differences += [f"undefined symbol {name}" for name in undefined_symbols(trimmed) - known]
         code = gpu_code(trimmed, cuobjdump) if cuobjdump else []
         if cuobjdump and code != gpu_code(full, cuobjdump):
             differences.append("GPU code")

@@ -140,6 +140,7 @@ fn examine(folder: &Path, files: &[String], claims: &Claims, policy: &Policy, li
             }
         };
         let mut found = rules::portability(&library, claims.name, policy);
+        found.extend(claims.name.and_then(|name| rules::needed_dlls(&library, name, files)));
         if !claims.must_travel {
             let warn = |finding| ui::warning(&within(finding).hint("it may load here, but `upload` will refuse it"));
             found.drain(..).for_each(warn);

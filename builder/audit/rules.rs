@@ -22,7 +22,7 @@ pub fn portability(library: &Library, name: Option<VariantName>, policy: &Policy
             executable_stack(details),
         ]),
         Format::MachO { oldest_macos } => findings.push(macos(*oldest_macos, policy.macos)),
-        Format::Pe => findings.push(python_dll(library)),
+        Format::Pe { .. } => findings.push(python_dll(library)),
     }
     findings.push(python_abi(library, policy.python_abi));
     let named_abi = match name {
@@ -71,6 +71,19 @@ fn needed_libraries(details: &elf::Details, name: VariantName, policy: Manylinux
     let message = format!("needs libraries that neither {policy} nor a {} environment has", name.compute());
     let finding = listing(message, foreign.cloned())?;
     Some(finding.hint("compile against the toolkit that the variant's name says, and link anything else statically"))
+}
+
+/// `shipped` are the variant's libraries. Windows looks for a DLL beside the module too.
+pub fn needed_dlls(library: &Library, name: VariantName, shipped: &[String]) -> Option<Error> {
+    let Format::Pe { needed } = &library.format else { return None };
+    let preloaded = Preloaded::dlls(name);
+    let is_found = |dll: &str| preloaded.has(dll) || shipped.iter().any(|file| file.eq_ignore_ascii_case(dll));
+    let message = format!("needs DLLs that neither Windows nor a {} environment has", name.compute());
+    let finding = listing(message, needed.iter().filter(|dll| !is_found(dll)).cloned())?;
+    Some(
+        finding
+            .hint("compile with /MD and the toolkit that the variant's name says, and link anything else statically"),
+    )
 }
 
 fn search_paths(details: &elf::Details) -> Option<Error> {

@@ -50,6 +50,10 @@ impl Preloaded {
         Self::read("audit/libraries.txt", name)
     }
 
+    pub fn dlls(name: VariantName) -> Self {
+        Self::read("audit/dlls.txt", name)
+    }
+
     pub fn symbols(name: VariantName) -> Self {
         Self::read("audit/symbols.txt", name)
     }

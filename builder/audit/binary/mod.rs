@@ -35,8 +35,13 @@ pub struct Import {
 
 pub enum Format {
     Elf(elf::Details),
-    MachO { oldest_macos: Option<Version> },
-    Pe,
+    MachO {
+        oldest_macos: Option<Version>,
+    },
+    /// With the DLLs that it imports from, in lower case.
+    Pe {
+        needed: BTreeSet<String>,
+    },
 }
 
 /// Why a file cannot be read as a library.
@@ -62,7 +67,7 @@ impl Library {
         match self.format {
             Format::Elf(_) => "linux",
             Format::MachO { .. } => "darwin",
-            Format::Pe => "windows",
+            Format::Pe { .. } => "windows",
         }
     }
 
@@ -70,7 +75,7 @@ impl Library {
     pub fn gpu_code(&self) -> Option<&BTreeSet<Capability>> {
         match &self.format {
             Format::Elf(details) => Some(&details.gpu_code),
-            Format::MachO { .. } | Format::Pe => None,
+            Format::MachO { .. } | Format::Pe { .. } => None,
         }
     }
 }

@@ -7,14 +7,13 @@ use super::{Damage, Data, Format, Import, Library, entry_point, machine, text};
 pub(super) fn read(data: Data) -> Result<Library, Damage> {
     let file = PeFile64::parse(data)?;
     let (mut imports, mut entry_points) = (Vec::new(), Vec::new());
+    let mut needed = std::collections::BTreeSet::new();
     for import in file.imports()? {
         let import = import?;
+        let dll = text(import.library()).to_lowercase();
+        needed.insert(dll.clone());
         if let NameOrOrdinal::Name(name) = import.name() {
-            imports.push(Import {
-                name: text(name),
-                bound_to: Some(text(import.library()).to_lowercase()),
-                weak: false,
-            });
+            imports.push(Import { name: text(name), bound_to: Some(dll), weak: false });
         }
     }
     for export in file.exports()? {
@@ -22,5 +21,5 @@ pub(super) fn read(data: Data) -> Result<Library, Damage> {
             entry_points.extend(entry_point(name));
         }
     }
-    Ok(Library { machine: machine(file.architecture()), imports, entry_points, format: Format::Pe })
+    Ok(Library { machine: machine(file.architecture()), imports, entry_points, format: Format::Pe { needed } })
 }

@@ -84,7 +84,7 @@ def test_what_the_hub_would_drop_or_refuse_stops_the_upload(hub, unbuilt, upload
 
 
 def test_what_cannot_be_checked_is_uploaded_with_a_warning(hub, unbuilt, upload):
-    names = ["torch213-metal-aarch64-darwin", "torch29-cu128-x86_64-windows", "sdk-cuda"]
+    names = ["torch213-metal-aarch64-darwin", "sdk-cuda"]
     foreign = [make_variant(unbuilt / "build" / name, {f"{MODULE}.abi3.so": b"\0not ELF"}) for name in names]
     # As upstream wrote it until August 2026.
     provenance = {"kernel-builder": {"version": "0.16.2"}, "kernel": {"sha": "a" * 40, "dirty": True}}

@@ -70,7 +70,7 @@ impl Variant {
     /// Holds the variant to what `check-abi` asks of any builder's; our own builds have passed more than that.
     fn audit(&self) -> Result<()> {
         let reason = match self.name.parse::<VariantName>() {
-            Ok(name) if name.system().is_none_or(|system| system.is_linux()) => {
+            Ok(name) if name.system().is_none_or(|system| system.is_linux() || system.is_windows()) => {
                 let policy = Policy {
                     manylinux: audit::MANYLINUX.parse().expect("the table has the default policy"),
                     macos: audit::MACOS,
@@ -80,7 +80,7 @@ impl Variant {
                 };
                 return audit::existing(&self.folder, &policy).map(drop);
             }
-            Ok(_) => "an upload audits only Linux variants",
+            Ok(_) => "an upload audits only Linux and Windows variants",
             Err(_) => "its name has a form that this release does not know",
         };
         let warning = format!("the libraries of {} were not checked for ABI and symbols: {reason}", self.name);

@@ -33,6 +33,8 @@ pub mod audit;
 
 pub mod pipeline;
 
+pub mod pyproject;
+
 pub mod develop;
 
 pub mod upload;

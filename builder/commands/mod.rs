@@ -18,6 +18,7 @@ mod init;
 mod lock;
 mod nix;
 mod plan;
+mod pyproject;
 mod shell;
 mod test;
 mod update_build;
@@ -75,6 +76,12 @@ enum Command {
     Derivation(nix::DerivationArguments),
     /// Show or prune the cache
     Cache(cache::Arguments),
+    /// Write setup.py, pyproject.toml and CMakeLists.txt, which build with the installed torch
+    CreatePyproject(pyproject::CreateArguments),
+    /// Delete what create-pyproject wrote
+    CleanPyproject(pyproject::CleanArguments),
+    #[command(hide = true)]
+    BuildPyproject(pyproject::BuildArguments),
     /// Check build.toml, the files that it lists, and kernel-builder.toml
     CheckConfig(check_config::Arguments),
     /// Migrate build.toml to the newest edition, keeping its comments
@@ -121,6 +128,9 @@ impl Command {
             Self::ExportFlake(arguments) => nix::export(arguments),
             Self::Derivation(arguments) => nix::derivation(arguments),
             Self::Cache(arguments) => cache::run(arguments),
+            Self::CreatePyproject(arguments) => pyproject::create(arguments),
+            Self::CleanPyproject(arguments) => pyproject::clean(arguments),
+            Self::BuildPyproject(arguments) => pyproject::build(arguments),
             Self::CheckConfig(arguments) => check_config::run(arguments),
             Self::CheckAbi(arguments) => check_abi::run(arguments),
             Self::CheckBuilds(arguments) => check_builds::run(arguments),

@@ -14,8 +14,7 @@ use crate::{
 /// `revision` stands in for the one that git reports.
 pub fn build(kernel: &Kernel, options: &Options, revision: Option<Revision>) -> Result<Report> {
     let all = variants(kernel, &options.selection, options.engine.offline)?;
-    let has_host_reason = |variant: &Variant| variant.entry.is_some() && variant.is_left_out();
-    let (excluded, rest): (Vec<_>, Vec<_>) = all.into_iter().partition(has_host_reason);
+    let (excluded, rest): (Vec<_>, Vec<_>) = all.into_iter().partition(Variant::is_left_out);
     let mut report = build_variants(kernel, &rest, options, revision, || {
         ui::status("Engine", Engine::Host);
         Ok(Engine::Host)
@@ -30,7 +29,13 @@ pub fn build(kernel: &Kernel, options: &Options, revision: Option<Revision>) -> 
 /// One for each backend that is asked for, or else for the installed torch's.
 pub fn variants(kernel: &Kernel, selection: &Selection, offline: bool) -> Result<Vec<Variant>> {
     if kernel.manifest.binding().is_none() {
-        return variants::select(kernel, selection);
+        let (own, others): (Vec<_>, Vec<_>) =
+            selection.backends.iter().partition(|backend| kernel.manifest.backends.contains(backend));
+        let mut chosen: Vec<Variant> = others.into_iter().map(not_a_backend).collect();
+        if chosen.is_empty() || !own.is_empty() {
+            chosen.extend(variants::select(kernel, &Selection { backends: own, ..selection.clone() })?);
+        }
+        return Ok(chosen);
     }
     let host = Host::find(selection.system)?;
     let named = selection.variants.iter().filter_map(|name| name.parse::<VariantName>().ok());
@@ -63,6 +68,11 @@ pub fn variants(kernel: &Kernel, selection: &Selection, offline: bool) -> Result
     }
 }
 
+fn not_a_backend(backend: Backend) -> Variant {
+    let state = State::LeftOut(format!("{backend} is not in `general.backends`"));
+    Variant { name: VariantName::Noarch(backend), entry: None, state }
+}
+
 fn answers_to(variant: &Variant, wanted: &str) -> bool {
     let names = [Some(variant.name), variant.entry.map(Entry::name)];
     glob::Pattern::new(wanted).is_ok_and(|glob| names.iter().flatten().any(|name| glob.matches(&name.to_string())))
@@ -71,11 +81,7 @@ fn answers_to(variant: &Variant, wanted: &str) -> bool {
 fn variant(kernel: &Kernel, host: &Host, backend: Backend, offline: bool) -> Result<Variant> {
     // A kernel that is not built here needs no toolkit, and no torch for that backend.
     let entry = match host.entry(backend) {
-        Err(_) if !kernel.manifest.backends.contains(&backend) => {
-            let entry = host.entry(Backend::Cpu)?;
-            let state = State::LeftOut(format!("{backend} is not in `general.backends`"));
-            return Ok(Variant { name: VariantName::Noarch(backend), entry: Some(entry), state });
-        }
+        Err(_) if !kernel.manifest.backends.contains(&backend) => return Ok(not_a_backend(backend)),
         entry => entry?,
     };
     let unprobed = kernel.variant_with(entry, || State::Noarch);

@@ -18,7 +18,7 @@ use std::{
 
 pub use includes::join;
 pub use model::*;
-pub use sources::{NAME_MACRO, Sources};
+pub use sources::{NAME_MACRO, REGISTRATION_HEADER, Sources};
 
 use self::{
     backend::{Context, Remarks},

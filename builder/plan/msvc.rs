@@ -12,7 +12,16 @@ pub fn compile_flags(context: &Context) -> Vec<String> {
     let standard = format!("/std:c++{}", context.standard());
     let mut flags = if context.options.debug { vec!["/Od", "/Z7"] } else { vec!["/O2"] };
     // `/MD` in a debug build too: torch's own libraries have that runtime.
-    flags.extend([&standard, "/MD", "/EHsc", "/bigobj", "/utf-8", "/Zc:__cplusplus", "/Zc:preprocessor"]);
+    flags.extend([
+        &standard,
+        "/MD",
+        "/EHsc",
+        "/bigobj",
+        "/permissive-",
+        "/utf-8",
+        "/Zc:__cplusplus",
+        "/Zc:preprocessor",
+    ]);
     flags.into_iter().map(str::to_owned).chain(SILENCED.map(|number| format!("/wd{number}"))).collect()
 }
 

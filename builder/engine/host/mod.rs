@@ -150,6 +150,7 @@ fn follow(ninja: &Command, print_logs: bool) -> io::Result<(bool, String)> {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         match line.strip_prefix(STATUS).and_then(|status| status.split_once(' ')) {
             Some((count, step)) => {
+                let step = step.replace('\\', "/");
                 let source = step.split_once("/src/").and_then(|(_, object)| object.rsplit_once('.'));
                 source.inspect(|(source, _)| ui::status("Compiling", format_args!("{count} {source}")));
             }
@@ -170,7 +171,10 @@ fn failure(root: &Path, plan: &Plan, project: &Project, objects: &[String], outp
     let unit = plan.units().iter().zip(objects).find(|(_, object)| failed.contains(*object)).map(|(unit, _)| unit);
     let said = if failed.is_empty() { output.to_owned() } else { lines.skip(1).collect::<Vec<_>>().join("\n") };
     let said = said.replace(&format!("{}{}", project.folder.display(), std::path::MAIN_SEPARATOR), "");
-    let error = diagnose::explain(root, plan, unit, &said);
+    let mut error = diagnose::explain(root, plan, unit, &said);
+    if said.contains("ocloc tool could not be found") {
+        error = error.hint("install ocloc, which compiles for Intel's GPUs ahead of time, and put it on PATH");
+    }
     match files::write(&log, output) {
         Ok(()) => error.hint(format!("the whole output is in {}", log.display())),
         Err(_) => error,

@@ -51,6 +51,8 @@ impl Compiles for Cuda {
         recipe.host_compiler = Some(std::mem::replace(&mut recipe.program, context.toolchain.toolkit.nvcc.clone()));
         let drives_msvc = std::mem::take(&mut recipe.syntax) == Syntax::Msvc;
         recipe.defines.extend(["ONNX_NAMESPACE=onnx_c2", "ENABLE_FP8"].map(str::to_owned));
+        // Torch keeps this from the C++ that nvcc generates.
+        recipe.flags.retain(|flag| flag != "/permissive-");
         recipe.flags = recipe.flags.iter().map(|flag| through_nvcc(flag)).collect();
         if drives_msvc {
             let flags = ["--use-local-env", "--Werror=cross-execution-space-call", "--no-host-device-move-forward"];

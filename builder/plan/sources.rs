@@ -79,6 +79,9 @@ impl Sources {
     }
 }
 
+/// What decides a source's reach: its folder, its includes, and whether a macro makes one.
+type Start<'a> = (&'a str, &'a [(String, bool)], bool);
+
 /// Follows includes for sources that share their include folders.
 pub struct Resolver<'a> {
     sources: &'a Sources,
@@ -86,7 +89,7 @@ pub struct Resolver<'a> {
     /// What a computed include may name.
     headers: &'a [&'a str],
     /// Thousands of generated sources tend to have the same few includes.
-    known: HashMap<(&'a str, &'a [(String, bool)], bool), Arc<Reach>>,
+    known: HashMap<Start<'a>, Arc<Reach>>,
 }
 
 impl<'a> Resolver<'a> {

@@ -33,7 +33,7 @@ struct Search<'a> {
     variables: &'a [&'a str],
     /// Programs on `PATH` that are in the toolkit's `bin`.
     telltales: &'a [&'a str],
-    usual: &'a str,
+    usual: PathBuf,
     /// Where its compiler may be.
     compilers: &'a [&'a str],
 }
@@ -55,7 +55,7 @@ impl Search<'_> {
             |program: PathBuf| if program.is_symlink() { program.canonicalize().ok() } else { Some(program) };
         let on_path = self.telltales.iter().filter_map(|name| followed(environment.which(name)?));
         let roots = on_path.filter_map(|program| Some(program.parent()?.parent()?.to_owned()));
-        roots.chain([self.usual.into()]).find_map(with_compiler).ok_or_else(|| {
+        roots.chain([self.usual.clone()]).find_map(with_compiler).ok_or_else(|| {
             Error::new(format!("found no {}", self.title))
                 .hint(format!("put {} on PATH, or set {}", self.telltales[0], self.variables[0]))
         })
@@ -81,7 +81,7 @@ pub fn cuda(environment: &mut Environment, system: System, torch: &Torch) -> Res
         title: "CUDA toolkit",
         variables: &["CUDA_HOME", "CUDA_PATH"],
         telltales: &["nvcc"],
-        usual: "/usr/local/cuda",
+        usual: "/usr/local/cuda".into(),
         compilers: &["bin/nvcc"],
     };
     let (root, compiler) = search.run(environment)?;
@@ -138,7 +138,7 @@ pub fn rocm(environment: &mut Environment, system: System) -> Result<Found> {
         title: "ROCm or HIP SDK",
         variables: &["ROCM_PATH", "ROCM_HOME", "HIP_PATH"],
         telltales: &["hipcc", "hipconfig"],
-        usual: "/opt/rocm",
+        usual: "/opt/rocm".into(),
         compilers: &["llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/clang++"],
     };
     let (root, compiler) = search.run(environment)?;
@@ -161,7 +161,7 @@ pub fn oneapi(environment: &Environment, system: System) -> Result<Found> {
         title: "oneAPI compiler",
         variables: &["CMPLR_ROOT"],
         telltales: &[program],
-        usual: &suite.join("compiler/latest").to_string_lossy().into_owned(),
+        usual: suite.join("compiler/latest"),
         compilers: &[compiler],
     };
     let (root, compiler) = search.run(environment)?;

@@ -13,7 +13,7 @@ from harness import CPU, ROOT, build, kernel_builder, need, run, write_tree
 
 URL = (ROOT / "lib/nix/url").read_text().strip()
 # What a user of Debian's Nix puts in nix.conf for plain `nix build`. The engine needs none of it.
-FLAKE_SETTINGS = "experimental-features = nix-command flakes\nsandbox = true\nbuild-users-group =\n"
+FLAKE_SETTINGS = "extra-experimental-features = nix-command\nsandbox = true\nbuild-users-group =\n"
 
 
 class Nix:
@@ -26,6 +26,7 @@ class Nix:
             substituters =
             # As for root where only Debian's nix-bin is installed.
             build-users-group = no-such-group
+            extra-experimental-features = flakes
             use-registries = false
             flake-registry = {folder}/registry.json
             """

@@ -13,7 +13,7 @@ mod log;
 mod overrides;
 mod seed;
 
-use std::{collections::BTreeMap, path::Path, time::Instant};
+use std::{path::Path, time::Instant};
 
 pub use client::Nix;
 pub use seed::add_downloads;
@@ -118,19 +118,14 @@ fn share_machine(request: &Request, batches: &[&Role]) -> Result<(usize, usize)>
     if request.options.max_jobs == Some(0) {
         return Ok((0, request.options.cores.unwrap_or(1)));
     }
-    let mut counts: BTreeMap<Language, usize> = BTreeMap::new();
-    for role in batches {
-        if let Role::Units { language, .. } = role {
-            *counts.entry(*language).or_default() += 1;
-        }
-    }
-    let each = counts.keys().copied().chain([Language::Link]).map(machine::assumed_memory).max().unwrap_or(1);
+    let language = |role: &&Role| if let Role::Units { language, .. } = role { *language } else { Language::Link };
+    let each = batches.iter().map(language).chain([Language::Link]).map(machine::assumed_memory).max().unwrap_or(1);
     let slots = usize::try_from(limits.memory / each).unwrap_or(usize::MAX).clamp(1, limits.jobs);
     // Only a CUDA unit can use several cores, and it gets them where there are too few units to go round.
-    let cores = match counts.get(&Language::Cuda) {
-        Some(_) if request.options.cores.is_some() => limits.jobs_per_unit.min(slots),
-        Some(units) => (slots / units).clamp(1, limits.jobs_per_unit),
-        None => 1,
+    let cores = match request.options.cores {
+        _ if batches.iter().all(|role| language(role) != Language::Cuda) => 1,
+        Some(_) => limits.jobs_per_unit.min(slots),
+        None => (slots / batches.len()).clamp(1, limits.jobs_per_unit),
     };
     Ok((slots / cores, cores))
 }

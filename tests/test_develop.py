@@ -155,6 +155,8 @@ def test_the_doctor_names_each_lack_with_its_cure(hub, tmp_path):
 
     lacking = kernel_builder("doctor", env=hub.env(HF_TOKEN=None, MAX_JOBS="many", **NO_GPU)).stdout
     assert "hf auth login" in lacking and "MAX_JOBS is `many`" in lacking and "takes the CPU variant" in lacking
+    bare = kernel_builder("doctor", env=hub.env(KERNEL_BUILDER_ENGINE=None, PATH=tmp_path)).stdout
+    assert "Engine   local, which needs no Nix: Nix is not installed" in bare
     (tmp_path / "file").touch()
     blocked = kernel_builder("doctor", env=hub.env(KERNEL_BUILDER_CACHE=tmp_path / "file/cache"), status=1)
     assert "a folder that you can write to" in blocked.stdout

@@ -243,3 +243,15 @@ def test_a_slip_in_the_settings_gets_its_line_and_cure(kernel, settings, line, t
     assert told in report
     assert "kernel-builder.toml:" in report
     assert lines_of(report) == [line]
+
+
+@pytest.mark.parametrize(
+    "files, told",
+    [
+        ({"kernel-builder.toml": 'snapshot = "2099-01-01"'}, ["does not know snapshot"]),
+        ({"kernel-builder.toml": "colour = 1", "flake.lock": "{\n<<<<<<< HEAD\n}"}, ["`colour`", "flake.lock:2"]),
+    ],
+)
+def test_the_pin_is_checked_too(kernel, files, told):
+    shown = kernel_builder("check-config", write_tree(kernel, files), status=1).stderr
+    assert all(words in shown for words in told), shown

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::{
     manifest::{Manifest, Settings},
+    pin::Pin,
     support::{Error, Result, ui},
 };
 
@@ -16,6 +17,9 @@ pub struct Arguments {
 
 pub fn run(Arguments { folder }: Arguments) -> Result<()> {
     let manifest = Manifest::read(&folder).map(|manifest| manifest.warnings.iter().for_each(ui::warning));
-    let settings = if folder.is_dir() { Settings::read(&folder).map(drop) } else { Ok(()) };
-    Error::all([manifest, settings].into_iter().filter_map(Result::err))
+    let settings = if folder.is_dir() { Settings::read(&folder) } else { Ok(Settings::default()) };
+    // Faulty settings do not hide a faulty lock.
+    let pin =
+        Pin::read(&folder, &settings.clone().unwrap_or_default()).map(|pin| pin.warning.iter().for_each(ui::warning));
+    Error::all([manifest, settings.map(drop), pin].into_iter().filter_map(Result::err))
 }

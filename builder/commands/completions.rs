@@ -14,6 +14,7 @@ pub struct Arguments {
 pub fn run(Arguments { shell }: Arguments) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut super::Arguments::command(), "kernel-builder", &mut script);
-    ui::data(String::from_utf8_lossy(&script).trim_end());
+    // For bash, clap_complete 4.6 spells a name with a dash in two ways, so that no command's flags would complete.
+    ui::data(String::from_utf8_lossy(&script).replace("kernel__subcmd__builder", "kernel__builder").trim_end());
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! `doctor`: what this machine can build, and what to do about each lack.
 
-use std::path::Path;
+use std::{env, path::Path};
 
+use super::build::EngineChoice;
 use crate::{
     cache::{self, Cache},
     develop::gpu,
-    engine::{self, local, machine},
+    engine::{self, host::Host, local, machine, nix::Nix},
     plan::Language,
     support::{Error, Result, size, ui},
     target::System,
@@ -40,7 +41,17 @@ fn show(topic: &str, finding: Result<String>) {
 }
 
 fn engine() -> Result<String> {
-    Ok("local".to_owned())
+    let told = env::var("KERNEL_BUILDER_ENGINE").ok().filter(|name| !name.is_empty() && name != "auto");
+    let told = told.map(|name| format!("{name}, as KERNEL_BUILDER_ENGINE says; otherwise ")).unwrap_or_default();
+    let (found, without) = if EngineChoice::Auto.is_host() {
+        (Host::find(System::host()).map(|host| format!("host, with a torch for {}", host.backend())), "host")
+    } else {
+        (
+            Nix::find(&engine::Options::default()).map(|_| "nix, whose sandbox works".to_owned()),
+            "local, which needs no Nix",
+        )
+    };
+    found.map(|found| format!("{told}{found}")).map_err(|error| error.context(format_args!("{told}{without}")))
 }
 
 fn sandbox(cache: &Cache) -> Result<String> {

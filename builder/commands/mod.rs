@@ -82,7 +82,7 @@ enum Command {
     CleanPyproject(pyproject::CleanArguments),
     #[command(hide = true)]
     BuildPyproject(pyproject::BuildArguments),
-    /// Check build.toml, the files that it lists, and kernel-builder.toml
+    /// Check build.toml, the files that it lists, kernel-builder.toml and flake.lock
     CheckConfig(check_config::Arguments),
     /// Migrate build.toml to the newest edition, keeping its comments
     UpdateBuild(update_build::Arguments),

@@ -23,7 +23,7 @@ def versions(repository: str) -> Iterator[tuple[str, str, str]]:
     """The commit, path and blob of each distinct version."""
     arguments = ["--raw", "--no-abbrev", "--no-renames", "-m", "--format=%H", "--diff-filter=AM", "--", "*build.toml"]
     seen, commit = set(), ""
-    for line in run("git", "-C", repository, "log", *arguments).stdout.splitlines():
+    for line in run("git", "-C", repository, "log", "--all", *arguments).stdout.splitlines():
         if not line.startswith(":"):
             commit = line or commit
             continue

@@ -1,7 +1,7 @@
 {
   description = "The relu kernel";
 
-  inputs.kernel-builder.url = "github:kernel-builder/kernel-builder";
+  inputs.kernel-builder.url = "flake:kernel-builder";
 
   outputs =
     { self, kernel-builder }:

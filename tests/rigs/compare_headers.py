@@ -26,8 +26,9 @@ from harness import CPU, build, run
 
 Function = tuple[str, tuple[str, ...]]
 # These also set up the unused globals of torch's and Thrust's headers, of which a trimmed build has fewer.
+# `tm_clones` are the C runtime's, and refer to whatever lies at the end of the data.
 INITIALISER = re.compile(
-    r"__static_initialization_and_destruction|_GLOBAL__sub_I_|__sti__|__nv_cudaEntityRegisterCallback"
+    r"__static_initialization_and_destruction|_GLOBAL__sub_I_|tm_clones|__sti__|__nv_cudaEntityRegisterCallback"
 )
 # Numbered or hashed by the compiler from all that a unit holds.
 GENERATED = re.compile(r"(?<=_INTERNAL_)[0-9a-f]{8}|(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=__nv_static_)\d+__[0-9a-f]{8}")
@@ -45,7 +46,8 @@ def unoptimised_copy(kernel: Path, folder: Path) -> Path:
         os.chmod(directory, 0o755)
     manifest = tomllib.loads((folder / "build.toml").read_text(encoding="utf-8-sig"))
     for section in [manifest["torch"], *manifest.get("kernel", {}).values()]:
-        section.setdefault("cxx-flags", []).append("-O0")
+        # The second drops unused static functions, as -O3 does: some do not compile with the unit's flags.
+        section.setdefault("cxx-flags", []).extend(["-O0", "-ftoplevel-reorder"])
         if section.get("backend") == "cuda":
             section.setdefault("cuda-flags", []).append("-O0")
     (folder / "build.toml").write_text(toml(manifest))

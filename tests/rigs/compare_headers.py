@@ -46,8 +46,7 @@ def unoptimised_copy(kernel: Path, folder: Path) -> Path:
         os.chmod(directory, 0o755)
     manifest = tomllib.loads((folder / "build.toml").read_text(encoding="utf-8-sig"))
     for section in [manifest["torch"], *manifest.get("kernel", {}).values()]:
-        # The second drops unused static functions, as -O3 does: some do not compile with the unit's flags.
-        section.setdefault("cxx-flags", []).extend(["-O0", "-ftoplevel-reorder"])
+        section.setdefault("cxx-flags", []).append("-O0")
         if section.get("backend") == "cuda":
             section.setdefault("cuda-flags", []).append("-O0")
     (folder / "build.toml").write_text(toml(manifest))

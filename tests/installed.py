@@ -32,8 +32,8 @@ def conda(prefix, *arguments, env=None):
         shutil.rmtree(prefix, ignore_errors=True)
         micromamba = Path(kernel_builder("fetch", "--tool", "micromamba").stdout.strip()) / "bin/micromamba"
         channel = ["--override-channels", "--channel", os.environ.get("KERNEL_BUILDER_CONDA_CHANNEL", "conda-forge")]
-        places = ["--root-prefix", ROOT / "target/test/conda", "--prefix", prefix]
-        run(micromamba, "create", "--yes", "--quiet", *places, *channel, *arguments, env=env)
+        variables = {"MAMBA_ROOT_PREFIX": ROOT / "target/test/conda", **(env or {})}
+        run(micromamba, "create", "--yes", "--quiet", "--prefix", prefix, *channel, *arguments, env=variables)
         stamp.write_text(" ".join(arguments))
     return prefix
 

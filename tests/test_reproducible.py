@@ -2,10 +2,10 @@
 
 import os
 import sys
-from pathlib import Path
 
 import pytest
 from harness import BINARY, CPU, CUDA, ROOT, build, evaluate, example, kernel_builder, read_tree, run, write_tree
+from installed import conda
 
 # Everything that tends to carry a path, a time or a process id into an object. It has no external symbol.
 LEAKY = """
@@ -65,23 +65,11 @@ def test_cold_builds_are_identical_with_and_without_a_sandbox(tmp_path, own_cach
 @pytest.fixture(scope="session")
 def older_python():
     """A Python with torch 2.10, made once."""
-    prefix = ROOT / "target/test/python-torch-2.10"
-    if not (prefix / "complete").exists():
-        micromamba = Path(kernel_builder("fetch", "--tool", "micromamba").stdout.strip(), "bin/micromamba")
-        channel = os.environ.get("KERNEL_BUILDER_CONDA_CHANNEL", "conda-forge")
-        where = [
-            "--root-prefix",
-            prefix.with_name("conda"),
-            "--prefix",
-            prefix,
-            "--override-channels",
-            "--channel",
-            channel,
-        ]
-        run(micromamba, "create", "--yes", *where, "python=3.12", "pytorch=2.10=cpu_generic*", "pip")
-        run(prefix / "bin/python", "-m", "pip", "install", "-c", ROOT / "tests/requirements.txt", "kernels")
-        (prefix / "complete").touch()
-    return prefix / "bin/python"
+    python = (
+        conda(ROOT / "target/test/python-torch-2.10", "python=3.12", "pytorch=2.10=cpu_generic*", "pip") / "bin/python"
+    )
+    run(python, "-m", "pip", "install", "-c", ROOT / "tests/requirements.txt", "kernels")
+    return python
 
 
 def test_a_stable_abi_build_loads_in_two_torch_versions(tmp_path, older_python):

@@ -27,19 +27,8 @@ def install_toolchain(folder: Path, micromamba: Path, toolchain: dict[str, str])
         packages = [f"gxx_impl_linux-64={versions['cc']}", "sysroot_linux-64=2.28", f"python={versions['python']}"]
         packages += ["pip", "cmake", "ninja", f"cuda-version={versions['cuda']}", *CUDA_PACKAGES]
         channel = os.environ.get("KERNEL_BUILDER_CONDA_CHANNEL", "conda-forge")
-        measure(
-            micromamba,
-            "create",
-            "-y",
-            "-r",
-            folder / "conda",
-            "-p",
-            prefix,
-            "--override-channels",
-            "-c",
-            channel,
-            *packages,
-        )
+        options = ["--yes", "--prefix", prefix, "--override-channels", "--channel", channel]
+        measure(micromamba, "create", *options, *packages, env={"MAMBA_ROOT_PREFIX": folder / "conda"})
         measure(prefix / "bin/python", "-m", "pip", "install", "--no-cache-dir", f"torch=={versions['torch']}", "numpy")
         (prefix / "complete").touch()
     return prefix

@@ -127,5 +127,5 @@ def test_classes_keep_their_sizes_and_vtables(tmp_path, no_user_namespaces, rele
         assert outcome.json["variants"][0]["fell_back"] == 0
         layouts.append(class_layouts(dump.read_text()))
     trimmed, full = layouts
-    assert "Vtable for c10::TensorImpl" in trimmed and len(trimmed) < len(full) / 2
+    assert "Vtable for c10::TensorImpl" in trimmed.keys() & full.keys() and len(trimmed) < len(full) / 2
     assert [name for name in trimmed if trimmed[name] != full.get(name, trimmed[name])] == []

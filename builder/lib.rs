@@ -39,4 +39,6 @@ pub mod develop;
 
 pub mod upload;
 
+pub mod wheel;
+
 pub mod commands;

@@ -23,6 +23,7 @@ mod shell;
 mod test;
 mod update_build;
 mod upload;
+mod wheel;
 
 use std::process::ExitCode;
 
@@ -98,6 +99,8 @@ enum Command {
     FillCard(fill_card::Arguments),
     /// Publish built variants to the Hugging Face Hub
     Upload(upload::Arguments),
+    /// Pack built variants as wheels, for pip
+    Wheel(wheel::Arguments),
     /// Say what this machine can build, and what to do about each lack
     Doctor,
     /// Print the command reference as Markdown
@@ -137,6 +140,7 @@ impl Command {
             Self::Hash(arguments) => hash::run(arguments),
             Self::FillCard(arguments) => fill_card::run(arguments),
             Self::Upload(arguments) => upload::run(arguments),
+            Self::Wheel(arguments) => wheel::run(arguments),
         }
     }
 }

@@ -48,7 +48,7 @@ impl VariantName {
 
 impl Compute {
     /// As a variant's name has it: `cpu`, `cu128`.
-    fn tag(self) -> String {
+    pub fn tag(self) -> String {
         format!("{}{}", tag_prefix(self.backend), self.toolkit.map(joined).unwrap_or_default())
     }
 

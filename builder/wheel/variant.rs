@@ -1,0 +1,98 @@
+//! One built variant, and the checks that it must pass before it is packed.
+
+use std::path::{Path, PathBuf};
+
+use crate::{
+    audit::{self, Policy},
+    develop::loader::Offer,
+    layout::metadata::{self, Metadata},
+    manifest::BuildLayout,
+    support::{Error, Result, files},
+    target::{Backend, VariantName, Version},
+};
+
+/// The loader takes a compiled Metal variant on no older macOS.
+pub const METAL_MACOS: Version = Version::new(26, 0);
+
+#[derive(Clone)]
+pub struct Variant {
+    pub folder: PathBuf,
+    /// The folder's name, which another builder may spell otherwise than `name`.
+    pub label: String,
+    pub name: VariantName,
+    pub offer: Offer,
+    pub metadata: Metadata,
+    /// Without bytecode.
+    pub files: Vec<String>,
+}
+
+impl Variant {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let label = super::file_name(folder);
+        let name = label.parse().ok().filter(|name| *name != VariantName::MlxNoarch);
+        let (name, offer) = name.zip(Offer::parse(&label)).ok_or_else(|| {
+            Error::new(format!("cannot pack {label}: this release does not know what a variant of that name needs"))
+                .hint("choose the others with --variant")
+        })?;
+        let mut files = files::walk(folder)?;
+        files.retain(|file| !metadata::is_bytecode(file));
+        let variant = Self { folder: folder.to_owned(), label, name, offer, metadata: Metadata::read(folder)?, files };
+        variant.check().map(|()| variant)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { folder, label, metadata, files, .. } = self;
+        if metadata.trial {
+            return Err(Error::new(format!("{label} is a trial build: it lacks GPU architectures that users have"))
+                .hint("build it again without --archs; `cuda-capabilities` in build.toml narrows a real build"));
+        }
+        for file in files {
+            if !folder.join(file).is_file() {
+                return Err(Error::new(format!("{} is not a file, or a link to one", folder.join(file).display()))
+                    .hint("a wheel keeps no links: put a copy in its place"));
+            }
+            if file.contains(|letter: char| letter == '\\' || letter.is_control()) {
+                return Err(
+                    Error::new(format!("{label} has {file:?}, a name that installers misread")).hint("rename it")
+                );
+            }
+        }
+        audit::check_digest(folder)?;
+        let entry = match metadata.build_layout {
+            BuildLayout::Files => "__init__.py".to_owned(),
+            BuildLayout::Zip => format!("{}.zip", metadata.id),
+        };
+        if !files.contains(&entry) {
+            return Err(Error::new(format!("{label} has no {entry}")).hint("build the variant again"));
+        }
+        let policy = Policy {
+            manylinux: audit::MANYLINUX.parse().expect("the table has the default policy"),
+            macos: if self.name.backend() == Backend::Metal { METAL_MACOS } else { audit::MACOS },
+            python_abi: audit::PYTHON_ABI,
+            torch_stable_abi: None,
+            strict: false,
+        };
+        audit::existing(folder, &policy).map(drop)
+    }
+
+    /// Only the loader can hand a kernel the kernels that it depends on.
+    pub fn needs_loader(&self) -> bool {
+        !self.metadata.kernel_depends.is_empty()
+    }
+
+    /// What it is built against, if it is compiled.
+    pub fn framework(&self) -> Option<(&'static str, Version)> {
+        match self.name {
+            VariantName::Torch { torch, .. } => Some(("torch", torch)),
+            VariantName::StableAbi { abi, .. } => Some(("torch-stable-abi", abi)),
+            VariantName::TvmFfi { tvm_ffi, .. } => Some(("tvm-ffi", tvm_ffi)),
+            VariantName::Noarch(_) | VariantName::MlxNoarch => None,
+        }
+    }
+
+    /// `cu130torch2.13`.
+    pub fn local_version(&self) -> String {
+        let framework = self.framework().map(|(name, version)| format!("{}{version}", name.replace('-', "")));
+        self.name.compute().tag() + &framework.unwrap_or_default()
+    }
+}

@@ -17,13 +17,13 @@ use crate::{
 };
 
 pub const LOCATION_VARIABLE: &str = "KERNEL_BUILDER_CACHE";
-/// Held shared by whoever uses the cache, and exclusively to remove toolchains and downloads.
+/// Held shared by whoever has opened the cache, and exclusively to remove toolchains and downloads.
 const IN_USE: &str = "in-use.lock";
+const WORK: &str = "work";
 
 #[derive(Debug)]
 pub struct Cache {
     root: PathBuf,
-    _in_use: Lock,
 }
 
 /// Where the cache is, whether or not it exists yet.
@@ -52,7 +52,9 @@ impl Cache {
         let root = location()?;
         let in_use = Lock::shared(&root.join(IN_USE), "`kernel-builder cache prune` to finish")
             .map_err(|error| error.hint(format!("set {LOCATION_VARIABLE} to a folder that you can write to")))?;
-        Ok(Self { root, _in_use: in_use })
+        // Paths into the cache outlive this value, so the lock is left for the end of the process to release.
+        std::mem::forget(in_use);
+        Ok(Self { root })
     }
 
     pub fn root(&self) -> &Path {
@@ -65,13 +67,9 @@ impl Cache {
 
     /// A new folder on the cache's file system. What killed runs left behind is removed first.
     pub fn scratch(&self) -> Result<Scratch> {
-        let work = self.root.join("work");
+        let work = self.root.join(WORK);
         files::create_dir(&work)?;
-        for folder in files::entries(&work)?.into_iter().filter(|entry| entry.is_dir()) {
-            if let Some(lock) = Lock::try_exclusive(&folder.with_extension("lock"))? {
-                drop(Scratch { folder, _lock: lock });
-            }
-        }
+        sweep(&work)?;
         let (_, name) = (tempfile::Builder::new().prefix("").suffix(".lock").tempfile_in(&work))
             .and_then(|file| file.keep().map_err(|failure| failure.error))
             .doing("write in", &work)?;
@@ -79,6 +77,18 @@ impl Cache {
         files::create_dir(&scratch.folder)?;
         Ok(scratch)
     }
+}
+
+/// Removes the scratch folders that no process holds. One without a lock beside it is not ours.
+fn sweep(work: &Path) -> Result<()> {
+    for folder in files::entries(work)?.into_iter().filter(|entry| entry.is_dir()) {
+        let lock = folder.with_added_extension("lock");
+        // In a cache that several users share, another's lock may not open.
+        if let Some(Ok(Some(lock))) = lock.is_file().then(|| Lock::try_exclusive(&lock)) {
+            drop(Scratch { folder, _lock: lock });
+        }
+    }
+    Ok(())
 }
 
 /// A folder that is removed when dropped.
@@ -92,7 +102,7 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         // What cannot be removed now is swept up by a later run.
         if files::remove(&self.folder).is_ok() {
-            drop(files::remove(&self.folder.with_extension("lock")));
+            drop(files::remove(&self.folder.with_added_extension("lock")));
         }
     }
 }

@@ -65,10 +65,12 @@ impl Objects {
 
     pub fn put(&self, key: Sha256, object: &Path, record: &Record) -> Result<()> {
         let path = self.path(key);
-        let twin = object.with_extension("cached");
+        // Both start beside the object, so that a killed run leaves nothing here that eviction would not find.
+        let (twin, note) = (object.with_extension("cached"), object.with_extension("record"));
         files::link_or_copy(object, &twin)?;
+        files::write(&note, serde_json::to_vec(record).expect("a record has string keys"))?;
         files::rename(&twin, &path)?;
-        files::write_atomic(&path.with_extension("json"), serde_json::to_vec(record).expect("a record has string keys"))
+        files::rename(&note, &path.with_extension("json"))
     }
 
     /// Removes the least recently used objects until the rest fit in `limit`.
@@ -76,8 +78,7 @@ impl Objects {
         let mut objects = Vec::new();
         for shard in files::entries(&self.folder)? {
             for path in files::entries(&shard)?.into_iter().filter(|path| path.extension().is_none()) {
-                let is_being_written = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-                if let (false, Ok(found)) = (is_being_written, fs::metadata(&path)) {
+                if let Ok(found) = fs::metadata(&path) {
                     objects.push((found.modified().ok(), found.len(), path));
                 }
             }

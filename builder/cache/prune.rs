@@ -4,12 +4,12 @@ use std::{fs, path::Path};
 
 use serde::Serialize;
 
-use super::{IN_USE, Objects};
+use super::{IN_USE, Objects, WORK, sweep};
 use crate::support::{Result, files, files::Lock};
 
 /// The folders that we make. Anything else in the cache's folder is the user's, and is left alone.
 const PARTS: [&str; 10] =
-    ["downloads", "toolchains", "environments", "objects", "host", "nix", "history", "verified", "logs", "work"];
+    ["downloads", "toolchains", "environments", "objects", "host", "nix", "history", "verified", "logs", WORK];
 
 #[derive(Debug, Serialize)]
 pub struct Usage {
@@ -38,7 +38,8 @@ pub fn prune(root: &Path, limit: u64, all: bool) -> Result<()> {
         return Ok(());
     }
     let _alone = Lock::exclusive(&root.join(IN_USE), "the builds that use this cache to finish")?;
-    let parts: &[&str] = if all { &PARTS } else { &["downloads", "host", "nix", "verified", "logs", "work"] };
-    parts.iter().try_for_each(|part| files::remove(&root.join(part)))?;
+    let parts: &[&str] = if all { &PARTS } else { &["downloads", "host", "nix", "verified", "logs"] };
+    parts.iter().filter(|&&part| part != WORK).try_for_each(|part| files::remove(&root.join(part)))?;
+    sweep(&root.join(WORK))?;
     Objects::new(root).shrink_to(limit)
 }

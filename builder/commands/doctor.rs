@@ -8,7 +8,7 @@ use crate::{
     develop::gpu,
     engine::{self, host::Host, local, machine, nix::Nix},
     plan::Language,
-    support::{Error, Result, size, ui},
+    support::{Error, Result, files, size, ui},
     target::System,
     toolchain::Toolchains,
     upload::account,
@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
         show("Sandbox", sandbox(cache));
     }
     show("Cache", cache.as_ref().map(|cache| usage(cache.root())).map_err(Clone::clone));
-    if let Some(free) = cache.as_ref().ok().and_then(|cache| free_disk(cache.root())) {
+    if let Some(free) = cache.as_ref().ok().and_then(|cache| files::free_space(cache.root())) {
         show("Disk", disk(free));
     }
     show("Memory", memory());
@@ -103,20 +103,4 @@ fn gpus() -> Result<String> {
         .hint("if there is one, install its driver with nvidia-smi, and check CUDA_VISIBLE_DEVICES"));
     }
     Ok(lines.join("\n"))
-}
-
-#[cfg(unix)]
-#[allow(clippy::useless_conversion, reason = "the fields' types differ between systems")]
-fn free_disk(folder: &Path) -> Option<u64> {
-    let path = std::ffi::CString::new(folder.as_os_str().as_encoded_bytes()).ok()?;
-    // SAFETY: `statvfs` is plain integers, for which zero is valid.
-    let mut found: libc::statvfs = unsafe { std::mem::zeroed() };
-    // SAFETY: the path ends in a NUL, and both pointers are to live values.
-    let status = unsafe { libc::statvfs(path.as_ptr(), &mut found) };
-    (status == 0).then(|| u64::from(found.f_bavail).saturating_mul(found.f_frsize.into()))
-}
-
-#[cfg(not(unix))]
-fn free_disk(_: &Path) -> Option<u64> {
-    None
 }

@@ -5,7 +5,7 @@ use std::{env, fs, num::NonZeroUsize, path::Path};
 use super::Options;
 use crate::{
     plan::Language,
-    support::{Error, IoContext, Result, parallel, process::Finished},
+    support::{Error, IoContext, Result, files, parallel, process::Finished},
 };
 
 /// Left for this program and for what estimates miss.
@@ -63,9 +63,14 @@ pub fn ran_out_of_memory(finished: &Finished) -> bool {
     !finished.status.success() && (is_killed || finished.status.code() == Some(137) || is_said())
 }
 
-/// An error if the step, which ran in `folder`, failed on a full disk.
-pub fn check_space(finished: &Finished, folder: &Path) -> Result<()> {
-    if !finished.status.success() && finished.output.contains("No space left on device") {
+/// An error if a step, which ran in `folder` and printed `output`, met a full disk.
+///
+/// The disk is asked too: some programs do not say why they failed, and ptxas succeeds with a truncated file.
+pub fn check_space(succeeded: bool, output: &str, folder: &Path) -> Result<()> {
+    // One that fails may have removed what it was writing.
+    let least = if succeeded { 1 } else { 1 << 20 };
+    let is_said = || ["No space left on device", "Disk quota exceeded"].iter().any(|phrase| output.contains(phrase));
+    if files::free_space(folder).is_some_and(|free| free < least) || (!succeeded && is_said()) {
         return Err(std::io::Error::from(std::io::ErrorKind::StorageFull)).doing("compile in", folder);
     }
     Ok(())

@@ -20,6 +20,7 @@ pub fn render(manifest: &Manifest) -> Result<Option<String>> {
     if !path.exists() {
         return Ok(None);
     }
+    files::refuse_outside(&manifest.root, &path)?;
     let template = files::read_text(&path)?;
     let variables = variables(manifest)?;
     let place = |cause: &minijinja::Error| cause.range().map(|span| Place::new(&path, &template, span));

@@ -7,12 +7,14 @@ use std::{
 
 use super::metadata::Metadata;
 use crate::{
-    support::{Result, digest::Sha256, files, files::Lock},
+    support::{Error, IoContext, Result, digest::Sha256, files, files::Lock, files::UNFINISHED},
     target::VariantName,
 };
 
-/// Neither the loader nor our discovery takes such a name for a variant.
-const UNFINISHED: &str = ".unfinished-";
+/// The extension of a variant that has made way for its successor.
+const REPLACED: &str = "old";
+const UNWRITABLE_HINT: &str = "give a folder that you can write to with --out";
+const FULL_HINT: &str = "free some space there, or give a folder on a larger disk with --out";
 
 /// Held by one build at a time.
 pub struct Output {
@@ -24,14 +26,30 @@ pub struct Output {
 
 impl Output {
     pub fn open(folder: &Path, cache: &Path) -> Result<Self> {
-        files::create_dir(folder).map_err(|error| error.hint("give a folder that you can write to with --out"))?;
+        files::create_dir(folder).map_err(unwritable)?;
         let lock = Lock::exclusive(folder, &format!("another build into {}", folder.display()))?;
         for path in files::entries(folder)? {
-            if path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(UNFINISHED)) {
-                files::remove(&path)?;
+            let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_prefix(UNFINISHED)) else {
+                continue;
+            };
+            // A run that ended between the two steps of `replace` has left the last good variant here.
+            match name
+                .strip_suffix(&format!(".{REPLACED}"))
+                .map(|variant| folder.join(variant))
+                .filter(|place| !place.exists())
+            {
+                Some(place) => files::rename(&path, &place),
+                None => files::remove(&path),
             }
+            .map_err(unwritable)?;
         }
         Ok(Self { folder: folder.to_owned(), verified: cache.join("verified"), _lock: lock })
+    }
+
+    /// Fails now if [`Self::install`] would after all the compiling.
+    pub fn check_writable(&self) -> Result<()> {
+        let trial = self.folder.join(UNFINISHED);
+        fs::create_dir(&trial).doing("write in", &self.folder).and_then(|()| files::remove(&trial)).map_err(unwritable)
     }
 
     pub fn path(&self, variant: VariantName) -> PathBuf {
@@ -57,17 +75,33 @@ impl Output {
 
     /// Has `fill` make the variant aside, then puts it in place in one step.
     pub fn install(&self, variant: VariantName, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        // Neither the loader nor our discovery takes such a name for a variant.
         let staged = self.folder.join(format!("{UNFINISHED}{variant}"));
         let done = files::create_dir(&staged)
             .and_then(|()| fill(&staged))
             .and_then(|()| replace(&staged, &self.path(variant)));
-        done.and(files::remove(&staged))
+        done.and(files::remove(&staged)).map_err(|error| error.if_disk_is_full(FULL_HINT))
+    }
+
+    /// Gives a variant that is in place other metadata.
+    pub fn relabel(&self, variant: VariantName, metadata: &Metadata) -> Result<()> {
+        let folder = self.path(variant);
+        // It signs the old metadata.
+        let done = files::remove(&folder.join("metadata.json.sigstore")).and_then(|()| metadata.write(&folder));
+        done.map_err(unwritable)
     }
 
     pub fn write_card(&self, card: &str) -> Result<()> {
         let path = self.folder.join("CARD.md");
-        if fs::read_to_string(&path).is_ok_and(|old| old == card) { Ok(()) } else { files::write_atomic(&path, card) }
+        if fs::read_to_string(&path).is_ok_and(|old| old == card) {
+            return Ok(());
+        }
+        files::write_atomic(&path, card).map_err(unwritable)
     }
+}
+
+fn unwritable(error: Error) -> Error {
+    error.hint(UNWRITABLE_HINT).if_disk_is_full(FULL_HINT)
 }
 
 /// Changes whenever a file of the folder does: a program can set a file's time back, but not its change time.
@@ -94,9 +128,9 @@ fn replace(staged: &Path, target: &Path) -> Result<()> {
     if exchange(staged, target) {
         return Ok(());
     }
-    let old = staged.with_added_extension("old");
+    let old = staged.with_added_extension(REPLACED);
     files::rename(target, &old)?;
-    files::rename(staged, target)?;
+    files::rename(staged, target).inspect_err(|_| drop(files::rename(&old, target)))?;
     files::remove(&old)
 }
 

@@ -21,7 +21,7 @@ use crate::{
         provenance,
     },
     plan::{self, Plan, Planner, Sources},
-    support::{Error, Result, files, ui},
+    support::{Error, Result, ui},
     target::System,
     variants::{self, Kernel, Selection, State, Variant},
 };
@@ -72,6 +72,7 @@ fn build_variants(
     }
 
     if !stale.is_empty() {
+        output.check_writable()?;
         audit::sources(manifest, &sources.package)?;
         show_notices(&stale);
     }
@@ -180,10 +181,7 @@ impl Installer<'_> {
         };
         let wanted = Metadata { digest: present.digest.clone(), ..assemble::metadata(plan, self.revision) };
         if wanted != present {
-            let folder = self.output.path(plan.variant);
-            // It signs the old metadata.
-            files::remove(&folder.join("metadata.json.sigstore"))?;
-            wanted.write(&folder)?;
+            self.output.relabel(plan.variant, &wanted)?;
         }
         Ok(true)
     }

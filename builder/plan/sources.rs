@@ -9,7 +9,7 @@ use std::{
 use super::includes::{self, Includes};
 use crate::{
     manifest::Manifest,
-    support::{Error, IoContext, Result, digest::Sha256, files, parallel},
+    support::{Error, Result, digest::Sha256, files, parallel},
 };
 
 /// Generated, and reached as if it were in the kernel's folder.
@@ -156,14 +156,7 @@ fn package_files(manifest: &Manifest) -> Result<Vec<String>> {
     if !folder.is_dir() {
         return Ok(Vec::new());
     }
-    let root = manifest.root.canonicalize().doing("find", &manifest.root)?;
-    let stays_inside = |path: &Path| -> Result<()> {
-        if path.canonicalize().doing("follow", path)?.starts_with(&root) {
-            return Ok(());
-        }
-        Err(Error::new(format!("{} leads outside the kernel's folder", path.display())).hint("put a copy in its place"))
-    };
-    stays_inside(&folder)?;
+    files::refuse_outside(&manifest.root, &folder)?;
     let mut shipped = Vec::new();
     for name in files::walk(&folder)? {
         let path = folder.join(&name);
@@ -176,7 +169,7 @@ fn package_files(manifest: &Manifest) -> Result<Vec<String>> {
         let is_stray = name == "_ops.py" || name.split('/').any(|part| part == "__pycache__" || part.starts_with(".#"));
         if is_wanted && !is_stray {
             if is_link {
-                stays_inside(&path)?;
+                files::refuse_outside(&manifest.root, &path)?;
             }
             shipped.push(format!("{package}/{name}"));
         }

@@ -16,13 +16,19 @@ struct Details {
     notes: Vec<String>,
     hints: Vec<String>,
     others: Vec<Error>,
+    is_full_disk: bool,
 }
 
-/// A span in a file. It keeps the one line it starts on, not the file.
+/// Bytes of a line that are kept on each side of a span's start.
+const SURROUNDINGS: usize = 200;
+
+/// A span in a file. It keeps the line it starts on, or a part of it if that is long, not the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub path: PathBuf,
     pub line: usize,
+    /// Characters of the line that come before `text`.
+    skipped: usize,
     text: String,
     span: Range<usize>,
 }
@@ -32,11 +38,13 @@ impl Place {
     pub fn new(path: &Path, source: &str, span: Range<usize>) -> Self {
         let start = source.floor_char_boundary(span.start);
         let line_start = source[..start].rfind('\n').map_or(0, |newline| newline + 1);
-        let text = source[line_start..].lines().next().unwrap_or_default();
-        let within = |offset: usize| text.floor_char_boundary(offset.max(start) - line_start);
+        let first = source.floor_char_boundary(start.saturating_sub(SURROUNDINGS)).max(line_start);
+        let text = source[first..source.floor_char_boundary(start + SURROUNDINGS)].lines().next().unwrap_or_default();
+        let within = |offset: usize| text.floor_char_boundary(offset.max(start) - first);
         Self {
             path: path.to_owned(),
             line: memchr::memchr_iter(b'\n', &source.as_bytes()[..start]).count() + 1,
+            skipped: source[line_start..first].chars().count(),
             text: text.to_owned(),
             span: within(start)..within(span.end),
         }
@@ -73,6 +81,14 @@ impl Error {
         self
     }
 
+    /// If the disk is full, `hint` is what to try, and not what helps on the cache's disk.
+    pub fn if_disk_is_full(mut self, hint: &str) -> Self {
+        if self.0.is_full_disk {
+            self.0.hints = vec![hint.to_owned()];
+        }
+        self
+    }
+
     /// Says what was being done: `doing: message`.
     pub fn context(mut self, doing: impl fmt::Display) -> Self {
         self.0.message = format!("{doing}: {}", self.0.message);
@@ -84,12 +100,15 @@ impl Error {
     }
 
     pub(super) fn render(&self, level: &Level<'static>, colour: bool) -> String {
-        let Details { message, place, notes, hints, others } = &*self.0;
+        let Details { message, place, notes, hints, others, .. } = &*self.0;
         let path = place.as_ref().map(|place| place.path.display().to_string());
         let mut group = annotate_snippets::Group::with_title(level.clone().primary_title(message));
         if let Some(place) = place {
-            let snippet = Snippet::source(&place.text).line_start(place.line).path(path.as_deref());
-            group = group.element(snippet.annotation(AnnotationKind::Primary.span(place.span.clone())));
+            // The renderer counts the column itself. It leaves out blanks that are so far from the span.
+            let Place { skipped, text, span, .. } = place;
+            let snippet = Snippet::source(" ".repeat(*skipped) + text).line_start(place.line).path(path.as_deref());
+            let annotation = AnnotationKind::Primary.span(skipped + span.start..skipped + span.end);
+            group = group.element(snippet.annotation(annotation));
         }
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
         let mut lines = vec![renderer.render(&[group])];
@@ -116,13 +135,11 @@ pub trait IoContext<T> {
 impl<T> IoContext<T> for io::Result<T> {
     fn doing(self, verb: &str, path: &Path) -> Result<T> {
         self.map_err(|cause| {
-            let error = Error::new(format!("cannot {verb} {}: {cause}", path.display()));
-            match cause.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.hint(
-                    "free some space (`kernel-builder cache prune`), or set KERNEL_BUILDER_CACHE to a larger disk",
-                ),
-                _ => error,
-            }
+            let mut error = Error::new(format!("cannot {verb} {}: {cause}", path.display()));
+            error.0.is_full_disk = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            error.if_disk_is_full(
+                "free some space (`kernel-builder cache prune`), or set KERNEL_BUILDER_CACHE to a larger disk",
+            )
         })
     }
 }

@@ -8,6 +8,9 @@ use std::{
 
 use super::{Error, IoContext, Result, error::Place, ui};
 
+/// Starts the name of what is still being written. Whoever has its folder to themselves may remove it.
+pub const UNFINISHED: &str = ".unfinished-";
+
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).doing("read", path)
 }
@@ -56,8 +59,11 @@ pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     create_parent(path)?;
     let folder = path.parent().unwrap_or(Path::new("."));
     // `File::create_new` leaves the mode to the umask, which tempfile's own files do not.
-    let mut file = tempfile::Builder::new().make_in(folder, |name| File::create_new(name)).doing("write", path)?;
-    io::Write::write_all(&mut file, contents.as_ref()).doing("write", path)?;
+    let mut file = tempfile::Builder::new()
+        .prefix(UNFINISHED)
+        .make_in(folder, |name| File::create_new(name))
+        .doing("write", path)?;
+    io::Write::write_all(file.as_file_mut(), contents.as_ref()).doing("write", path)?;
     file.persist(path).map(drop).map_err(|failure| failure.error).doing("write", path)
 }
 
@@ -126,6 +132,15 @@ pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).doing("find", path)
 }
 
+/// An error if links take `path` out of the kernel's folder, `root`.
+pub fn refuse_outside(root: &Path, path: &Path) -> Result<()> {
+    let root = Path::new(".").join(root).canonicalize().doing("find", root)?;
+    if path.canonicalize().doing("follow", path)?.starts_with(root) {
+        return Ok(());
+    }
+    Err(Error::new(format!("{} leads outside the kernel's folder", path.display())).hint("put a copy in its place"))
+}
+
 /// The entries of a folder, sorted. A folder that is not there has none.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listed = fs::read_dir(folder).and_then(|list| list.map(|entry| Ok(entry?.path())).collect());
@@ -158,6 +173,25 @@ pub fn walk(root: &Path) -> Result<Vec<String>> {
     }
     found.sort();
     Ok(found)
+}
+
+/// The bytes that we can still write on the disk of `folder`, where the system says.
+#[cfg(unix)]
+#[allow(clippy::useless_conversion, reason = "the fields' types differ between systems")]
+pub fn free_space(folder: &Path) -> Option<u64> {
+    let path = std::ffi::CString::new(folder.as_os_str().as_encoded_bytes()).ok()?;
+    // SAFETY: `statvfs` is plain integers, for which zero is valid.
+    let mut found: libc::statvfs = unsafe { std::mem::zeroed() };
+    // SAFETY: the path ends in a NUL, and both pointers are to live values.
+    let (status, is_root) = unsafe { (libc::statvfs(path.as_ptr(), &mut found), libc::geteuid() == 0) };
+    let blocks = if is_root { found.f_bfree } else { found.f_bavail };
+    // A file system with no limit has no blocks at all.
+    (status == 0 && found.f_blocks > 0).then(|| u64::from(blocks).saturating_mul(found.f_frsize.into()))
+}
+
+#[cfg(not(unix))]
+pub fn free_space(_: &Path) -> Option<u64> {
+    None
 }
 
 /// A lock that the system releases when its holder ends, so it cannot go stale.

@@ -19,6 +19,8 @@ pub struct Command {
     pub folder: Option<PathBuf>,
     /// The child's whole environment.
     pub environment: Vec<(OsString, OsString)>,
+    /// It moves its children out of our reach, as Ninja and Nix do. So it is asked to end them, and is not killed.
+    pub supervises: bool,
 }
 
 #[derive(Debug)]
@@ -58,6 +60,8 @@ impl Command {
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
+        #[cfg(unix)]
+        end_with_us(&mut command, self.supervises);
         command
     }
 
@@ -67,7 +71,6 @@ impl Command {
             let (mut reader, writer) = io::pipe()?;
             let mut command = self.prepare();
             command.stdout(writer.try_clone()?).stderr(writer);
-            end_with_us(&mut command);
             let child = command.spawn()?;
             // The command holds our ends of the pipe, which would keep the read from ending.
             drop(command);
@@ -97,23 +100,22 @@ pub fn quoted(words: &[String]) -> String {
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
-/// Puts the child in a process group whose leader kills the group when we end, however we end.
+/// Puts the child in a process group whose leader signals the group when we end, however we end.
 #[cfg(unix)]
-pub fn end_with_us(command: &mut std::process::Command) {
+fn end_with_us(command: &mut std::process::Command, gently: bool) {
     use std::{os::unix::process::CommandExt, sync::LazyLock};
 
-    static LEADER: LazyLock<Option<Child>> = LazyLock::new(|| {
+    fn leader(signal: &str) -> Option<Child> {
         let mut leader = std::process::Command::new("/bin/sh");
-        leader.args(["-c", "read -r _; kill -s KILL 0"]).env_clear().process_group(0);
+        leader.args(["-c", &format!("read -r _; kill -s {signal} 0")]).env_clear().process_group(0);
         leader.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
-    });
-    if let Some(leader) = &*LEADER {
+    }
+    static KILLS: LazyLock<Option<Child>> = LazyLock::new(|| leader("KILL"));
+    static ASKS: LazyLock<Option<Child>> = LazyLock::new(|| leader("TERM"));
+    if let Some(leader) = if gently { &*ASKS } else { &*KILLS } {
         command.process_group(leader.id() as i32);
     }
 }
-
-#[cfg(not(unix))]
-pub fn end_with_us(_: &mut std::process::Command) {}
 
 #[cfg(unix)]
 fn wait(child: Child) -> io::Result<(ExitStatus, u64)> {

@@ -1,9 +1,11 @@
 //! Downloads one file: resumed, retried and hash-checked.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{Read, Write},
     path::Path,
+    sync::Mutex,
     thread,
     time::{Duration, Instant},
 };
@@ -14,6 +16,10 @@ const SILENCE: Duration = Duration::from_secs(30);
 /// In a row without a byte gained.
 const ATTEMPTS: u32 = 3;
 
+/// Servers that stayed silent through all the attempts of one download, with how. A build has dozens of downloads, and
+/// would otherwise wait as long for each.
+static SILENT: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
 /// Where a file can be had, and the setting that changes that.
 pub struct Address {
     pub url: String,
@@ -23,6 +29,8 @@ pub struct Address {
 enum Failure {
     /// Worth another attempt.
     Passing(String),
+    /// The same, but it has cost a whole timeout.
+    Silent(String),
     Final(String),
     Local(Error),
 }
@@ -40,7 +48,12 @@ pub fn fetch(address: &Address, name: &str, size: Option<u64>, sha256: Option<Sh
     let bar = ui::transfer_bar("Downloading", name, size.unwrap_or(0));
     let length = || fs::metadata(&part).map_or(0, |found| found.len());
     let (mut failures, mut furthest, mut wrong_hashes) = (0, length(), 0);
+    let server = http::origin(&http::redact(&address.url));
+    let silent = || SILENT.lock().expect("no holder panics");
     let cause = loop {
+        if let Some(cause) = silent().get(&server) {
+            break cause.clone();
+        }
         let failure = match attempt(&agent, &address.url, &part, size, &bar) {
             Ok(()) => match (sha256, Sha256::of_file(&part)?) {
                 (Some(expected), found) if expected != found => {
@@ -57,10 +70,11 @@ pub fn fetch(address: &Address, name: &str, size: Option<u64>, sha256: Option<Sh
         failures = if length() > furthest { 0 } else { failures + 1 };
         furthest = furthest.max(length());
         match failure {
-            Failure::Passing(cause) if failures < ATTEMPTS => {
+            Failure::Passing(cause) | Failure::Silent(cause) if failures < ATTEMPTS => {
                 ui::status("Retrying", format_args!("{name}: {cause}"));
                 thread::sleep(Duration::from_millis(250 << (2 * failures.min(2))));
             }
+            Failure::Silent(cause) => drop(silent().insert(server.clone(), cause)),
             Failure::Passing(cause) | Failure::Final(cause) => break cause,
             Failure::Local(error) => return Err(error),
         }
@@ -89,7 +103,7 @@ fn attempt(
         request = request.header("Range", format!("bytes={have}-"));
     }
     let response = request.call().map_err(|cause| match cause {
-        ureq::Error::Timeout(_) => Failure::Passing("the server does not answer".to_owned()),
+        ureq::Error::Timeout(_) => Failure::Silent("the server does not answer".to_owned()),
         ureq::Error::BadUri(_) | ureq::Error::Http(_) => Failure::Final("that is not an address".to_owned()),
         _ => Failure::Passing(cause.to_string()),
     })?;
@@ -113,9 +127,10 @@ fn attempt(
     let mut buffer = vec![0; 256 * 1024];
     let mut last_line = Instant::now();
     loop {
-        let length = body
-            .read(&mut buffer)
-            .map_err(|cause| Failure::Passing(format!("the connection stalled or broke ({cause})")))?;
+        let length = body.read(&mut buffer).map_err(|cause| match ureq::Error::from(cause) {
+            ureq::Error::Timeout(_) => Failure::Silent("the server stalled".to_owned()),
+            cause => Failure::Passing(format!("the connection broke ({cause})")),
+        })?;
         if length == 0 {
             return Ok(());
         }

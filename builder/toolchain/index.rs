@@ -1,6 +1,6 @@
 //! Finds an archive's address. Wheels are found by a pinned `uv`, so the user's index settings apply.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, sync::OnceLock};
 
 use super::{Check, Toolchains, download::Address};
 use crate::{
@@ -58,6 +58,17 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
 }
 
 fn wheel_url(toolchains: &Toolchains, file: &str) -> Result<String> {
+    /// What uv said when the index stayed silent. Other wheels do not wait for it again.
+    static SILENCE: OnceLock<String> = OnceLock::new();
+    let failure =
+        |what: &str, said: &str| Error::new(format!("cannot find {file}: {what}")).note(said.trim()).hint(INDEX_HINT);
+    let silent = |said: &String| {
+        failure("the package index does not answer", said)
+            .hint(format!("{} sets the seconds to wait", http::TIMEOUT_VARIABLE))
+    };
+    if let Some(said) = SILENCE.get() {
+        return Err(silent(said));
+    }
     let python = toolchains.get(Catalogue::get().tool("python-3.12")?, Check::Intact)?.join("bin/python3.12");
     let scratch = toolchains.cache.scratch()?;
     let (wanted, answer) = (scratch.folder.join("wanted.txt"), scratch.folder.join("pylock.toml"));
@@ -78,8 +89,10 @@ fn wheel_url(toolchains: &Toolchains, file: &str) -> Result<String> {
         ])
         .arguments([wanted, "--python".into(), python, "--output-file".into(), answer.clone()])
         .run()?;
-    let failure =
-        |what: &str| Error::new(format!("cannot find {file}: {what}")).note(finished.output.trim()).hint(INDEX_HINT);
+    if !finished.status.success() && finished.output.contains("timed out") {
+        return Err(silent(SILENCE.get_or_init(|| finished.output)));
+    }
+    let failure = |what: &str| failure(what, &finished.output);
     if !finished.status.success() {
         return Err(failure("the package index did not give it"));
     }
@@ -99,9 +112,8 @@ fn wheel_url(toolchains: &Toolchains, file: &str) -> Result<String> {
 
 /// uv leaves the index's credentials out of its answer. They go back in for that origin alone.
 fn with_credentials(url: &str, index: &str) -> String {
-    let origin = |address: &str| address.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
-    match url.strip_prefix(&origin(&http::redact(index))) {
-        Some(path) if !index.is_empty() && path.starts_with('/') => format!("{}{path}", origin(index)),
+    match url.strip_prefix(&http::origin(&http::redact(index))) {
+        Some(path) if !index.is_empty() && path.starts_with('/') => format!("{}{path}", http::origin(index)),
         _ => url.to_owned(),
     }
 }

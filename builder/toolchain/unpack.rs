@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Read},
-    path::{Path, PathBuf},
+    path::{Component as Part, Path, PathBuf},
 };
 
 use glob::Pattern;
@@ -14,6 +14,9 @@ use crate::{
     plan::join,
     support::{Error, IoContext, Result, files},
 };
+
+/// As many as Linux follows in one path.
+const MOST_LINKS: u32 = 40;
 
 /// Unpacks `archives`, which are the component's own, in its order.
 pub fn component(component: &Component, archives: &[PathBuf], folder: &Path) -> Result<()> {
@@ -187,12 +190,31 @@ impl<'a> Unpacker<'a> {
 
 /// Links that each look harmless can lead outside together.
 fn refuse_escaping_links(folder: &Path) -> Result<()> {
-    let root = folder.canonicalize().doing("find", folder)?;
     let escapes = |name: &&String| {
-        let path = root.join(name);
-        path.is_symlink() && path.canonicalize().is_ok_and(|real| !real.starts_with(&root))
+        folder.join(name).is_symlink() && follow(folder, PathBuf::new(), Path::new(name), &mut { MOST_LINKS }).is_none()
     };
-    files::walk(&root)?.iter().find(escapes).map_or(Ok(()), |name| Err(leads_outside(name)))
+    files::walk(folder)?.iter().find(escapes).map_or(Ok(()), |name| Err(leads_outside(name)))
+}
+
+/// Where `path` leads from `place`, relative to `root`. `None` if it ever steps outside, or has more than `links`.
+///
+/// The system cannot be asked: a link that leads nowhere now may lead somewhere once the folder has been moved.
+fn follow(root: &Path, mut place: PathBuf, path: &Path, links: &mut u32) -> Option<PathBuf> {
+    for part in path.components() {
+        match part {
+            Part::CurDir => {}
+            Part::ParentDir => place.pop().then_some(())?,
+            Part::Normal(name) => match fs::read_link(root.join(&place).join(name)) {
+                Ok(target) => {
+                    *links = links.checked_sub(1)?;
+                    place = follow(root, place, &target, links)?;
+                }
+                Err(_) => place.push(name),
+            },
+            Part::RootDir | Part::Prefix(_) => return None,
+        }
+    }
+    Some(place)
 }
 
 /// Release archives usually wrap everything in one folder, which `include` need not name.

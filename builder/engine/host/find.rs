@@ -187,7 +187,7 @@ fn build_tools(environment: &Environment, offline: bool) -> Result<(PathBuf, Pat
     let find = |name: &str| {
         let pinned = || {
             let component = Catalogue::get().tool("cmake")?;
-            Ok(Toolchains::new(&Cache::open()?, offline).get(component, Check::Present)?.join("bin").join(name))
+            Ok(Toolchains::new(&Cache::open()?, offline).get(component, Check::Intact)?.join("bin").join(name))
         };
         environment.which(name).map_or_else(pinned, Ok).map_err(|error: Error| {
             error.context(format_args!("{name} is not installed")).hint("`pip install cmake ninja` installs both")

@@ -24,7 +24,7 @@ use super::{End, Linked, Request, Tally, diagnose, machine, machine::Limits};
 use crate::{
     cache::Cache,
     plan::{Language, Plan},
-    support::{Error, IoContext, Result, files, process, process::Command, ui},
+    support::{Error, IoContext, Result, files, process::Command, ui},
     toolchain::{Check, Toolchains},
     variants::Installed,
 };
@@ -52,7 +52,7 @@ fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &
     let (Some(native), Some(installed)) = (&plan.native, &plan.installed) else {
         return Err(Error::new(format!("{} is not planned for an installed toolchain", plan.variant)));
     };
-    let mut mounts = Toolchains::new(cache, options.offline).mounts(&plan.toolchain, Check::Present)?;
+    let mut mounts = Toolchains::new(cache, options.offline).mounts(&plan.toolchain, Check::Intact)?;
     mounts.extend(installed.folders.clone());
     let project = Project::open(cache, request.root, plan, installed)?;
     let folder = project.build_folder();
@@ -81,6 +81,7 @@ fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &
     tally.compiled = before.iter().zip(times()).filter(|(old, new)| new.is_some() && *old != new).count();
     tally.time = started.elapsed();
     if !succeeded {
+        machine::check_space(false, &output, &folder)?;
         return Err(failure(request.root, plan, &project, &objects, &output));
     }
     tally.cached = chosen.len() - tally.compiled;
@@ -105,12 +106,13 @@ fn configure(project: &Project, installed: &Installed) -> Result<()> {
     let cmake = cmake.arguments(["-G", "Ninja"]).arguments([ninja]);
     // With `-U`, a header library that has moved is taken from where it is now.
     let cmake = cmake.arguments(["-U", "KERNEL_*_DIR", "-S", ".", "-B", "build"]);
-    let finished = Command { folder: Some(project.folder.clone()), ..cmake }.run()?;
+    let finished = Command { folder: Some(project.folder.clone()), supervises: true, ..cmake }.run()?;
     if finished.status.success() {
         return Ok(());
     }
+    let space = machine::check_space(false, &finished.output, &project.folder);
     // CMake would remember a compiler that it has found broken.
-    files::remove(&project.build_folder())?;
+    files::remove(&project.build_folder()).and(space)?;
     let problem =
         finished.output.find("CMake Error").map_or(finished.output.as_str(), |start| &finished.output[start..]);
     Err(Error::new("CMake cannot use the installed compilers")
@@ -134,7 +136,7 @@ fn ninja(plan: &Plan, installed: &Installed, limits: Limits, folder: &Path) -> C
         environment.set("NVCC_APPEND_FLAGS", format!("--threads={threads} {}", users.display()));
     }
     let ninja = environment.command(&installed.ninja).arguments([format!("-j{}", jobs / threads)]);
-    Command { folder: Some(folder.to_owned()), ..ninja }
+    Command { folder: Some(folder.to_owned()), supervises: true, ..ninja }
 }
 
 /// Runs Ninja and shows its steps. Returns whether it succeeded, and what the compilers printed.
@@ -142,7 +144,6 @@ fn follow(ninja: &Command, print_logs: bool) -> io::Result<(bool, String)> {
     let (reader, writer) = io::pipe()?;
     let mut command = ninja.prepare();
     command.stdout(writer.try_clone()?).stderr(writer);
-    process::end_with_us(&mut command);
     let mut child = command.spawn()?;
     drop(command);
     let mut output = String::new();

@@ -8,6 +8,7 @@ mod keys;
 pub mod sandbox;
 mod scheduler;
 mod steps;
+mod torch_headers;
 
 pub use sandbox::probe as probe_sandbox;
 
@@ -17,7 +18,7 @@ use std::{
     sync::OnceLock,
 };
 
-use self::{job::Job, scheduler::Scheduler, steps::Steps};
+use self::{job::Job, scheduler::Scheduler, steps::Steps, torch_headers::TorchHeaders};
 use super::{Request, Tally, machine::Limits, progress::Progress, unit};
 use crate::{
     cache::{Cache, Objects},
@@ -70,21 +71,18 @@ pub fn run(request: &Request) -> Result<Vec<Tally>> {
         toolchains: &toolchains,
         scheduler: Scheduler::new(limits),
         sandbox: OnceLock::new(),
-        torch_headers: jobs
-            .iter()
-            .filter_map(|job| Some((job.mounts.get("torch")?.clone(), OnceLock::new())))
-            .collect(),
+        torch_headers: TorchHeaders::default(),
         progress: &progress,
         jobs: &jobs,
     };
     let ranks: Vec<usize> = (0..tasks.len()).collect();
     progress.show_during(|| parallel::map(&ranks, limits.jobs, |&rank| steps.run(&tasks[rank], rank)));
 
-    for job in jobs.iter().filter(|job| !job.missing.is_empty()) {
-        job.history.save(cache.root(), job.plan, job.native, &job.keys, &job.state().measured)?;
-    }
-    if check == Check::Intact {
-        cache.objects().shrink_to(cache_limit)?;
+    // Housekeeping does not change how the build went.
+    let shrunk = if check == Check::Intact { cache.objects().shrink_to(cache_limit) } else { Ok(()) };
+    let save = |job: &Job| job.history.save(cache.root(), job.plan, job.native, &job.keys, &job.state().measured);
+    if let Err(error) = shrunk.and(jobs.iter().filter(|job| !job.missing.is_empty()).try_for_each(save)) {
+        ui::warning(&error);
     }
     Ok(jobs.iter().map(|job| job.state().tally.clone()).collect())
 }
@@ -94,19 +92,28 @@ struct Task<'a> {
     job: &'a Job<'a>,
     unit: Option<usize>,
     cost: f64,
+    /// Torch releases take turns in groups, so that the headers of each are read once.
+    wave: usize,
 }
 
 fn tasks<'a>(jobs: &'a [Job<'a>]) -> Vec<Task<'a>> {
     let mut tasks = Vec::new();
+    let mut torches = HashMap::new();
     for job in jobs.iter().filter(|job| !job.has_failed()) {
-        tasks.extend(job.missing.is_empty().then_some(Task { job, unit: None, cost: f64::INFINITY }));
+        if job.missing.is_empty() {
+            tasks.push(Task { job, unit: None, cost: f64::INFINITY, wave: 0 });
+            continue;
+        }
+        let known = torches.len();
+        let wave = *torches.entry(job.mounts.get("torch")).or_insert(known) / TorchHeaders::MOST;
         tasks.extend(job.missing.iter().map(|&index| Task {
             job,
             unit: Some(index),
             cost: job.expected_cost(&job.native.units[index]),
+            wave,
         }));
     }
-    tasks.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+    tasks.sort_by(|a, b| a.wave.cmp(&b.wave).then(b.cost.total_cmp(&a.cost)));
     tasks
 }
 

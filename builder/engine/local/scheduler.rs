@@ -96,7 +96,7 @@ impl Runner for Scheduled<'_> {
             let finished = command.run()?;
             drop(permit);
             self.peak.fetch_max(finished.peak_memory, Ordering::Relaxed);
-            machine::check_space(&finished, &self.workspace.folder)?;
+            machine::check_space(finished.status.success(), &finished.output, &self.workspace.folder)?;
             if !machine::ran_out_of_memory(&finished) {
                 return Ok(finished);
             }

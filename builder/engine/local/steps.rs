@@ -13,6 +13,7 @@ use super::{
     job::Job,
     sandbox::Sandbox,
     scheduler::{Scheduled, Scheduler},
+    torch_headers::TorchHeaders,
 };
 use crate::{
     cache::{Cache, Record},
@@ -24,7 +25,6 @@ use crate::{
     plan::{Language, Plan, Unit},
     support::{Result, digest::Sha256, files, process, size, ui},
     toolchain::{Check, Toolchains},
-    trim,
 };
 
 pub struct Steps<'a> {
@@ -33,8 +33,7 @@ pub struct Steps<'a> {
     pub toolchains: &'a Toolchains<'a>,
     pub scheduler: Scheduler,
     pub sandbox: OnceLock<Result<Option<Sandbox>>>,
-    /// By torch's folder.
-    pub torch_headers: BTreeMap<PathBuf, OnceLock<Result<trim::Headers>>>,
+    pub torch_headers: TorchHeaders,
     pub progress: &'a Progress,
     pub jobs: &'a [Job<'a>],
 }
@@ -73,15 +72,16 @@ impl Steps<'_> {
                 ),
             );
         }
-        let torch = &job.mounts["torch"];
-        let open = || self.torch_headers[torch].get_or_init(|| trim::Headers::open(&torch.join("include"))).as_ref();
-        let headers = plan.recipes[unit.recipe].trim.then(open).transpose().map_err(Clone::clone)?;
+        let borrow = || self.torch_headers.borrow(&job.mounts["torch"]);
+        let loan = plan.recipes[unit.recipe].trim.then(borrow).transpose()?;
 
         let started = Instant::now();
         let workspace = Workspace { folder: job.folder.join(index.to_string()), mounts: &job.mounts };
         let expected_memory = || job.expected_memory(unit);
         let runner = self.runner(job, &workspace, &unit.source, rank, &expected_memory)?;
-        let outcome = unit::compile(plan, native, unit, headers, &workspace, &runner)?;
+        let outcome =
+            unit::compile(plan, native, unit, loan.as_ref().and_then(|loan| loan.headers()), &workspace, &runner)?;
+        drop(loan);
         let (seconds, peak_memory) = (started.elapsed().as_secs_f64(), runner.peak.into_inner());
         self.check(plan, Some(unit), &outcome)?;
 
@@ -118,12 +118,22 @@ impl Steps<'_> {
                 .iter()
                 .map(|unit| (unit.source.clone(), job.folder.join(unit.object())))
                 .collect(),
-            providers: job.plan.providers(&job.mounts),
+            providers: self.providers(job)?,
         };
         (self.request.deliver)(job.plan, &linked, &job.tally_now())?;
         job.state().tally.end = End::Delivered;
         files::remove(&job.folder.join("objects"))?;
         files::remove(&linked.library)
+    }
+
+    /// The audit reads them even when the link came from the cache, and the toolchain has not been looked at.
+    fn providers(&self, job: &Job) -> Result<Vec<PathBuf>> {
+        let providers = job.plan.providers(&job.mounts);
+        let time = |path: &PathBuf| path.metadata().and_then(|found| found.modified()).ok();
+        if providers.iter().any(|path| time(path) != Some(files::fixed_time())) {
+            self.toolchains.mounts(&job.plan.toolchain, Check::Intact)?;
+        }
+        Ok(providers)
     }
 
     fn link(&self, job: &Job) -> Result<PathBuf> {
@@ -182,11 +192,11 @@ impl Steps<'_> {
         let command = unit
             .zip(plan.native.as_ref())
             .map_or_else(|| plan.link_command(), |(unit, native)| plan.command(native, unit));
-        files::write(
-            &log,
-            format!("$ {}\n{}\nThe step that failed:\n{failure}\n", process::quoted(&command), outcome.output),
-        )?;
-        Err(diagnose::explain(self.request.root, plan, unit, &outcome.output)
-            .hint(format!("the full log is {}", log.display())))
+        let text = format!("$ {}\n{}\nThe step that failed:\n{failure}\n", process::quoted(&command), outcome.output);
+        let hint = match files::write(&log, text) {
+            Ok(()) => format!("the full log is {}", log.display()),
+            Err(error) => format!("-L shows the full log, which is not saved: {}", error.message()),
+        };
+        Err(diagnose::explain(self.request.root, plan, unit, &outcome.output).hint(hint))
     }
 }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cache::Cache,
     engine::Options,
-    support::{Error, IoContext, Result, files, process, process::Command},
+    support::{Error, IoContext, Result, files, process::Command},
 };
 
 #[derive(Debug)]
@@ -93,14 +93,12 @@ impl Nix {
     pub(super) fn command(&self, program: &str) -> Command {
         // Nix reads many variables, and so do ssh and the clients of binary caches.
         let command = Command::new(self.program.with_file_name(program)).inheriting(|name| !name.starts_with("HF_"));
-        command.arguments(&self.settings)
+        Command { supervises: true, ..command }.arguments(&self.settings)
     }
 
     /// Its stdout and stderr. Failing is an error.
     pub(super) fn output(&self, command: Command) -> Result<(String, String)> {
-        let mut prepared = command.prepare();
-        process::end_with_us(&mut prepared);
-        let output = prepared.output().doing("run", &command.program)?;
+        let output = command.prepare().output().doing("run", &command.program)?;
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         if !output.status.success() {
             return Err(Error::new(format!("{} failed", command.program.display())).note(stderr.trim()));
@@ -188,9 +186,7 @@ impl Instance<'_> {
         let command = self.store(["--realise", "--no-gc-warning", "--log-format", "internal-json"]).arguments(flags);
         let command = command.arguments(roots.iter().map(|&key| &self.paths[key].derivation));
         let mut run = || {
-            let mut prepared = command.prepare();
-            process::end_with_us(&mut prepared);
-            let mut child = prepared.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+            let mut child = command.prepare().stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
             for line in BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n') {
                 read(&String::from_utf8_lossy(&line?));
             }

@@ -188,7 +188,7 @@ impl Runner for Direct<'_> {
         let mut step = step.clone();
         *step.environment.entry("LD_LIBRARY_PATH".to_owned()).or_default() += &format!(":{LOADER_FOLDER}");
         let finished = self.0.command(&step).run()?;
-        machine::check_space(&finished, &self.0.folder)?;
+        machine::check_space(finished.status.success(), &finished.output, &self.0.folder)?;
         if machine::ran_out_of_memory(&finished) {
             return Err(Error::new("the compiler was killed for lack of memory")
                 .hint("build with a lower --max-jobs or --cores; units that have compiled are kept"));

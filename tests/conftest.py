@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 from harness import CPU, CUDA, ROOT, kernel_builder, run
+from installed import host
 
-pytest_plugins = ["hub.fixtures", "nix_fixtures"]
+pytest_plugins = ["hub.fixtures", "nix_fixtures", "running"]
 
 os.environ.setdefault("KERNEL_BUILDER_CACHE", str(ROOT / "target/test/cache"))
 # An installed Nix would otherwise become the engine of every test.
@@ -26,18 +27,31 @@ class OwnCache:
         return {"KERNEL_BUILDER_CACHE": self.folder}
 
 
+@pytest.fixture(scope="session")
+def toolchains():
+    """The shared cache's folders that a CPU or CUDA build needs."""
+    fetched = kernel_builder("fetch", ROOT / "kernels/relu", "--variant", CPU, "--variant", CUDA, "--json").json
+    return {*map(Path, fetched[CUDA].values()), Path(kernel_builder("fetch", "--tool", "bubblewrap").stdout.strip())}
+
+
 @pytest.fixture
-def own_cache(tmp_path):
+def own_cache(toolchains):
     """A cache that has the CPU and CUDA toolchains and nothing else. Its files are links: replace them, do not edit."""
     shared = Path(os.environ["KERNEL_BUILDER_CACHE"])
-    fetched = kernel_builder("fetch", ROOT / "kernels/relu", "--variant", CPU, "--variant", CUDA, "--json").json
-    folders = {*fetched[CUDA].values(), kernel_builder("fetch", "--tool", "bubblewrap").stdout.strip()}
     # Beside the shared cache, since a link cannot cross file systems.
     with tempfile.TemporaryDirectory(dir=shared.parent) as parent:
         folder = Path(parent, "cache")
         (folder / "toolchains").mkdir(parents=True)
-        run("cp", "-al", *folders, folder / "toolchains")
+        run("cp", "-al", *toolchains, folder / "toolchains")
         yield OwnCache(folder)
+
+
+@pytest.fixture(params=["local", "nix", "host"])
+def engine(request):
+    """The variables that choose an engine, and that it needs."""
+    name = request.param
+    needed = request.getfixturevalue("nix").env if name == "nix" else host() if name == "host" else {}
+    return {**needed, "KERNEL_BUILDER_ENGINE": name}
 
 
 @pytest.fixture(scope="session")

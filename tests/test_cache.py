@@ -112,6 +112,16 @@ def test_damaged_entries_are_compiled_again(kernel, own_cache, damage):
         assert read_tree(kernel / "build") == good
 
 
+def test_a_damaged_toolchain_is_noticed_though_nothing_needs_compiling(kernel, own_cache):
+    build(kernel, env=own_cache.variables)
+    shutil.rmtree(kernel / "build")
+    (library,) = own_cache.folder.glob("toolchains/*/lib/libc10.so")
+    library.unlink()
+    library.write_bytes(b"\x7fELF")
+    shown = build(kernel, "--offline", env=own_cache.variables, status=1).stderr
+    assert "is damaged in the cache" in shown and "kernel-builder fetch" in shown
+
+
 def test_the_cache_is_bounded_and_can_be_pruned(kernel, own_cache):
     def sizes(*arguments):
         return {
@@ -119,6 +129,7 @@ def test_the_cache_is_bounded_and_can_be_pruned(kernel, own_cache):
             for part in kernel_builder("cache", *arguments, "--json", env=own_cache.variables).json["parts"]
         }
 
+    write_tree(own_cache.folder, {"work/not-ours/empty": ""})
     build(kernel, env={**own_cache.variables, "KERNEL_BUILDER_CACHE_SIZE": "4K"})
     assert sizes()["objects"] <= 4096 + 1000
     build(kernel, "--no-cache", env=own_cache.variables)
@@ -127,4 +138,4 @@ def test_the_cache_is_bounded_and_can_be_pruned(kernel, own_cache):
     assert pruned["objects"] == 0 and pruned["toolchains"] > 0
     write_tree(own_cache.folder, {"not-ours.txt": "kept"})
     assert set(sizes("prune", "--all").values()) == {0}
-    assert (own_cache.folder / "not-ours.txt").exists()
+    assert (own_cache.folder / "not-ours.txt").exists() and (own_cache.folder / "work/not-ours/empty").exists()

@@ -1,79 +1,24 @@
 """Downloads and pinned headers, against a mirror on this machine that misbehaves on request."""
 
 import hashlib
-import io
 import os
-import tarfile
-import threading
+import shutil
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from faulty_mirror import HardLink, pin, serving, tar, zipped
 from harness import CPU, CUDA, build, counts, evaluate, example, kernel_builder, run, tiny_kernel, write_tree
+from running import PATIENCE, Gate, until
 
 SOURCE = '#include <library/value.h>\nextern "C" int answer() { return VALUE; }\n'
-
-
-class Mirror(ThreadingHTTPServer):
-    """Serves `content` at every path. Each request first takes a fault from `faults`, if there is one."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.content, self.faults, self.requests, self.closing = b"", [], [], threading.Event()
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        mirror = self.server
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        mirror.requests.append((self.path, start, self.headers.get("Authorization")))
-        fault = mirror.faults.pop(0) if mirror.faults else None
-        if isinstance(fault, int):
-            return self.send_error(fault)
-        body = mirror.content[start:]
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write({"drop": body[: len(body) // 2], "alter": body[::-1], "stall": b""}.get(fault, body))
-        if fault == "stall":
-            mirror.closing.wait(30)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *arguments):
-        pass
+PATIENT = {"KERNEL_BUILDER_HTTP_TIMEOUT": PATIENCE}
 
 
 @pytest.fixture
 def mirror():
-    with Mirror() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving() as server:
         yield server
-        server.closing.set()
-        server.shutdown()
-
-
-def tar(entries):
-    """Text is a file's content, and a `Path` is where a link leads."""
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w:gz") as archive:
-        for name, content in entries.items():
-            info = tarfile.TarInfo(name)
-            if isinstance(content, Path):
-                info.type, info.linkname = tarfile.SYMTYPE, str(content)
-                archive.addfile(info)
-            else:
-                info.size = len(content)
-                archive.addfile(info, io.BytesIO(content.encode()))
-    return data.getvalue()
-
-
-def pin(kernel, origin, sha256):
-    return write_tree(
-        kernel, {"kernel-builder.toml": f'snapshot = "2026-09-02"\n[headers.library]\n{origin}\nsha256 = "{sha256}"\n'}
-    )
 
 
 @pytest.fixture
@@ -86,6 +31,15 @@ def kernel(tmp_path, mirror):
 
 def fetch(kernel, **options):
     return kernel_builder("fetch", kernel, "--variant", CPU, "--json", **options)
+
+
+def download_of(mirror):
+    return Path(os.environ["KERNEL_BUILDER_CACHE"], "downloads", hashlib.sha256(mirror.content).hexdigest())
+
+
+def await_half(mirror):
+    part = download_of(mirror).with_suffix(".part")
+    until(lambda: part.exists() and part.stat().st_size == len(mirror.content) // 2)
 
 
 def test_after_fetch_a_build_needs_no_network(kernel, mirror):
@@ -104,6 +58,61 @@ def test_a_download_is_retried_and_resumed(kernel, mirror):
     assert [start for _, start, _ in mirror.requests] == [0, 0, half, half]
 
 
+def test_an_interrupted_download_is_resumed(kernel, mirror, start_build, interruption):
+    mirror.faults = ["pause"]
+    first = start_build(kernel, env=PATIENT)
+    await_half(mirror)
+    first.interrupt(interruption)
+    assert "Waiting" not in build(kernel).stderr
+    assert [start for _, start, _ in mirror.requests] == [0, len(mirror.content) // 2]
+
+
+def test_an_interrupted_unpacking_is_swept_up_and_keeps_its_download(
+    tmp_path, mirror, own_cache, start_build, interruption
+):
+    mirror.content = tar({"include/library/value.h": "#define VALUE 7\n", "large": os.urandom(1 << 20).hex()})
+    sha256, cache = hashlib.sha256(mirror.content).hexdigest(), own_cache.folder
+    kernel = pin(tiny_kernel(tmp_path, {"a.cpp": SOURCE}), f'url = "{mirror.url}/library.tar.gz"', sha256)
+    folder = Path(fetch(kernel, env=own_cache.variables).json[CPU]["headers-library"])
+    shutil.rmtree(folder)
+
+    gate = Gate(cache / "downloads" / sha256)
+    first = start_build(kernel, env=own_cache.variables)
+    with gate.await_reader() as to_hash:
+        to_hash.write(gate.content)
+    first.says("Unpacking library")
+    with gate.await_reader() as to_unpack:
+        to_unpack.write(gate.content[: len(gate.content) // 2])
+        until(lambda: list(cache.glob("work/*/*/large")))
+        first.interrupt(interruption)
+    gate.remove()
+    assert not folder.exists()
+
+    assert "Waiting" not in build(kernel, env=own_cache.variables).stderr
+    assert len(mirror.requests) == 1 and list(cache.glob("work/*")) == []
+    assert (folder / "large").stat().st_size == 2 << 20
+
+
+def test_two_builds_download_once_and_the_second_says_what_it_waits_for(kernel, mirror, tmp_path, start_build):
+    other = shutil.copytree(kernel, tmp_path / "other")
+    mirror.faults = ["pause"]
+    first = start_build(kernel, env=PATIENT)
+    await_half(mirror)
+    second = start_build(other)
+    second.says("Waiting for library to be installed")
+    mirror.closing.set()
+    first.finish(), second.finish()
+    assert len(mirror.requests) == 1
+    assert evaluate("[each.library.answer() for each in loaded]", kernel, other) == "[7, 7]"
+
+
+@pytest.mark.parametrize("engine", ["local", "host"], indirect=True)
+def test_a_build_does_not_use_altered_headers(kernel, engine):
+    header = Path(fetch(kernel).json[CPU]["headers-library"], "include/library/value.h")
+    header.write_text("#error altered\n")
+    assert "library is damaged in the cache" in build(kernel, env=engine).stderr
+
+
 def test_a_damaged_download_is_fetched_again(kernel, mirror):
     mirror.faults = ["alter"]
     folder = Path(fetch(kernel).json[CPU]["headers-library"])
@@ -113,16 +122,24 @@ def test_a_damaged_download_is_fetched_again(kernel, mirror):
     assert "unpacked again" in fetch(kernel).stderr and len(mirror.requests) == 2
 
     header.unlink()
-    (folder.parents[1] / "downloads" / hashlib.sha256(mirror.content).hexdigest()).write_bytes(mirror.content[:9])
+    download_of(mirror).write_bytes(mirror.content[:9])
     assert "downloaded again" in fetch(kernel).stderr and header.read_text() == good
 
 
 @pytest.mark.parametrize(
-    ("faults", "cause"), [([401], "401"), ([404], "404"), (["alter"] * 2, "not the pinned"), ([500] * 3, "500")]
+    ("faults", "cause"),
+    [
+        ([401], "401"),
+        ([404], "404"),
+        (["alter"] * 2, "not the pinned"),
+        ([500] * 3, "500"),
+        (["hang up"] * 3, "the connection broke"),
+        (["stall"] * 3, "the server stalled"),
+    ],
 )
 def test_a_hopeless_download_names_the_cause_and_the_setting(kernel, mirror, faults, cause):
     mirror.faults = list(faults)
-    shown = fetch(kernel, status=1).stderr
+    shown = fetch(kernel, status=1, env={"KERNEL_BUILDER_HTTP_TIMEOUT": 1} if "stall" in faults else {}).stderr
     assert cause in shown and "kernel-builder.toml" in shown and "secret" not in shown
     assert len(mirror.requests) == len(faults)
 
@@ -135,6 +152,29 @@ def test_conda_packages_come_from_the_users_mirror(mirror, tmp_path):
         in kernel_builder("fetch", "--tool", "bubblewrap", env=variables, status=1).stderr
     )
     assert min(mirror.requests)[0].startswith("/forge/linux-64/bubblewrap-")
+
+
+def test_a_silent_mirror_is_given_up_once_and_not_for_each_package(mirror, tmp_path):
+    mirror.faults = ["silence"] * 1000
+    variables = {
+        "KERNEL_BUILDER_CACHE": tmp_path / "cache",
+        "KERNEL_BUILDER_CONDA_CHANNEL": mirror.url,
+        "KERNEL_BUILDER_HTTP_TIMEOUT": 1,
+    }
+    shown = build(tiny_kernel(tmp_path / "k", backend="cuda"), variant=CUDA, env=variables, status=1).stderr
+    assert all(words in shown for words in ("does not answer", *list(variables)[1:]))
+    # Only those that started together: four downloads for each of three components.
+    assert 0 < len({path for path, _, _ in mirror.requests}) <= 12
+
+
+@pytest.mark.parametrize(("fault", "cause"), [(401, "401"), ("silence", "KERNEL_BUILDER_HTTP_TIMEOUT")])
+def test_a_failing_package_index_is_named_without_its_password(mirror, tmp_path, own_cache, fault, cause):
+    run("cp", "-al", kernel_builder("fetch", "--tool", "uv").stdout.strip(), own_cache.folder / "toolchains")
+    mirror.faults = [fault] * 99
+    variables = {"UV_DEFAULT_INDEX": mirror.url.replace("//", "//me:secret@"), "UV_HTTP_RETRIES": 0}
+    variables |= {"KERNEL_BUILDER_HTTP_TIMEOUT": 1 if fault == "silence" else None, **own_cache.variables}
+    shown = build(tiny_kernel(tmp_path), variant=CPU.replace("213", "214"), env=variables, status=1).stderr
+    assert cause in shown and "UV_DEFAULT_INDEX" in shown and "secret" not in shown
 
 
 def test_wheels_come_from_pips_index(mirror, tmp_path, own_cache):
@@ -203,12 +243,17 @@ def test_headers_can_be_pinned_by_path(tmp_path):
         {"include/link": Path("../..")},
         {"include/up": Path(".."), "include/out": Path("up/.."), "include/out/escaped": ""},
         {"include/up": Path(".."), "include/out": Path("up/..")},
+        # These lead nowhere while the archive is being unpacked.
+        {"include/up": Path(".."), "include/out": Path("up/../absent")},
+        {"include/up": Path(".."), ".inventory": Path("include/up/../escaped")},
+        {"wrapper/include/out": Path("../../absent")},
+        {"include/hard": HardLink("../escaped")},
     ],
 )
 def test_an_archive_that_leads_outside_its_folder_is_refused(tmp_path, entries):
-    archive = tar(entries)
-    kernel = write_tree(tiny_kernel(tmp_path), {"bad.tar.gz": archive})
-    assert (
-        "leads outside"
-        in fetch(pin(kernel, 'path = "bad.tar.gz"', hashlib.sha256(archive).hexdigest()), status=1).stderr
-    )
+    has_hard_link = any(isinstance(content, HardLink) for content in entries.values())
+    for archive in [tar(entries)] if has_hard_link else [tar(entries), zipped(entries)]:
+        kernel = pin(
+            write_tree(tiny_kernel(tmp_path), {"bad": archive}), 'path = "bad"', hashlib.sha256(archive).hexdigest()
+        )
+        assert "leads outside" in fetch(kernel, status=1).stderr

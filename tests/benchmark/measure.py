@@ -34,15 +34,18 @@ def read(path: Path) -> str:
         return ""
 
 
-def tree_memory(pid: int) -> int:
-    """The resident memory of a process and its descendants."""
-    fields = read(Path(f"/proc/{pid}/statm")).split()
+def children(pid: int) -> list[int]:
     try:
         tasks = list(Path(f"/proc/{pid}/task").iterdir())
     except OSError:
-        return 0
-    children = [int(child) for task in tasks for child in read(task / "children").split()]
-    return (int(fields[1]) * PAGE if fields else 0) + sum(map(tree_memory, children))
+        return []
+    return [int(child) for task in tasks for child in read(task / "children").split()]
+
+
+def tree_memory(pid: int) -> int:
+    """The resident memory of a process and its descendants."""
+    fields = read(Path(f"/proc/{pid}/statm")).split()
+    return (int(fields[1]) * PAGE if fields else 0) + sum(map(tree_memory, children(pid)))
 
 
 def own_peak(pid: int) -> int:

@@ -41,4 +41,6 @@ pub mod upload;
 
 pub mod wheel;
 
+pub mod ci;
+
 pub mod commands;

@@ -139,5 +139,13 @@ def write_tree(root, files):
     return Path(root)
 
 
+def commit(folder):
+    """Commits all that is in `folder`, which becomes a repository if need be, and returns the commit."""
+    git = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    for step in (["init"], ["add", "--all"], ["commit", "--allow-empty", "--no-gpg-sign", "--message=Test"]):
+        run(*git, *step)
+    return run(*git, "rev-parse", "HEAD").stdout.strip()
+
+
 def read_tree(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in sorted(Path(root).rglob("*")) if path.is_file()}

@@ -46,6 +46,12 @@ def tool(name):
     return conda(ROOT / "target/test/tools", *PACKAGES) / "bin" / name
 
 
+@cache
+def workflow_programs():
+    """The folder of what a workflow's scripts need beyond a shell, and of what judges them."""
+    return conda(ROOT / "target/test/workflow", "actionlint", "jq", "shellcheck") / "bin"
+
+
 def empty_library(path):
     path.parent.mkdir(parents=True, exist_ok=True)
     run("cc", "-shared", "-xc", os.devnull, f"-Wl,-soname,{path.name}", "-o", path)

@@ -100,13 +100,6 @@ def add_flake(kernel, arguments="", url=URL):
     return write_tree(kernel, {"flake.nix": text})
 
 
-def commit(folder):
-    git = ("git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.invalid")
-    for step in (["init", "-q"], ["add", "-A"], ["commit", "-q", "--allow-empty", "-m", "Test"]):
-        run(*git, *step)
-    return run(*git, "rev-parse", "HEAD").stdout.strip()
-
-
 class Mirror(http.server.ThreadingHTTPServer):
     """Serves the downloads in kernel-builder's cache over TLS, as a conda channel and a Python package index."""
 

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 import tomllib
-from harness import CPU, build, counts, evaluate, example, kernel_builder, read_tree, tiny_kernel, write_tree
-from nix_rig import add_flake, commit
+from harness import CPU, build, commit, counts, evaluate, example, kernel_builder, read_tree, tiny_kernel, write_tree
+from nix_rig import add_flake
 
 SOURCES = {
     "a.cpp": '#include "a.h"\nextern "C" int a() { return A; }\n',

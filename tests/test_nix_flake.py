@@ -4,8 +4,20 @@ import json
 import shutil
 
 import pytest
-from harness import CPU, ROOT, build, counts, evaluate, example, kernel_builder, read_tree, tiny_kernel, write_tree
-from nix_rig import URL, add_flake, built, commit
+from harness import (
+    CPU,
+    ROOT,
+    build,
+    commit,
+    counts,
+    evaluate,
+    example,
+    kernel_builder,
+    read_tree,
+    tiny_kernel,
+    write_tree,
+)
+from nix_rig import URL, add_flake, built
 
 VARIANT = f"redistributable.{CPU}"
 ONLY_CPU = 'torchVersions = builtins.filter (row: row ? cpu && row.torchVersion == "2.13");'

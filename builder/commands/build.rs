@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 
 use super::flags::{Planning, Variants};
 use crate::{
+    ci,
     engine::{self, Engine, nix::Nix},
     pipeline::{self, Report},
     support::{Error, Result, size, ui},
@@ -138,7 +139,9 @@ impl Arguments {
                 nix_options: self.nix_options.clone(),
             },
         };
-        let report = engine.build(kernel, &options)?;
+        let outcome = engine.build(kernel, &options);
+        ci::summary::append(&kernel.manifest.name, &outcome);
+        let report = outcome?;
         if self.json {
             ui::json(&report);
         }

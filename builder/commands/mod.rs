@@ -6,6 +6,7 @@ mod cache;
 mod check_abi;
 mod check_builds;
 mod check_config;
+mod ci;
 mod completions;
 mod doctor;
 mod explain;
@@ -101,6 +102,8 @@ enum Command {
     Upload(upload::Arguments),
     /// Pack built variants as wheels, for pip
     Wheel(wheel::Arguments),
+    /// Print the jobs that build kernels, or write a GitHub workflow that runs them
+    Ci(ci::Arguments),
     /// Say what this machine can build, and what to do about each lack
     Doctor,
     /// Print the command reference as Markdown
@@ -140,6 +143,7 @@ impl Command {
             Self::Hash(arguments) => hash::run(arguments),
             Self::FillCard(arguments) => fill_card::run(arguments),
             Self::Upload(arguments) => upload::run(arguments),
+            Self::Ci(arguments) => ci::run(arguments),
             Self::Wheel(arguments) => wheel::run(arguments),
         }
     }

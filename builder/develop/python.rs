@@ -64,7 +64,7 @@ fn torch_backend(entry: Entry) -> Option<String> {
 }
 
 /// What the kernel and its tests need beside torch.
-fn requirements(kernel: &Kernel, backend: Backend) -> Result<BTreeSet<String>> {
+pub fn requirements(kernel: &Kernel, backend: Backend) -> Result<BTreeSet<String>> {
     let extra = env::var(PACKAGES_VARIABLE).unwrap_or_default();
     if let Some(option) = extra.split_whitespace().find(|word| word.starts_with('-')) {
         return Err(Error::new(format!("{PACKAGES_VARIABLE} has `{option}`, which is an option, not a requirement"))

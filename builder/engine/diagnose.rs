@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::{
     plan::{NAME_GUARD, NAME_MACRO, Plan, Unit, join},
-    support::{Error, files},
+    support::{Error, error::Location, files},
     target::{Backend, VariantName},
 };
 
@@ -20,6 +20,9 @@ pub fn explain(root: &Path, plan: &Plan, unit: Option<&Unit>, output: &str) -> E
     let what = unit.map_or("cannot link".to_owned(), |unit| format!("cannot compile {}", unit.source));
     let excerpt = first_error(output);
     let error = Error::new(format!("{what} for {}", plan.variant)).note(as_authors_paths(&excerpt));
+    let line = authors_line(output).map(|(path, line)| Location { path: root.join(path), line: Some(line) });
+    let whole_unit = unit.map(|unit| Location { path: root.join(&unit.source), line: None });
+    let error = error.located(line.or(whole_unit));
     hint(root, plan, unit, &excerpt).into_iter().fold(error, Error::hint)
 }
 
@@ -53,6 +56,30 @@ fn first_error(output: &str) -> String {
         None => (*line).to_owned(),
     };
     lines[range].iter().map(shorten).collect::<Vec<_>>().join("\n")
+}
+
+/// The line of the first error or, if that is in a header of the toolchain, the author's line that led there.
+fn authors_line(output: &str) -> Option<(String, usize)> {
+    let lines: Vec<&str> = output.lines().collect();
+    let (before, after) = lines.split_at(lines.iter().position(|line| is_error(line))?);
+    // GCC tells the way before the error, and nvcc after it. Neither's account crosses another diagnostic.
+    let is_account = |line: &&&str| !is_error(line) && !line.contains(": warning");
+    let account = before.iter().rev().take_while(is_account).chain(after[1..].iter().take_while(is_account));
+    after[..1].iter().chain(account).find_map(|line| place_in_sources(line))
+}
+
+/// Reads `src/a.cpp:3:` (GCC), `src/a.cu(3)` (nvcc, MSVC) and `at line 3 of src/a.cu` (nvcc).
+fn place_in_sources(line: &str) -> Option<(String, usize)> {
+    let line = line.replace('\\', "/");
+    if let Some((number, path)) = line.rsplit_once(" at line ").and_then(|(_, rest)| rest.split_once(" of src/")) {
+        return Some((path.trim_end().to_owned(), number.parse().ok()?));
+    }
+    let rest = line.strip_prefix("src/").or_else(|| Some(line.split_once(" from src/")?.1))?;
+    rest.match_indices([':', '(']).find_map(|(start, opening)| {
+        let after = &rest[start + 1..];
+        let numbers = if opening == "(" { after.split_once("):")?.0 } else { after };
+        Some((rest[..start].to_owned(), numbers.split([':', ',']).next()?.parse().ok()?))
+    })
 }
 
 /// Without the `src/` of the build folder, paths are those of `build.toml`.

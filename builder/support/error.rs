@@ -13,6 +13,7 @@ pub struct Error(Box<Details>);
 struct Details {
     message: String,
     place: Option<Place>,
+    location: Option<Location>,
     notes: Vec<String>,
     hints: Vec<String>,
     others: Vec<Error>,
@@ -31,6 +32,13 @@ pub struct Place {
     skipped: usize,
     text: String,
     span: Range<usize>,
+}
+
+/// What an annotation points at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub path: PathBuf,
+    pub line: Option<usize>,
 }
 
 impl Place {
@@ -69,6 +77,12 @@ impl Error {
         self
     }
 
+    /// For an error whose notes already show the source, as a compiler's do.
+    pub fn located(mut self, location: impl Into<Option<Location>>) -> Self {
+        self.0.location = location.into();
+        self
+    }
+
     /// Adds evidence, such as a compiler's output.
     pub fn note(mut self, note: impl Into<String>) -> Self {
         self.0.notes.push(note.into());
@@ -97,6 +111,15 @@ impl Error {
 
     pub fn message(&self) -> &str {
         &self.0.message
+    }
+
+    /// Each problem's location, and its text without the source.
+    pub(super) fn problems(&self) -> Vec<(Option<Location>, String)> {
+        let Details { message, place, location, notes, hints, others, .. } = &*self.0;
+        let of_place = place.as_ref().map(|place| Location { path: place.path.clone(), line: Some(place.line) });
+        let lines = [message].into_iter().chain(notes).cloned().chain(hints.iter().map(|hint| format!("hint: {hint}")));
+        let own = (of_place.or_else(|| location.clone()), lines.collect::<Vec<_>>().join("\n"));
+        [own].into_iter().chain(others.iter().flat_map(Self::problems)).collect()
     }
 
     pub(super) fn render(&self, level: &Level<'static>, colour: bool) -> String {

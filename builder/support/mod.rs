@@ -1,5 +1,6 @@
 //! What every stage uses, and what knows nothing of kernels.
 
+pub mod actions;
 pub mod assets;
 pub mod digest;
 pub mod error;

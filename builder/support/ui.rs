@@ -9,7 +9,7 @@ use std::{
 use annotate_snippets::Level;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::Error;
+use super::{Error, actions};
 
 #[derive(Clone, Copy)]
 pub enum Verbosity {
@@ -46,6 +46,10 @@ fn colour() -> bool {
 
 /// A line on stderr as it is, such as a child's output.
 pub fn line(text: impl Display) {
+    if actions::is_running() { to_stderr(actions::defused(&text.to_string())) } else { to_stderr(text) }
+}
+
+fn to_stderr(text: impl Display) {
     // A reader that went away must not stop a build.
     BARS.suspend(|| drop(writeln!(io::stderr(), "{text}")));
 }
@@ -90,10 +94,21 @@ pub fn notice(text: impl Display) {
 
 pub fn warning(warning: &Error) {
     line(warning.render(&Level::WARNING, colour()));
+    annotate("warning", warning);
 }
 
 pub fn error(error: &Error) {
     line(error.render(&Level::ERROR, colour()));
+    annotate("error", error);
+}
+
+/// On stderr, which GitHub's runner reads too, so that stdout stays data.
+fn annotate(level: &str, error: &Error) {
+    if actions::is_running() {
+        for (location, message) in error.problems() {
+            to_stderr(actions::annotation(level, location.as_ref(), &message));
+        }
+    }
 }
 
 /// A bar that disappears when dropped, and is never drawn without a terminal.

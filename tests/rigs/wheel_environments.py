@@ -15,14 +15,15 @@ from harness import ROOT, kernel_builder, run
 from installed import conda
 from wheels import audited_tag
 
-TORCH = "2.11"
-CPU, CUDA_12, CUDA_13 = (f"torch211-cxx11-{compute}-x86_64-linux" for compute in ("cpu", "cu126", "cu130"))
-# Python, conda-forge's build of torch (without one, pip finds a torch by the wheel's metadata), page, variant.
+VARIANTS = [
+    f"torch{torch}-cxx11-{compute}-x86_64-linux" for torch in (210, 211) for compute in ("cpu", "cu126", "cu130")
+]
+# Python, conda-forge's torch (without one, pip finds a torch by the wheel's metadata), and what must be picked.
 CASES = [
-    ("3.10", "cpu_generic", "cpu", CPU),
-    ("3.14", "cpu_generic", "cpu", CPU),
-    ("3.12", "cuda129_generic", "cu126", CUDA_12),
-    ("3.14", None, "cu130", CUDA_13),
+    ("3.10", "2.10=cpu_generic*", 210, "cpu"),
+    ("3.14", "2.10=cpu_generic*", 210, "cpu"),
+    ("3.13", "2.10=cuda129*", 210, "cu126"),
+    ("3.14", None, 211, "cu130"),
 ]
 CHECK = """
 import pathlib, sys, relu, torch
@@ -41,14 +42,14 @@ print(f"Python {sys.version.split()[0]}, torch {torch.__version__}, CUDA {torch.
 
 
 def main(folder: Path) -> None:
-    variants = [f"--variant={name}" for name in (CPU, CUDA_12, CUDA_13)]
+    variants = [f"--variant={name}" for name in VARIANTS]
     kernel_builder("build", ROOT / "kernels/relu", "--out", folder / "build", *variants)
     wheel = Path(kernel_builder("wheel", folder / "build", "--out", folder / "wheels", "--index").stdout.strip())
     run(sys.executable, "-m", "twine", "check", "--strict", wheel)
     print(f"{wheel.name}: {wheel.stat().st_size} bytes, {audited_tag(wheel)} by auditwheel")
-    for version, build, page, variant in CASES:
-        packages = [f"python={version}", "python-gil", "pip", *([f"pytorch={TORCH}={build}*"] if build else [])]
-        prefix = conda(folder / f"{version}-{build or 'pip'}", *packages, env={"CONDA_OVERRIDE_CUDA": "12.9"})
+    for version, build, torch, toolkit in CASES:
+        packages = [f"python={version}", "python-gil", "pip", *([f"pytorch={build}"] if build else [])]
+        prefix = conda(folder / f"{version}-{toolkit}", *packages, env={"CONDA_OVERRIDE_CUDA": "12.9"})
         python = prefix / "bin/python"
         pip = [python, "-m", "pip", "--quiet"]
         run(*pip, "uninstall", "--yes", "relu")
@@ -56,10 +57,10 @@ def main(folder: Path) -> None:
             run(*pip, "install", "--no-compile", "--no-cache-dir", wheel)
             run(*pip, "uninstall", "--yes", "relu")
         # No index, where the name may be someone else's.
-        run(*pip, "install", "relu", "--no-index", "--find-links", folder / f"wheels/{page}.html")
-        print(run(python, "-c", CHECK, variant).stdout, end="", flush=True)
-        if variant != CPU:
-            print(run(python, "-c", CHECK, CPU, env={"RELU_WHEEL_BACKEND": "cpu"}).stdout, end="", flush=True)
+        run(*pip, "install", "relu", "--no-index", "--find-links", folder / f"wheels/{toolkit}.html")
+        for compute, asked in {"cpu": "cpu", toolkit: None}.items():
+            variant = f"torch{torch}-cxx11-{compute}-x86_64-linux"
+            print(run(python, "-c", CHECK, variant, env={"RELU_WHEEL_BACKEND": asked}).stdout, end="", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,97 @@
+//! `ci matrix` and `ci init`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use crate::{
+    ci::{matrix, workflow},
+    support::{Error, Result, ui},
+    target::{Backend, System},
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Args)]
+struct Kernels {
+    /// A kernel's folder, or a folder of kernels
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Only this system. Repeatable [default: x86_64-linux, aarch64-linux and x86_64-windows]
+    #[arg(long = "system", value_name = "SYSTEM", value_delimiter = ',')]
+    systems: Vec<System>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Print a job for each variant that can be built
+    Matrix {
+        #[command(flatten)]
+        kernels: Kernels,
+        /// Only this backend's variants. Repeatable
+        #[arg(long = "backend", value_name = "BACKEND", value_delimiter = ',')]
+        backends: Vec<Backend>,
+        /// Leave out the variants that match. Repeatable
+        #[arg(long, value_name = "GLOB")]
+        exclude: Vec<glob::Pattern>,
+        /// Only the kernels that have changed since HEAD branched off this revision
+        #[arg(long, value_name = "REV")]
+        changed_since: Option<String>,
+        /// Print the jobs as JSON, in the form of a GitHub matrix
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a GitHub workflow that builds, tests and releases those jobs
+    Init {
+        #[command(flatten)]
+        kernels: Kernels,
+        /// Let a release publish wheels too
+        #[arg(long)]
+        wheels: bool,
+        /// The git repository that the workflow installs kernel-builder from [default: its variable KERNEL_BUILDER_GIT]
+        #[arg(long, value_name = "URL", requires = "builder_rev")]
+        builder_git: Option<String>,
+        /// The full commit to install [default: the workflow's variable KERNEL_BUILDER_REV]
+        #[arg(long, value_name = "COMMIT", requires = "builder_git", value_parser = commit)]
+        builder_rev: Option<String>,
+        /// Replace a workflow that is already there
+        #[arg(long)]
+        overwrite: bool,
+    },
+}
+
+/// The built program is cached under it, so a name that moves would go stale.
+fn commit(text: &str) -> Result<String, String> {
+    let is_commit = [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_commit
+        .then(|| text.to_owned())
+        .ok_or_else(|| "write all its hex digits, as `git rev-parse` prints them".to_owned())
+}
+
+pub fn run(Arguments { action }: Arguments) -> Result<()> {
+    match action {
+        Action::Matrix { kernels: Kernels { dir, systems }, backends, exclude, changed_since, json } => {
+            let matrix = matrix::of(&dir, &matrix::Options { systems, backends, exclude, changed_since })?;
+            if json {
+                ui::json(&matrix);
+            } else {
+                ui::data_lines(matrix.include.iter().map(|job| format!("{}\t{}\t{}", job.path, job.variant, job.host)));
+            }
+        }
+        Action::Init { kernels: Kernels { dir, systems }, wheels, builder_git, builder_rev, overwrite } => {
+            let options = workflow::Options { systems, wheels, builder: builder_git.zip(builder_rev), overwrite };
+            ui::status("Wrote", workflow::write(&dir, &options)?.display());
+            if options.builder.is_none() {
+                let hint = "set the repository's variables KERNEL_BUILDER_GIT and KERNEL_BUILDER_REV, \
+                            or give --builder-git and --builder-rev";
+                ui::warning(&Error::new("the workflow does not say where kernel-builder comes from").hint(hint));
+            }
+            ui::notice("a release needs the secret HF_TOKEN in the repository's environment `release`");
+        }
+    }
+    Ok(())
+}

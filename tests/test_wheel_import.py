@@ -145,6 +145,12 @@ print(tiny.library.answer(), layer.__module__)
     assert run(sys.executable, "-c", code, env={"PYTHONPATH": site}).stdout == "42 tiny.layers\n"
 
 
+def test_the_loader_can_load_a_python_only_build_after_its_wheel(tmp_path):
+    site = installed(make_variant(tmp_path / "build" / NOARCH).parent, tmp_path / "site")
+    code = "import triple, kernels, pathlib; print(kernels.get_local_kernel(pathlib.Path('build')).triple(2))"
+    assert run(sys.executable, "-c", code, env={"PYTHONPATH": site}, cwd=tmp_path).stdout == "6\n"
+
+
 def test_a_missing_extra_is_named(tmp_path):
     make_variant(tmp_path / "build" / NOARCH)
     depends = {"python-depends": ["nvidia-cutlass-dsl"]}

@@ -173,10 +173,11 @@ def load(name: str) -> None:
             importlib.import_module("kernels").get_local_kernel(
                 HERE / variant["name"], backend=backend, check_arch=False
             )
-        # Registering a build's ops twice ends the process. The loader, too, knows a loaded build by this key.
         if sys.modules.get(build, module) is module:
             run_as(module, variant)
-            sys.modules[build] = module
+            # Registering compiled ops twice ends the process. The loader knows a loaded build by this key.
+            if variant["framework"] in ("torch", "torch-stable-abi"):
+                sys.modules[build] = module
     except ModuleNotFoundError as error:
         if not variant["extra"]:
             raise

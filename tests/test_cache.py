@@ -122,6 +122,13 @@ def test_a_damaged_toolchain_is_noticed_though_nothing_needs_compiling(kernel, o
     assert "is damaged in the cache" in shown and "kernel-builder fetch" in shown
 
 
+def test_a_damaged_flake_is_written_again(kernel, own_cache, nix):
+    nix.engine(kernel, env=own_cache.variables)
+    (step,) = own_cache.folder.glob("nix/*/lib/nix/step.nix")
+    step.write_bytes(step.read_bytes()[:200])
+    assert counts(nix.engine(kernel, "--out", kernel / "again", env=own_cache.variables)) == ("built", 0, 3)
+
+
 def test_the_cache_is_bounded_and_can_be_pruned(kernel, own_cache):
     def sizes(*arguments):
         return {

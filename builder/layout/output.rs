@@ -61,7 +61,7 @@ impl Output {
         let folder = self.path(variant);
         let metadata = Metadata::read(&folder).ok()?;
         // Hashing a large library takes longer than the rest of a build that has nothing to do.
-        let stamp = stamp(&folder)?.to_string();
+        let stamp = Sha256::of_state(&folder, super::metadata::is_bytecode)?.to_string();
         let note =
             self.verified.join(Sha256::of(files::absolute(&folder).ok()?.as_os_str().as_encoded_bytes()).short(32));
         if fs::read_to_string(&note).is_ok_and(|noted| noted == stamp) {
@@ -102,23 +102,6 @@ impl Output {
 
 fn unwritable(error: Error) -> Error {
     error.hint(UNWRITABLE_HINT).if_disk_is_full(FULL_HINT)
-}
-
-/// Changes whenever a file of the folder does: a program can set a file's time back, but not its change time.
-fn stamp(folder: &Path) -> Option<Sha256> {
-    let mut facts = Vec::new();
-    for name in files::walk(folder).ok()?.into_iter().filter(|name| !super::metadata::is_bytecode(name)) {
-        let found = fs::metadata(folder.join(&name)).ok()?;
-        #[cfg(unix)]
-        let changed = {
-            use std::os::unix::fs::MetadataExt;
-            (found.ino(), found.ctime(), found.ctime_nsec())
-        };
-        #[cfg(not(unix))]
-        let changed = found.modified().ok()?;
-        facts.push((name, found.len(), changed));
-    }
-    Some(Sha256::of_value(&facts))
 }
 
 fn replace(staged: &Path, target: &Path) -> Result<()> {

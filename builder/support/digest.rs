@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use sha2::Digest as _;
 
-use super::{IoContext, Result};
+use super::{IoContext, Result, files};
 
 /// Written as hex; read as hex or as `sha256-<base64>`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,6 +36,23 @@ impl Sha256 {
     /// The hash that Nix gives a file or folder.
     pub fn of_nar(path: &Path) -> Result<Self> {
         nix_nar::Encoder::new(path).map_err(io::Error::other).and_then(Self::of_reader).doing("hash", path)
+    }
+
+    /// Changes whenever a file of the folder does, and reads none: a program cannot set a file's change time back.
+    pub fn of_state(folder: &Path, is_ignored: impl Fn(&str) -> bool) -> Option<Self> {
+        let mut facts = Vec::new();
+        for name in files::walk(folder).ok()?.into_iter().filter(|name| !is_ignored(name)) {
+            let found = folder.join(&name).metadata().ok()?;
+            #[cfg(unix)]
+            let changed = {
+                use std::os::unix::fs::MetadataExt;
+                (found.ino(), found.ctime(), found.ctime_nsec())
+            };
+            #[cfg(not(unix))]
+            let changed = found.modified().ok()?;
+            facts.push((name, found.len(), changed));
+        }
+        Some(Self::of_value(&facts))
     }
 
     /// The first `digits` hex digits.

@@ -24,10 +24,14 @@ pub fn cached(cache: &Cache) -> Result<PathBuf> {
     let identity = Sha256::of_value(&(program.to_string_lossy(), found.len(), found.modified().ok()));
     let folder = cache.root().join("nix").join(identity.short(16));
     let _lock = Lock::exclusive(&folder.with_extension("lock"), "another build to prepare Nix")?;
-    if !folder.exists() {
+    // It is written again if it is not as we left it.
+    let (note, state) = (folder.with_extension("state"), || Some(Sha256::of_state(&folder, |_| false)?.to_string()));
+    if state().is_none_or(|state| fs::read_to_string(&note).ok() != Some(state)) {
+        files::remove(&folder)?;
         let scratch = cache.scratch()?;
         write(&scratch.folder.join("flake"))?;
         files::rename(&scratch.folder.join("flake"), &folder)?;
+        files::write(&note, state().unwrap_or_default())?;
     }
     Ok(folder)
 }

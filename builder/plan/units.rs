@@ -100,7 +100,9 @@ pub fn arrange<'a>(
         .map(|path| format!("{path} is listed, but this backend does not compile `.{}` files", extension(path)))
         .collect();
     native.files = files;
-    native.shadows = groups.iter().map(|(group, _)| shadows(&group.includes, &native, &language_of)).collect();
+    let headers: Vec<&str> =
+        native.files.keys().map(String::as_str).filter(|path| language_of(extension(path)).is_none()).collect();
+    native.shadows = groups.iter().map(|(group, _)| shadows(&group.includes, &headers)).collect();
     native.generated = generated(&native.header_sets);
     let digest = Sha256::of_value(&native);
     Shared { native: Arc::new(native), groups: groups.into_iter().map(|(group, _)| group).collect(), digest, notices }
@@ -138,9 +140,12 @@ fn generated(sets: &[HeaderSet]) -> BTreeMap<String, String> {
     folders.map(|folder| (format!("{folder}/"), String::new())).chain([header]).collect()
 }
 
-fn shadows(includes: &[String], native: &Native, language_of: impl Fn(&str) -> Option<Language>) -> Sha256 {
-    let is_inside =
-        |path: &str, folder: &str| folder == "." || path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'));
-    let headers = native.files.keys().filter(|path| language_of(extension(path)).is_none());
-    Sha256::of_value(&headers.filter(|path| includes.iter().any(|folder| is_inside(path, folder))).collect::<Vec<_>>())
+/// `headers` is sorted, so those in one folder are found without a look at the rest.
+fn shadows(includes: &[String], headers: &[&str]) -> Sha256 {
+    let inside = |folder: &String| {
+        let prefix = if folder == "." { String::new() } else { format!("{folder}/") };
+        let rest = &headers[headers.partition_point(|path| *path < prefix.as_str())..];
+        &rest[..rest.partition_point(|path| path.starts_with(&prefix))]
+    };
+    Sha256::of_value(&includes.iter().flat_map(inside).collect::<BTreeSet<_>>())
 }

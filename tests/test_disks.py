@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from benchmark.measure import children
 from faulty_mirror import pin, serving, tar
-from harness import BINARY, CPU, build, counts, need, read_tree, run, tiny_kernel, write_tree
+from harness import BINARY, CPU, CUDA, build, counts, need, read_tree, run, tiny_kernel, write_tree
 from installed import host, tool
 
 PAGE = 4096
@@ -29,8 +29,8 @@ class SmallDisk:
         room = os.statvfs(self.view)
         ballast.write_bytes(bytes(room.f_bavail * room.f_frsize - pages * PAGE))
 
-    def build(self, kernel, *flags, **options):
-        return run(*self.prefix, BINARY, "build", kernel, "--variant", CPU, "--json", *flags, **options)
+    def build(self, kernel, *flags, variant=CPU, **options):
+        return run(*self.prefix, BINARY, "build", kernel, "--variant", variant, "--json", *flags, **options)
 
 
 @pytest.fixture
@@ -64,6 +64,18 @@ def test_a_full_cache_is_named_wherever_it_runs_out_and_nothing_half_written_is_
     for stage in ("/downloads/", "cannot unpack", "/src/", "cannot compile in"):
         assert any(stage in error for error in errors), stage
     assert read_tree(kernel / "build") == read_tree(tmp_path / "expected")
+
+
+def test_device_code_that_ptxas_truncates_without_a_word_is_not_used(tmp_path, disk):
+    # The table is a line of PTX, and larger than the disk as machine code.
+    ptx = f".global .b8 table[{20 << 20}] = {{1}}; mov.u64 %0, table;"
+    source = f'__global__ void find(long *place) {{ asm("{ptx}" : "=l"(*place)); }}\n'
+    # GCC then stops at the damaged input, before it would write and name the full disk itself.
+    section = 'cuda-flags = ["-Xcompiler=-Wfatal-errors"]'
+    kernel = tiny_kernel(tmp_path / "kernel", {"a.cu": source}, section, backend="cuda")
+    variables = {"KERNEL_BUILDER_CACHE": disk.folder / "cache"}
+    shown = disk.build(kernel, "--archs", "9.0", "--unit", "a.cu", "-j1", variant=CUDA, env=variables, status=1).stderr
+    assert "error: cannot compile in" in shown and "KERNEL_BUILDER_CACHE" in shown
 
 
 def test_a_full_cache_is_not_blamed_on_the_installed_compilers(tmp_path, disk):

@@ -125,7 +125,7 @@ impl Error {
     pub(super) fn render(&self, level: &Level<'static>, colour: bool) -> String {
         let Details { message, place, notes, hints, others, .. } = &*self.0;
         let path = place.as_ref().map(|place| place.path.display().to_string());
-        let mut group = annotate_snippets::Group::with_title(level.clone().primary_title(message));
+        let mut group = annotate_snippets::Group::with_title(level.clone().primary_title(shortened(message)));
         if let Some(place) = place {
             // The renderer counts the column itself. It leaves out blanks that are so far from the span.
             let Place { skipped, text, span, .. } = place;
@@ -136,10 +136,21 @@ impl Error {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
         let mut lines = vec![renderer.render(&[group])];
         lines.extend(notes.iter().flat_map(|note| note.lines()).map(|line| format!("  {line}")));
-        lines.extend(hints.iter().map(|hint| format!("  hint: {}", hint.replace('\n', "\n        "))));
+        let indented = |hint: &str| hint.split('\n').map(shortened).collect::<Vec<_>>().join("\n        ");
+        lines.extend(hints.iter().map(|hint| format!("  hint: {}", indented(hint))));
         lines.extend(others.iter().map(|other| other.render(level, colour)));
         lines.join("\n")
     }
+}
+
+/// Messages and hints quote the user's values, which can have any length.
+fn shortened(text: &str) -> String {
+    /// Bytes kept at each end.
+    const KEPT: usize = 2000;
+    if text.len() <= 2 * KEPT {
+        return text.to_owned();
+    }
+    format!("{} ... {}", &text[..text.floor_char_boundary(KEPT)], &text[text.ceil_char_boundary(text.len() - KEPT)..])
 }
 
 impl fmt::Display for Error {

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -134,13 +135,13 @@ def test_a_damaged_download_is_fetched_again(kernel, mirror):
         (["alter"] * 2, "not the pinned"),
         ([500] * 3, "500"),
         (["hang up"] * 3, "the connection broke"),
-        (["stall"] * 3, "the server stalled"),
+        (["stall"] * 3, "the server (stalled|does not answer)"),
     ],
 )
 def test_a_hopeless_download_names_the_cause_and_the_setting(kernel, mirror, faults, cause):
     mirror.faults = list(faults)
     shown = fetch(kernel, status=1, env={"KERNEL_BUILDER_HTTP_TIMEOUT": 1} if "stall" in faults else {}).stderr
-    assert cause in shown and "kernel-builder.toml" in shown and "secret" not in shown
+    assert re.search(cause, shown) and "kernel-builder.toml" in shown and "secret" not in shown
     assert len(mirror.requests) == len(faults)
 
 

@@ -16,7 +16,7 @@ def metadata(kernel):
     return json.loads((kernel / "build" / CPU / "metadata.json").read_text())
 
 
-@pytest.mark.parametrize("name", ["relu", "row-norms", "stable-scale", "softsign"])
+@pytest.mark.parametrize("name", ["relu", "row-norms", "stable-scale", "softsign", "tvm-square"])
 def test_an_example_passes_its_own_tests(name, tmp_path):
     kernel = ROOT / "kernels" / name
     before = read_tree(kernel)

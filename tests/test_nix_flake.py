@@ -137,6 +137,7 @@ def lock_at(date):
 
 GENERAL = '[general]\nname = "kk"\nversion = 1\nedition = 5\nlicense = "MIT"\n'
 GENERAL += 'backends = ["cpu", "cuda", "rocm", "xpu", "metal"]\n'
+PIN = f'path = "a.tar", sha256 = "{"0" * 64}"'
 KERNELS = {
     "no pin": {"build.toml": GENERAL + "[torch]\n"},
     "lock": {"build.toml": GENERAL + "[torch]\n", "flake.lock": lock_at(1_782_921_862)},
@@ -149,6 +150,12 @@ KERNELS = {
         "build.toml": GENERAL + "[torch]\n",
         "kernel-builder.toml": '[matrix]\ntorch = ["2.9", "2.16"]\nexclude = ["*-cu12[!6]-*", "*216-*-cp?-aarch*"]',
     },
+    "SDKs and systems": {
+        "build.toml": GENERAL + "[torch]\n",
+        "kernel-builder.toml": 'snapshot = "2026-09-02"\nmatrix.systems.cpu = ["x86_64-linux"]\n'
+        f'sdk."rocm-7.2" = {{ {PIN}, torch."2.13" = {{ {PIN} }}, torch."2.16" = {{ {PIN} }} }}',
+    },
+    "one system": {"build.toml": GENERAL + "[torch]\n", "kernel-builder.toml": 'matrix.systems = ["aarch64-linux"]'},
     "stable ABI": {"build.toml": GENERAL + '[torch]\nstable-abi = { cuda = "2.16", cpu = "2.10" }\n'},
     "noarch": {"build.toml": GENERAL + "[torch-noarch]\n", "kernel-builder.toml": 'matrix.exclude = ["*xpu"]'},
     "tvm-ffi": {"build.toml": GENERAL + "[tvm-ffi]\nsrc = []\n"},

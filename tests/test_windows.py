@@ -1,16 +1,14 @@
 """Plans for Windows, as far as Linux can check them. tests/rigs/windows_wine.py runs the Windows program."""
 
 import json
-import os
 import shlex
-from pathlib import Path
 
 import pytest
 from harness import ROOT, kernel_builder, run, tiny_kernel, write_tree
 from installed import tool
 from kernels._internals.variants import parse_variant
+from recorded import assert_as_recorded
 
-SNAPSHOTS = Path(__file__).with_name("snapshots")
 CXX_FLAGS = 'cxx-flags = ["-O3", "-fopenmp", "-mavx2", "-std=c++17", "-march=native", "-DTEXT=\\"a b\\""]\n'
 KERNELS = {
     "cpu": ("cpu", ["a.cpp"], ""),
@@ -29,14 +27,8 @@ def planned(folder, backend, *flags):
 
 @pytest.mark.parametrize("backend", KERNELS)
 def test_plans_are_as_recorded(tmp_path, backend):
-    """UPDATE_SNAPSHOTS=1 records them anew."""
     plan = planned(tmp_path, backend)
-    commands = [*(unit["command"] for unit in plan["units"]), plan["link"]]
-    text = "\n\n".join([plan["name"], *map(shlex.join, commands)]).replace(plan["id"], "OPS") + "\n"
-    snapshot = SNAPSHOTS / f"windows-{backend}.txt"
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        write_tree(SNAPSHOTS, {snapshot.name: text})
-    assert text == snapshot.read_text()
+    assert_as_recorded(f"windows-{backend}", plan)
     read = parse_variant(plan["name"])
     assert (read.system.os, read.system.platform, read.backend.name) == ("windows", "x86_64", backend)
 

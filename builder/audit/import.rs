@@ -71,8 +71,7 @@ fn import(python: &Path, folder: &Path, name: &str) -> Result<()> {
 
 impl Installed {
     fn suits(&self, name: VariantName) -> bool {
-        let version = |text: &str| text.split(['.', '+']).take(2).collect::<Vec<_>>().join(".").parse::<Version>().ok();
-        let (installed, cuda) = (version(&self.torch), self.cuda.as_deref().and_then(version));
+        let (installed, cuda) = (Version::leading(&self.torch), self.cuda.as_deref().and_then(Version::leading));
         let torch_suits = match name {
             VariantName::Torch { torch, .. } => installed == Some(torch),
             VariantName::StableAbi { abi, .. } => installed >= Some(abi),

@@ -7,6 +7,7 @@ mod binary;
 mod digests;
 mod gpu;
 pub mod import;
+mod offload;
 mod rules;
 mod sources;
 mod tables;
@@ -50,12 +51,20 @@ pub struct Policy {
     pub strict: bool,
 }
 
+impl Default for Policy {
+    fn default() -> Self {
+        let manylinux = MANYLINUX.parse().expect("the table has the default policy");
+        Self { manylinux, macos: MACOS, python_abi: PYTHON_ABI, torch_stable_abi: None, strict: false }
+    }
+}
+
 /// What a variant says about itself. One from another builder may not say everything.
 struct Claims {
     label: String,
     name: Option<VariantName>,
     id: Option<String>,
-    cuda_archs: Option<Vec<String>>,
+    /// `backend.archs`, with the backend.
+    archs: Option<(Backend, Vec<String>)>,
     /// That it loads on other machines.
     must_travel: bool,
 }
@@ -76,17 +85,10 @@ fn just_built(folder: &Path, name: VariantName, link: Option<&Link>, must_travel
         label: name.to_string(),
         name: Some(name),
         id: Some(metadata.id),
-        cuda_archs: matches!(name.backend(), Backend::Cuda | Backend::Cpu)
-            .then(|| metadata.backend.archs.unwrap_or_default()),
+        archs: Some((name.backend(), metadata.backend.archs.unwrap_or_default())),
         must_travel,
     };
-    let policy = Policy {
-        manylinux: MANYLINUX.parse().expect("the table has the default policy"),
-        macos: MACOS,
-        python_abi: PYTHON_ABI,
-        torch_stable_abi: None,
-        strict: must_travel,
-    };
+    let policy = Policy { strict: must_travel, ..Policy::default() };
     examine(folder, &libraries(folder)?, &claims, &policy, link)
 }
 
@@ -104,8 +106,8 @@ pub fn existing(folder: &Path, policy: &Policy) -> Result<usize> {
     let libraries = libraries(folder)?;
     let id = metadata["id"].as_str().filter(|id| libraries.iter().any(|file| module_name(file) == *id));
     let backend = &metadata["backend"];
-    let cuda_archs = serde_json::from_value(backend["archs"].clone()).ok().filter(|_| backend["type"] == "cuda");
-    let claims = Claims { label, name, id: id.map(str::to_owned), cuda_archs, must_travel: true };
+    let archs = serde_json::from_value(serde_json::json!([backend["type"], backend["archs"]])).ok();
+    let claims = Claims { label, name, id: id.map(str::to_owned), archs, must_travel: true };
     examine(folder, &libraries, &claims, policy, None).map(|()| libraries.len())
 }
 
@@ -146,9 +148,10 @@ fn examine(folder: &Path, files: &[String], claims: &Claims, policy: &Policy, li
             found.drain(..).for_each(warn);
         }
         found.extend(claims.name.and_then(|name| rules::system(&library, name)));
+        found.extend(claims.name.and_then(|name| rules::needs_cuda(&library, name)));
         if is_module(file) {
             found.extend(claims.name.and_then(|name| rules::entry_point(&library, name, claims.id.as_deref()?)));
-            found.extend(claims.cuda_archs.as_ref().and_then(|archs| gpu::compare(library.gpu_code()?, archs)));
+            found.extend(claims.archs.iter().flat_map(|(backend, archs)| rules::gpu_code(&library, *backend, archs)));
             if let (Some(link), Some(name)) = (link, claims.name) {
                 found.extend(unresolved::check(&library, name, link).err());
             }

@@ -3,12 +3,12 @@
 use super::{
     Manylinux, Policy,
     binary::{Format, Import, Library, elf},
-    demangled, listing,
+    demangled, gpu, listing, offload,
     tables::{PYTHON_SYMBOLS, Preloaded, TORCH_SHIMS},
 };
 use crate::{
     support::Error,
-    target::{VariantName, Version},
+    target::{Backend, VariantName, Version},
 };
 
 /// Everything that would keep the library from loading on some machine that its variant is for.
@@ -42,6 +42,31 @@ pub fn system(library: &Library, name: VariantName) -> Option<Error> {
     })
 }
 
+/// The code for GPUs against `archs`. Only the kind that `backend` runs may be there.
+pub fn gpu_code(library: &Library, backend: Backend, archs: &[String]) -> Vec<Error> {
+    let Format::Elf(details) = &library.format else { return Vec::new() };
+    let (cuda, others): (&[String], &[String]) = if backend == Backend::Cuda { (archs, &[]) } else { (&[], archs) };
+    gpu::compare(&details.gpu_code, cuda)
+        .into_iter()
+        .chain(offload::compare(&details.offload_targets, others))
+        .collect()
+}
+
+/// torch's CUDA libraries define the same symbols as its ROCm ones, so a link against the wrong ones succeeds.
+pub fn needs_cuda(library: &Library, name: VariantName) -> Option<Error> {
+    let Format::Elf(details) = &library.format else { return None };
+    let offenders = details.needed.iter().filter(|needed| is_cudas(needed, name)).cloned();
+    let finding = listing(format!("is for {}, but needs CUDA's libraries", name.compute()), offenders)?;
+    Some(finding.hint(format!("link with a torch that was built for {}", name.backend())))
+}
+
+/// Whether only CUDA brings `library`, in a variant for another GPU.
+fn is_cudas(library: &str, name: VariantName) -> bool {
+    matches!(name.backend(), Backend::Rocm | Backend::Xpu)
+        && Preloaded::libraries(VariantName::Noarch(Backend::Cuda)).has(library)
+        && !Preloaded::libraries(name).has(library)
+}
+
 fn symbol_versions(library: &Library, details: &elf::Details, policy: Manylinux) -> Option<Error> {
     let Some(machine) = library.machine else {
         return Some(
@@ -67,7 +92,9 @@ fn symbol_versions(library: &Library, details: &elf::Details, policy: Manylinux)
 
 fn needed_libraries(details: &elf::Details, name: VariantName, policy: Manylinux) -> Option<Error> {
     let preloaded = Preloaded::libraries(name);
-    let foreign = details.needed.iter().filter(|needed| !policy.has_library(needed) && !preloaded.has(needed));
+    let is_foreign =
+        |needed: &&String| !policy.has_library(needed) && !preloaded.has(needed) && !is_cudas(needed, name);
+    let foreign = details.needed.iter().filter(is_foreign);
     let message = format!("needs libraries that neither {policy} nor a {} environment has", name.compute());
     let finding = listing(message, foreign.cloned())?;
     Some(finding.hint("compile against the toolkit that the variant's name says, and link anything else statically"))

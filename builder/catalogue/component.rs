@@ -1,10 +1,13 @@
 //! A component: pinned archives, and what to keep of them.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::support::{digest::Sha256, http};
+use crate::{
+    support::{digest::Sha256, http},
+    target::{Compute, Version},
+};
 
 /// Unpacks into one folder. `lib/toolchains/components.toml` explains the fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +20,22 @@ pub struct Component {
     pub stubs: Vec<String>,
     pub include: Vec<String>,
     pub tree: Option<Tree>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub written: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sonames: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Claim>,
+}
+
+/// What an author says that an archive is. Unpacking checks it, since variants are named after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Claim {
+    Rocm(Version),
+    OneApi(Version),
+    Torch(Version, Compute),
+    Ocloc,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +77,12 @@ impl Component {
     pub fn id(&self) -> Sha256 {
         let archives: Vec<_> = self.archives.iter().map(|it| (it.sha256, &it.inside, &it.into)).collect();
         let tree = self.tree.as_ref().map(|tree| tree.nar_hash);
-        Sha256::of_value(&(archives, &self.keep, &self.skip, &self.stubs, &self.include, tree))
+        let id = Sha256::of_value(&(archives, &self.keep, &self.skip, &self.stubs, &self.include, tree));
+        // Caches hold the other components under this.
+        if self.written.is_empty() && self.sonames.is_empty() && self.claim.is_none() {
+            return id;
+        }
+        Sha256::of_value(&(id, &self.written, &self.sonames, self.claim))
     }
 
     /// Whether the kernel's author pinned it, not the catalogue.

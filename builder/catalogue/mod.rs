@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-pub use component::{Archive, Component, Origin, Tree};
+pub use component::{Archive, Claim, Component, Origin, Tree};
 
 use crate::{
     support::{Error, Result, assets},
@@ -28,6 +28,8 @@ pub struct Row {
     pub torch: Version,
     pub compute: Compute,
     pub system: System,
+    /// Where a cross compiler runs.
+    pub host: Option<System>,
     /// The prefix of the compiler's programs.
     pub triple: String,
     /// Component names, by the folder that command lines know them as.
@@ -68,8 +70,10 @@ impl Catalogue {
         &CATALOGUE
     }
 
+    /// One that cross-compiles from this machine, or else the native one.
     pub fn row(&self, torch: Version, compute: Compute, system: System) -> Option<&Row> {
-        self.rows.iter().find(|row| (row.torch, row.compute, row.system) == (torch, compute, system))
+        let rows = || self.rows.iter().filter(|row| (row.torch, row.compute, row.system) == (torch, compute, system));
+        rows().find(|row| row.host == Some(System::host())).or_else(|| rows().find(|row| row.host.is_none()))
     }
 
     /// A program that the builder itself runs, such as `uv`.
@@ -119,7 +123,7 @@ mod tests {
         let catalogue = Catalogue::get();
         for row in &catalogue.rows {
             assert!(row.mounts.values().all(|name| catalogue.components.contains_key(name)), "{row:?}");
-            let Some(cuda) = row.compute.toolkit else { continue };
+            let Some(cuda) = row.compute.toolkit.filter(|_| row.compute.backend == Backend::Cuda) else { continue };
             for snapshot in &catalogue.snapshots {
                 assert!(!snapshot.default_archs(cuda).is_empty());
                 assert!(snapshot.default_archs(cuda).iter().all(|arch| row.archs.contains(&arch.with_ptx(false))));
@@ -155,8 +159,8 @@ mod tests {
     #[test]
     fn released_entries_are_unchanged() {
         let released = [
-            ("toolchains/components.toml", 287, "e7f73d7058468806"),
-            ("toolchains/rows.toml", 249, "b9b7606c1292b581"),
+            ("toolchains/components.toml", 509, "605b0a2f1744747f"),
+            ("toolchains/rows.toml", 474, "17a1f6fa95d6f68d"),
             ("toolchains/snapshots.toml", 386, "54fde7f8a06c67e2"),
         ];
         for (name, count, hash) in released {

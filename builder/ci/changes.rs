@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::git;
 use crate::{
-    manifest::{HeaderOrigin, Settings},
+    manifest::{PinOrigin, Settings},
     support::{Error, IoContext, Result},
 };
 
@@ -41,14 +41,14 @@ impl Changes {
         })
     }
 
-    /// Whether anything has changed in the kernel's folder, or outside it where its links and header pins lead.
+    /// Whether anything has changed in the kernel's folder, or outside it where its links and pins lead.
     pub fn touch(&self, kernel: &Path) -> Result<bool> {
         let root = kernel.canonicalize().doing("find", kernel)?;
         // A broken file that the branch has not touched is not the branch's failure.
-        let pins = Settings::read(kernel).unwrap_or_default().headers.into_values();
-        let pinned = pins.filter_map(|pin| match pin.origin {
-            HeaderOrigin::Path(path) => kernel.join(path).canonicalize().ok(),
-            HeaderOrigin::Url(_) => None,
+        let settings = Settings::read(kernel).unwrap_or_default();
+        let pinned = settings.archives().filter_map(|pin| match &pin.origin {
+            PinOrigin::Path(path) => kernel.join(path).canonicalize().ok(),
+            PinOrigin::Url(_) => None,
         });
         let linked = self.links.iter().filter(|(link, _)| link.starts_with(&root)).map(|(_, target)| target.clone());
         let inputs: Vec<PathBuf> = pinned.chain(linked).chain([root.clone()]).collect();

@@ -16,10 +16,11 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { folder }: Arguments) -> Result<()> {
-    let manifest = Manifest::read(&folder).map(|manifest| manifest.warnings.iter().for_each(ui::warning));
+    let manifest = Manifest::read(&folder).inspect(|manifest| manifest.warnings.iter().for_each(ui::warning));
     let settings = if folder.is_dir() { Settings::read(&folder) } else { Ok(Settings::default()) };
     // Faulty settings do not hide a faulty lock.
-    let pin =
-        Pin::read(&folder, &settings.clone().unwrap_or_default()).map(|pin| pin.warning.iter().for_each(ui::warning));
+    let usable = settings.clone().unwrap_or_default();
+    let pin = Pin::read(&folder, &usable).map(|pin| pin.warning.iter().for_each(ui::warning));
+    let manifest = manifest.and_then(|manifest| usable.check_against(&manifest));
     Error::all([manifest, settings.map(drop), pin].into_iter().filter_map(Result::err))
 }

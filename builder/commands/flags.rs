@@ -11,7 +11,7 @@ use crate::{
     },
     plan::{self, Plan, Planner, Sources},
     support::{Error, Result},
-    target::{Backend, Capability, System},
+    target::{Backend, Capability, System, amd},
     variants::{self, Kernel, Selection, Variant},
 };
 
@@ -35,7 +35,7 @@ pub struct Variants {
 /// What changes a plan.
 #[derive(Args)]
 pub struct Planning {
-    /// Build for these GPUs alone, such as 9.0, "8.0;9.0" or gfx942. The result is marked as a trial
+    /// Build for these GPUs alone, such as 9.0, "8.0;9.0", gfx942 or gfx120X-all. The result is marked as a trial
     #[arg(long, value_name = "LIST", value_parser = archs)]
     archs: Option<Archs>,
     /// Compile with all of torch's headers, without trying trimmed ones first
@@ -52,8 +52,8 @@ struct Archs {
 fn archs(text: &str) -> Result<Archs, String> {
     let mut archs = Archs::default();
     for word in text.split([',', ';', ' ']).filter(|word| !word.is_empty()) {
-        if word.starts_with("gfx") {
-            archs.rocm.get_or_insert_default().push(word.to_owned());
+        if amd::is_meant(word) {
+            archs.rocm.get_or_insert_default().extend(amd::expand(word)?);
         } else {
             archs.cuda.get_or_insert_default().push(word.parse()?);
         }

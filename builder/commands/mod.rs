@@ -4,17 +4,16 @@ mod build;
 mod build_and_upload;
 mod cache;
 mod check_abi;
-mod check_builds;
 mod check_config;
 mod ci;
 mod completions;
+mod digests;
 mod doctor;
 mod explain;
 mod fetch;
 mod fill_card;
 mod flags;
 mod generate_docs;
-mod hash;
 mod init;
 mod lock;
 mod nix;
@@ -93,9 +92,9 @@ enum Command {
     /// Check that the libraries of built variants will load on other machines
     CheckAbi(check_abi::Arguments),
     /// Check the metadata and digests of built variants
-    CheckBuilds(check_builds::Arguments),
+    CheckBuilds(digests::Arguments),
     /// Write the digest of each built variant into its metadata.json
-    Hash(hash::Arguments),
+    Hash(digests::Arguments),
     /// Render the kernel's CARD.md
     FillCard(fill_card::Arguments),
     /// Publish built variants to the Hugging Face Hub
@@ -139,8 +138,8 @@ impl Command {
             Self::BuildPyproject(arguments) => pyproject::build(arguments),
             Self::CheckConfig(arguments) => check_config::run(arguments),
             Self::CheckAbi(arguments) => check_abi::run(arguments),
-            Self::CheckBuilds(arguments) => check_builds::run(arguments),
-            Self::Hash(arguments) => hash::run(arguments),
+            Self::CheckBuilds(arguments) => digests::check(arguments),
+            Self::Hash(arguments) => digests::write(arguments),
             Self::FillCard(arguments) => fill_card::run(arguments),
             Self::Upload(arguments) => upload::run(arguments),
             Self::Ci(arguments) => ci::run(arguments),

@@ -73,6 +73,7 @@ pub fn requirements(kernel: &Kernel, backend: Backend) -> Result<BTreeSet<String
     let depends = kernel.manifest.runtime_depends(backend).python;
     let names = (ALWAYS.into_iter().chain(extra.split_whitespace()))
         .chain(depends.iter().filter_map(|name| python_distribution(name)))
+        .chain(python_distribution("tvm-ffi").filter(|_| kernel.is_tvm_ffi()))
         .chain(kernel.settings.test_packages.iter().map(String::as_str));
     Ok(names.map(str::to_owned).collect())
 }

@@ -11,11 +11,11 @@ use std::{
 use super::{choice::Choice, clangd, once, python::Environment};
 use crate::{
     cache::Cache,
-    catalogue::{Catalogue, Row},
+    catalogue::Catalogue,
     plan::{self, Planner, Sources},
     support::{Error, IoContext, Result, digest::Sha256, files, process::quoted, ui},
     toolchain::{Check, Toolchains},
-    variants::{Kernel, State},
+    variants::{Kernel, State, Toolchain},
 };
 
 /// The compiler's programs that are on the path by their plain names.
@@ -41,13 +41,13 @@ impl Shell {
 
         let own = env::current_exe().doing("find", Path::new("kernel-builder"))?;
         let mut programs = BTreeMap::from([("kernel-builder", own)]);
-        if let (Some(native), State::Compiled(row)) = (&plan.native, &choice.variant.state) {
+        if let (Some(native), State::Compiled(toolchain)) = (&plan.native, &choice.variant.state) {
             let cmake = Catalogue::get().tool("cmake")?;
             toolchains.prefetch(plan.toolchain.values().chain([cmake]), Check::Intact);
             let cmake = toolchains.get(cmake, Check::Intact)?.join("bin");
             programs.extend(["cmake", "ctest", "ninja"].map(|name| (name, cmake.join(name))));
             let mut mounts = toolchains.mounts(&plan.toolchain, Check::Intact)?;
-            programs.extend(self.add_compilers(row, &mounts));
+            programs.extend(self.add_compilers(toolchain, &mounts));
 
             let name = format!("generated-{}", Sha256::of_value(&native.generated).short(12));
             mounts.insert("generated".to_owned(), once::folder(cache, &name, |to| native.write_generated(to))?);
@@ -62,16 +62,27 @@ impl Shell {
     }
 
     /// Returns the programs to link under a plain name.
-    fn add_compilers(&mut self, row: &Row, mounts: &BTreeMap<String, PathBuf>) -> [(&'static str, PathBuf); 5] {
-        let gcc = |name: &str| mounts["cc"].join(format!("bin/{}-{name}", row.triple));
+    fn add_compilers(
+        &mut self,
+        toolchain: &Toolchain,
+        mounts: &BTreeMap<String, PathBuf>,
+    ) -> [(&'static str, PathBuf); 5] {
+        let triple = toolchain.pinned().map_or("", |pinned| pinned.triple);
+        let gcc = |name: &str| mounts["cc"].join(format!("bin/{triple}-{name}"));
         self.set("CC", gcc("gcc"));
         self.set("CXX", gcc("g++"));
         if let Some(cuda) = mounts.get("cuda") {
             self.path.push(cuda.join("bin"));
-            self.set("CUDA_HOME", cuda.join(format!("targets/{}", row.system)));
+            self.set("CUDA_HOME", cuda.join(format!("targets/{}", toolchain.entry.system)));
             self.set("CUDACXX", cuda.join("bin/nvcc"));
             self.set("CUDAHOSTCXX", gcc("g++"));
             self.set("NVCC_CCBIN", gcc("g++"));
+        }
+        for (mount, variable) in [("rocm", "ROCM_PATH"), ("oneapi", "CMPLR_ROOT")] {
+            if let Some(sdk) = mounts.get(mount) {
+                self.path.push(sdk.join("bin"));
+                self.set(variable, sdk.clone());
+            }
         }
         GCC_PROGRAMS.map(|name| (name, gcc(name)))
     }

@@ -39,7 +39,7 @@ fn is_error(line: &str) -> bool {
     markers.iter().any(|marker| line.contains(marker))
 }
 
-fn first_error(output: &str) -> String {
+pub fn first_error(output: &str) -> String {
     let lines: Vec<&str> = output.lines().collect();
     let (before, after) = CONTEXT;
     let range = match lines.iter().position(|line| is_error(line)) {

@@ -39,7 +39,7 @@ impl Limits {
 /// What a job is taken to need until one like it has been measured.
 pub fn assumed_memory(language: Language) -> u64 {
     match language {
-        Language::Cuda | Language::Hip => 2 << 30,
+        Language::Cuda | Language::Hip | Language::Sycl => 2 << 30,
         Language::Cxx => 1 << 30,
         Language::Link => 512 << 20,
     }

@@ -87,7 +87,7 @@ fn torch_noarch(table: &mut Table) -> Framework {
     let capability = |entry: &Field| values::capability(entry).map(|capability| capability.to_string());
     Framework::TorchNoarch {
         cuda_capabilities: table.get("cuda_capabilities").map(|field| field.set(capability)),
-        rocm_archs: table.get("rocm_archs").map(|field| field.set(values::rocm_arch)),
+        rocm_archs: table.get("rocm_archs").map(|field| values::rocm_archs(&field)),
     }
 }
 

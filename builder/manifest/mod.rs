@@ -8,6 +8,7 @@ mod general;
 pub mod migrate;
 mod model;
 mod paths;
+mod pins;
 mod read;
 pub mod schema;
 mod sections;

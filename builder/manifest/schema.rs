@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{depends, edition::NEWEST, sections::SCHEMAS};
-use crate::target::Backend;
+use crate::target::{Backend, System};
 
 fn described(description: &str, mut schema: Value) -> Value {
     schema["description"] = description.into();
@@ -62,7 +62,7 @@ fn shared(key: &str) -> (&str, Value) {
         "pyext" => texts("Extensions of the package's files that ship, in place of py and pyi"),
         "depends" => list("Header libraries", json!({ "enum": depends::LIBRARIES })),
         "cuda-capabilities" | "cuda_capabilities" => list("CUDA architectures", matching(r"^\d+\.\d[af]?(\+PTX)?$")),
-        "rocm-archs" | "rocm_archs" => list("ROCm architectures", matching(r"^gfx\d")),
+        "rocm-archs" | "rocm_archs" => list("ROCm architectures and families", matching(r"^(gfx\d|\w+gpu-all)")),
         "cuda-minver" => version("Older toolkits leave this section out"),
         "tileiras-minver" => version("The oldest tileiras that compiles it"),
         "cargo-manifest" => text("The path of a Cargo.toml"),
@@ -138,27 +138,51 @@ pub fn manifest() -> Value {
 
 /// `kernel-builder.toml`.
 pub fn settings() -> Value {
+    let systems = || list("Systems", json!({ "enum": System::WORDS }));
+    let by_backend = table(&[], Backend::WORDS.iter().map(|&backend| (backend, systems())));
     let matrix = [
         ("torch", list("These releases, in place of the snapshot's", matching(r"^\d+\.\d+$"))),
         ("exclude", texts("Globs over the names of variants that are not built")),
+        (
+            "systems",
+            described("All that is built for, or that by backend", json!({ "oneOf": [systems(), by_backend] })),
+        ),
     ];
-    let pin = [
-        ("url", described("A tar or zip archive", matching("^https?://"))),
-        ("path", text("Such an archive, or a folder")),
-        ("sha256", text("Of the archive, or the NAR hash of the folder")),
-        ("include", texts("Its folders that go on the include path; by default include")),
-    ];
-    let pin = exactly_one(table(&["sha256"], pin), ["url", "path"]);
+    let processor = || {
+        let section = table(&["cxx-flags"], [("cxx-flags", texts("In place of the section's own"))]);
+        let keys = [
+            ("cxx-flags", texts("Options for every C++ file")),
+            ("omit", texts("Sections that are not built")),
+            ("kernel", by_name("Sections of build.toml, by name", section)),
+        ];
+        table(&[], keys)
+    };
+    let include = ("include", texts("Its folders that go on the include path; by default include"));
+    let wheels = ("torch", by_name("Wheels of torch that were built for it, by release", pin(None)));
     let keys = [
         ("snapshot", text("The snapshot of the toolchain catalogue; `kernel-builder lock` writes it")),
         ("matrix", table(&[], matrix)),
-        (
-            "headers",
-            json!({ "description": "Header libraries, by name", "type": "object", "additionalProperties": pin }),
-        ),
+        ("arch", table(&[], ["x86_64", "aarch64"].map(|name| (name, processor())))),
+        ("ptxas", by_name("By CUDA version", version("The version whose ptxas it gets"))),
+        ("headers", by_name("Header libraries, by name", pin(Some(include)))),
+        ("sdk", by_name("ROCm and oneAPI, by names such as rocm-7.2 and xpu-2026.0", pin(Some(wheels)))),
+        ("ocloc", described("Intel's ahead-of-time compiler for GPUs", pin(None))),
         ("test", table(&[], [("packages", texts("Python requirements of the tests"))])),
     ];
     file("kernel-builder.toml".to_owned(), table(&[], keys))
+}
+
+fn by_name(description: &str, member: Value) -> Value {
+    json!({ "description": description, "type": "object", "additionalProperties": member })
+}
+
+fn pin(further: Option<(&str, Value)>) -> Value {
+    let keys = [
+        ("url", described("A tar or zip archive", matching("^https?://"))),
+        ("path", text("Such an archive, or a folder")),
+        ("sha256", text("Of the archive, or the NAR hash of the folder")),
+    ];
+    exactly_one(table(&["sha256"], keys.into_iter().chain(further)), ["url", "path"])
 }
 
 #[cfg(test)]

@@ -164,7 +164,7 @@ fn read_own_key(table: &mut Table, key: &'static str, section: &mut Section) {
     match key {
         "cuda-capabilities" => section.cuda_capabilities = table.get(key).map(|field| field.set(values::capability)),
         "cuda-minver" => section.cuda_minver = table.get(key).and_then(|field| values::version(&field)),
-        "rocm-archs" => section.rocm_archs = table.get(key).map(|field| field.set(values::rocm_arch)),
+        "rocm-archs" => section.rocm_archs = table.get(key).map(|field| values::rocm_archs(&field)),
         "tileiras-minver" => {
             if let Some(field) = table.require(key, "\"13.2\"")
                 && values::version(&field).is_some_and(|version| version < OLDEST_TILEIRAS)

@@ -1,15 +1,18 @@
 //! Reads and updates `kernel-builder.toml`.
 
-use std::{fs, io, path::Path};
+use std::{collections::BTreeMap, fs, io, path::Path};
 
 use super::{
-    HeaderOrigin, HeaderPin, Matrix, Settings,
+    Manifest, Matrix, ProcessorSettings, Settings,
     document::{self, Document},
-    paths,
+    pins,
     table::{Field, Table},
     values,
 };
-use crate::support::{Error, IoContext, Result, error::Place, files};
+use crate::{
+    support::{Error, IoContext, Result, error::Place, error::nearest, files},
+    target::{Backend, System, Version},
+};
 
 const FILE: &str = "kernel-builder.toml";
 
@@ -25,7 +28,11 @@ impl Settings {
         let (settings, warnings) = Document::read(&root.join(FILE), text, |file| Self {
             snapshot: file.get("snapshot").and_then(|field| Some((snapshot(&field)?, field.place()))),
             matrix: file.get("matrix").and_then(|field| field.table(matrix)).unwrap_or_default(),
-            headers: file.get("headers").iter().flat_map(Field::members).filter_map(header).collect(),
+            processors: file.get("arch").and_then(|field| field.table(processors)).unwrap_or_default(),
+            ptxas: file.get("ptxas").iter().flat_map(Field::members).filter_map(ptxas).collect(),
+            headers: file.get("headers").iter().flat_map(Field::members).filter_map(pins::header).collect(),
+            sdks: file.get("sdk").iter().flat_map(Field::members).filter_map(pins::sdk).collect(),
+            ocloc: file.get("ocloc").and_then(|field| field.table(pins::archive)?),
             test_packages: file
                 .get("test")
                 .and_then(|field| field.table(|test| test.list("packages", requirement)))
@@ -34,6 +41,20 @@ impl Settings {
         // No older tool wrote this file, so there is nothing to be lenient for.
         Error::all(warnings)?;
         Ok(settings)
+    }
+
+    /// Fails on names of sections that `manifest` lacks.
+    pub fn check_against(&self, manifest: &Manifest) -> Result<()> {
+        let known = || manifest.sections.iter().map(|section| section.name.as_str());
+        let named = self.processors.values().flat_map(|own| {
+            let omitted = own.omit.iter().map(|(name, place)| (name, place));
+            omitted.chain(own.sections.iter().map(|(name, (_, place))| (name, place)))
+        });
+        let unknown = named.filter(|(name, _)| known().all(|known| known != *name)).map(|(name, place)| {
+            let choices = nearest(name, known()).map_or_else(|| known().collect::<Vec<_>>().join(", "), str::to_owned);
+            Error::new(format!("build.toml has no [kernel.{name}]")).at(place.clone()).hint(format!("it has {choices}"))
+        });
+        Error::all(unknown)
     }
 
     /// Sets `snapshot`, and changes no other byte of the file.
@@ -102,41 +123,45 @@ fn matrix(table: &mut Table) -> Matrix {
             |cause: glob::PatternError| entry.refuse(|| Error::new(format!("`{text}` is not a glob: {}", cause.msg)));
         glob::Pattern::new(text.trim()).map_or_else(refuse, Some)
     });
-    Matrix { torch, exclude }
+    Matrix { torch, exclude, systems: table.get("systems").map(|field| systems(&field)).unwrap_or_default() }
 }
 
-fn header((name, field): (&str, Field)) -> Option<(String, HeaderPin)> {
-    if !values::is_plain(name, "") {
-        let error = Error::new(format!("`{name}` cannot name a header library"));
-        field.refuse_key(|| error.hint("use only letters, digits, `_` and `-`"));
+/// A list for every backend, or a table of lists.
+fn systems(field: &Field) -> BTreeMap<Backend, Vec<System>> {
+    let list = |field: &Field| field.set(|entry| entry.word("system", System::WORDS)?.parse().ok());
+    if !field.is_table() {
+        let systems = list(field);
+        return Backend::ALL.iter().map(|&backend| (backend, systems.clone())).collect();
     }
-    let pin = field.table(|table| {
-        let origin = match (table.get("url"), table.get("path")) {
-            (Some(field), None) => url(&field).map(HeaderOrigin::Url),
-            (None, Some(field)) => field.text().map(|path| HeaderOrigin::Path(path.replace('\\', "/").into())),
-            _ => field.refuse(|| Error::new(format!("{} needs exactly one of `url` and `path`", table.title()))),
-        };
-        let example = "\"...\", from `sha256sum ARCHIVE` or `nix hash path FOLDER`";
-        let sha256 = table.require("sha256", example).and_then(|field| {
-            field.string()?.parse().map_or_else(|cause: String| field.refuse(|| Error::new(cause)), Some)
-        });
-        let include = table.get("include").map(|field| field.set(|entry| paths::relative(entry, "library")));
-        Some(HeaderPin {
-            origin: origin?,
-            sha256: sha256?,
-            include: include.unwrap_or_else(|| vec!["include".to_owned()]),
-        })
-    })??;
-    Some((name.to_owned(), pin))
+    let by_backend = |table: &mut Table| {
+        Backend::ALL.iter().filter_map(|&backend| Some((backend, list(&table.get(backend.as_str())?)))).collect()
+    };
+    field.table(by_backend).unwrap_or_default()
 }
 
-fn url(field: &Field) -> Option<String> {
-    let text = field.string()?.trim();
-    if !["https://", "http://"].iter().any(|scheme| text.starts_with(scheme)) {
-        let error = Error::new(format!("`{text}` is not an https or http URL"));
-        return field.refuse(|| error.hint("for a file or folder on this machine, write `path` in place of `url`"));
+fn processors(table: &mut Table) -> BTreeMap<&'static str, ProcessorSettings> {
+    ["x86_64", "aarch64"].into_iter().filter_map(|name| Some((name, table.get(name)?.table(processor)?))).collect()
+}
+
+fn processor(table: &mut Table) -> ProcessorSettings {
+    let section = |(name, field): (&str, Field)| {
+        let flags = field.table(|table| table.require("cxx-flags", "[]").map(|flags| flags.list(values::flag)))??;
+        Some((name.to_owned(), (flags, field.place())))
+    };
+    ProcessorSettings {
+        cxx_flags: table.list("cxx-flags", values::flag),
+        omit: table.list("omit", |entry| Some((entry.text()?, entry.place()))),
+        sections: table.get("kernel").iter().flat_map(Field::members).filter_map(section).collect(),
     }
-    Some(text.to_owned())
+}
+
+fn ptxas((key, field): (&str, Field)) -> Option<(Version, Version)> {
+    let (cuda, other) = (values::version_key(key, &field)?, values::version(&field)?);
+    if other.major != cuda.major || other < cuda {
+        let error = Error::new(format!("CUDA {cuda} cannot take the ptxas of {other}"));
+        return field.refuse(|| error.hint(format!("name a later {}.x", cuda.major)));
+    }
+    Some((cuda, other))
 }
 
 fn requirement(field: &Field) -> Option<String> {

@@ -212,7 +212,7 @@ fn settings_read_in_full() {
     assert!(settings.matrix.exclude[0].matches("torch210-cxx11-cu126-x86_64-linux"));
     assert_eq!(settings.headers["fmt"].include, ["include"]);
     let own = &settings.headers["own_lib"];
-    assert_eq!((&own.origin, own.sha256.0), (&HeaderOrigin::Path("../lib".into()), [1; 32]));
+    assert_eq!((&own.archive.origin, own.archive.sha256.0), (&PinOrigin::Path("../lib".into()), [1; 32]));
     assert_eq!(own.include, ["src", "."]);
     assert_eq!(settings.test_packages, ["scipy>=1.14"]);
 }

@@ -3,7 +3,7 @@
 use super::{Bounds, table::Field};
 use crate::{
     support::Error,
-    target::{Backend, Capability, Version},
+    target::{Backend, Capability, Version, amd},
 };
 
 /// The kernel's name, with dashes. Old manifests have underscores.
@@ -50,6 +50,13 @@ pub fn version(field: &Field) -> Option<Version> {
     }
     let numbers: Vec<_> = text.split(|c: char| !c.is_ascii_digit()).filter(|part| !part.is_empty()).take(2).collect();
     field.refuse(|| suggest(Error::new(cause), numbers.join(".").parse::<Version>().ok()))
+}
+
+/// The key of `field`. Without quotes, TOML splits it at its dot.
+pub fn version_key(key: &str, field: &Field) -> Option<Version> {
+    let error =
+        || Error::new(format!("`{key}` is not a version")).hint("write major.minor in quotes, such as \"12.6\"");
+    key.parse().inspect_err(|_| field.refuse_key(error)).ok()
 }
 
 /// Also `13`, as upstream's `update-build` once wrote 13.0, and `12.6.0`.
@@ -99,22 +106,19 @@ fn meant_capabilities(text: &str) -> Option<String> {
     one(text).or_else(|| several().filter(|list| !list.is_empty()).map(|list| list.join("\", \"")))
 }
 
-pub fn rocm_arch(field: &Field) -> Option<String> {
-    let is_arch = |text: &str| {
-        text.strip_prefix("gfx").is_some_and(|rest| {
-            rest.starts_with(|c: char| c.is_ascii_digit())
-                && rest.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b':' | b'+' | b'-'))
-        })
+/// A list of architectures and families, as architectures.
+pub fn rocm_archs(field: &Field) -> Vec<String> {
+    let entry = |entry: &Field| {
+        let text = entry.text()?;
+        let refuse = |cause: String| {
+            let number = text.trim().to_lowercase().trim_start_matches("gfx").replace(['-', '_', ' '], "");
+            let meant = Some(format!("gfx{number}")).filter(|meant| amd::is_known(meant));
+            entry.refuse(|| suggest(Error::new(cause), meant))
+        };
+        amd::expand(&text).map_or_else(refuse, Some)
     };
-    let text = field.string()?.trim();
-    if is_arch(text) {
-        return Some(text.to_owned());
-    }
-    field.refuse(|| {
-        let meant = format!("gfx{}", text.to_lowercase().trim_start_matches("gfx").trim_start_matches(['-', '_', ' ']));
-        let error = Error::new(format!("`{text}` is not a ROCm architecture: write it like gfx90a or gfx1100"));
-        suggest(error, Some(meant).filter(|meant| is_arch(meant)))
-    })
+    let mut seen = std::collections::HashSet::new();
+    field.list(entry).into_iter().flatten().filter(|arch| seen.insert(arch.clone())).collect()
 }
 
 /// One argument of a compiler, as written.

@@ -1,6 +1,6 @@
 //! What each of our Nix derivations does. Those that need more than an engine are here.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 
@@ -18,7 +18,7 @@ use crate::{
     manifest::Manifest,
     plan::{self, Plan, Planner, Sources},
     support::{Error, Result, files, ui},
-    target::System,
+    target::{System, Version},
     variants::{self, Kernel, Selection},
 };
 
@@ -27,6 +27,9 @@ struct Wanted {
     variants: Vec<String>,
     /// Leave out those that we cannot build, and do not fail.
     lenient: bool,
+    /// What `ptxasVersion` in the flake's rows says.
+    #[serde(default)]
+    ptxas: BTreeMap<Version, Version>,
 }
 
 #[derive(Deserialize)]
@@ -76,8 +79,9 @@ pub fn run(action: Action) -> Result<()> {
     }
 }
 
-fn kernel_graph(root: &Path, Wanted { variants, lenient }: Wanted, out: &Path) -> Result<()> {
-    let kernel = Kernel::open(root)?;
+fn kernel_graph(root: &Path, Wanted { variants, lenient, ptxas }: Wanted, out: &Path) -> Result<()> {
+    let mut kernel = Kernel::open(root)?;
+    kernel.settings.ptxas.extend(ptxas);
     let sources = Sources::read(&kernel.manifest)?;
     audit::sources(&kernel.manifest, &sources.package)?;
     let options = plan::Options::default();

@@ -37,6 +37,9 @@ pub fn variants(kernel: &Kernel, selection: &Selection, offline: bool) -> Result
         }
         return Ok(chosen);
     }
+    if kernel.is_tvm_ffi() {
+        return Err(Error::new("the host engine does not build tvm-ffi kernels").hint("use `--engine local`, on Linux"));
+    }
     let host = Host::find(selection.system)?;
     let named = selection.variants.iter().filter_map(|name| name.parse::<VariantName>().ok());
     let mut backends = selection.backends.clone();

@@ -110,7 +110,7 @@ fn plan_all(
     let mut plans = Vec::new();
     let mut skipped: Vec<(String, Vec<String>)> = Vec::new();
     for variant in variants {
-        let foreign = variant.name.system().filter(|&system| system != System::host());
+        let foreign = variant.built_on().filter(|&system| system != System::host());
         let why_not = match &variant.state {
             State::LeftOut(reason) => {
                 ui::detail("Left out", format_args!("{}: {reason}", variant.name));

@@ -1,7 +1,10 @@
 //! The compile and link lines of GCC, and of Clang where it takes GCC's options.
 
 use super::{Language, Library, Recipe, backend::Context};
-use crate::{target::System, variants::Flavour};
+use crate::{
+    target::System,
+    variants::{Flavour, Pinned},
+};
 
 pub fn compile_flags(context: &Context) -> Vec<String> {
     let toolchain = context.toolchain;
@@ -19,9 +22,22 @@ pub fn compile_flags(context: &Context) -> Vec<String> {
     }
     if toolchain.is_pinned() {
         // These two keep the toolchain's real place out of `__FILE__` and debug information.
-        flags.extend(["-no-canonical-prefixes", "-fno-canonical-system-headers"]);
+        flags.push("-no-canonical-prefixes");
+        flags.extend((toolchain.compiler.flavour == Flavour::Gcc).then_some("-fno-canonical-system-headers"));
     }
-    flags.into_iter().map(str::to_owned).collect()
+    flags.into_iter().map(str::to_owned).chain(on_pinned_gcc(context)).collect()
+}
+
+/// Has a vendor's Clang take the headers, libraries and linker of the pinned GCC.
+fn on_pinned_gcc(context: &Context) -> Vec<String> {
+    let toolchain = context.toolchain;
+    let Some(Pinned { triple, .. }) = toolchain.pinned().filter(|_| toolchain.compiler.flavour == Flavour::Clang)
+    else {
+        return Vec::new();
+    };
+    // The vendors' configuration files add an RPATH.
+    let own = ["--no-default-config", "--gcc-toolchain=cc"].map(str::to_owned);
+    own.into_iter().chain([format!("--target={triple}"), format!("--sysroot=cc/{triple}/sysroot")]).collect()
 }
 
 const OLDEST_MACOS: &str = "-mmacosx-version-min=15.0";
@@ -44,14 +60,17 @@ pub fn link(context: &Context, needed: Vec<Library>) -> Recipe {
     }
     if toolchain.is_pinned() {
         recipe.flags.insert(1, "-nostdlib++".to_owned());
-        // GCC 7's libraries first, as manylinux_2_28 has them; what they lack comes from the static ones.
-        recipe.libraries = vec![
-            flag("-Wl,--as-needed"),
-            file("cc/baseline/lib/libstdc++.so.6"),
-            flag("-l:libstdc++.a"),
-            file("cc/baseline/lib/libgcc_s.so.1"),
-            flag("-lgcc"),
-        ];
+        if toolchain.compiler.flavour == Flavour::Clang {
+            recipe.flags.extend(on_pinned_gcc(context));
+            recipe.flags.extend(["--rtlib=libgcc", "--unwindlib=libgcc", "-fuse-ld=bfd"].map(str::to_owned));
+        }
+        // Old libraries first, as manylinux_2_28 has them; what they lack comes from the static ones.
+        recipe.libraries =
+            vec![flag("-Wl,--as-needed"), file("cc/baseline/lib/libstdc++.so.6"), flag("-l:libstdc++.a")];
+        let (shared, whole) = (file("cc/baseline/lib/libgcc_s.so.1"), flag("-lgcc"));
+        // There is no old libgcc_s for aarch64, so that one supplies only what the static library lacks.
+        let is_old = toolchain.entry.system == System::X86_64Linux;
+        recipe.libraries.extend(if is_old { [shared, whole] } else { [whole, shared] });
         recipe.libraries.extend(["-lm", "-lpthread", "-ldl", "-lrt", "-lc"].map(flag));
     }
     // Always needed: OpenMP and CUDA's math libraries are found through what these load.

@@ -25,10 +25,10 @@ use self::{
     units::{Shared, Table},
 };
 use crate::{
-    catalogue::{Archive, Catalogue, Component, Origin},
-    manifest::{HeaderOrigin, HeaderPin},
-    support::{Error, Result, digest::Sha256, files},
-    target::{Backend, Capability},
+    catalogue::Component,
+    manifest::Section,
+    support::{Error, Result, digest::Sha256},
+    target::{Backend, Capability, Compute, System},
     variants::{self, Kernel, State, Toolchain, Variant},
 };
 
@@ -53,8 +53,8 @@ pub struct Planner<'a> {
     kernel: &'a Kernel,
     sources: &'a Sources,
     options: &'a Options,
-    /// By backend and the names of the sections that are built.
-    shared: BTreeMap<(Backend, Vec<&'a str>), Shared<'a>>,
+    /// By backend, processor and the names of the sections that are built.
+    shared: BTreeMap<(Backend, &'static str, Vec<&'a str>), Shared<'a>>,
 }
 
 impl<'a> Planner<'a> {
@@ -75,8 +75,7 @@ impl<'a> Planner<'a> {
             warnings: Vec::new(),
         };
         let native = match &variant.state {
-            State::Compiled(row) => Some(self.add_native(&mut plan, &Toolchain::pinned(row))?),
-            State::Installed(toolchain) => Some(self.add_native(&mut plan, toolchain)?),
+            State::Compiled(toolchain) | State::Installed(toolchain) => Some(self.add_native(&mut plan, toolchain)?),
             State::Noarch => None,
             State::Skipped(reason) | State::LeftOut(reason) => return Err(Error::new(reason)),
         };
@@ -96,23 +95,38 @@ impl<'a> Planner<'a> {
 
     /// Adds the library, and returns the hash of its sources and units.
     fn add_native(&mut self, plan: &mut Plan, toolchain: &Toolchain) -> Result<Sha256> {
-        let Kernel { manifest, pin, .. } = self.kernel;
-        let name = toolchain.entry.compute.backend;
+        let Kernel { manifest, pin, settings } = self.kernel;
+        let (name, system) = (toolchain.entry.compute.backend, toolchain.entry.system);
         let backend = backend::of(name).ok_or_else(|| Error::new(format!("the {name} backend is not supported")))?;
-        let context = Context { toolchain, snapshot: pin.snapshot, options: self.options };
+        let own = settings.processors.get(system.processor());
+        let all: Vec<&'a Section> = manifest.sections.iter().filter(|section| section.backend == name).collect();
+        let context = Context {
+            variant: plan.variant,
+            toolchain,
+            snapshot: pin.snapshot,
+            options: self.options,
+            cxx_flags: own.map_or(&[], |own| &own.cxx_flags),
+            sections: &all,
+        };
 
         let mut sections = Vec::new();
-        for section in manifest.sections.iter().filter(|section| section.backend == name) {
-            match backend.omits(section, &context) {
+        for &section in &all {
+            match self.why_omitted(section, system).or_else(|| backend.omits(section, &context)) {
                 Some(reason) => plan.notices.push(format!("[kernel.{}] is not built: {reason}", section.name)),
                 None => sections.push(section),
             }
         }
-        let headers = self.header_libraries(sections.iter().flat_map(|section| &section.depends).collect())?;
-        let key = (name, sections.iter().map(|section| section.name.as_str()).collect());
+        let headers = self
+            .header_libraries(sections.iter().flat_map(|section| &section.depends).collect(), toolchain.entry.compute);
+        let key = (name, system.processor(), sections.iter().map(|section| section.name.as_str()).collect());
         let shared = self.shared.entry(key).or_insert_with(|| {
-            let binding = manifest.binding().map(|sources| Table { sources, section: None });
-            let sections = sections.iter().map(|&section| Table { sources: &section.sources, section: Some(section) });
+            let binding =
+                manifest.binding().map(|sources| Table { sources, section: None, cxx_flags: &sources.cxx_flags });
+            let sections = sections.iter().map(|&section| {
+                let replaced = own.and_then(|own| own.sections.get(&section.name));
+                let cxx_flags = replaced.map_or(&section.sources.cxx_flags, |(flags, _)| flags);
+                Table { sources: &section.sources, section: Some(section), cxx_flags }
+            });
             let tables: Vec<Table> = binding.into_iter().chain(sections).collect();
             units::arrange(&tables, self.sources, |extension| backend.language(extension))
         });
@@ -123,22 +137,19 @@ impl<'a> Planner<'a> {
 
         let mut remarks = Remarks::default();
         for group in &shared.groups {
-            let mut recipe = recipes::compile(plan.variant, group, &headers, &context);
+            let mut recipe = recipes::compile(group, &headers, &context);
             backend.adapt(&mut recipe, group, &context, &mut remarks)?;
             plan.recipes.push(recipe);
         }
         let archs: BTreeSet<String> = plan.recipes.iter().flat_map(|recipe| backend.archs(recipe)).collect();
         plan.recipes.push(recipes::link(backend, &context));
-        let is_narrowed =
-            if name == Backend::Rocm { self.options.rocm_archs.is_some() } else { self.options.archs.is_some() };
+        let is_narrowed = (name == Backend::Rocm && self.options.rocm_archs.is_some())
+            || (name == Backend::Cuda && self.options.archs.is_some());
         plan.package.trial = is_narrowed && !archs.is_empty();
         plan.package.archs = (!archs.is_empty()).then(|| archs.into_iter().collect());
         plan.toolchain = headers.into_iter().collect();
         match &toolchain.origin {
-            variants::Origin::Pinned(row) => {
-                let components = &Catalogue::get().components;
-                plan.toolchain.extend(row.mounts.iter().map(|(mount, name)| (mount.clone(), components[name].clone())));
-            }
+            variants::Origin::Pinned(pinned) => plan.toolchain.extend(pinned.components.clone()),
             variants::Origin::Installed(installed) => plan.installed = Some(Arc::clone(installed)),
         }
         plan.native = Some(Arc::clone(&shared.native));
@@ -151,26 +162,21 @@ impl<'a> Planner<'a> {
         Ok(shared.digest)
     }
 
-    /// The author's pins, then the catalogue's `depends`, each with its folder. A pin replaces a namesake.
-    fn header_libraries(&self, depends: BTreeSet<&String>) -> Result<Vec<(String, Component)>> {
-        let pins = &self.kernel.settings.headers;
-        let mut libraries = pins.iter().map(|(name, pin)| self.pinned(name, pin)).collect::<Result<Vec<_>>>()?;
-        let listed = depends.into_iter().filter(|name| !pins.contains_key(*name));
-        libraries.extend(listed.filter_map(|name| Catalogue::get().components.get(name)).cloned());
-        Ok(libraries.into_iter().map(|component| (format!("headers-{}", component.name), component)).collect())
+    fn why_omitted(&self, section: &Section, system: System) -> Option<String> {
+        let own = self.kernel.settings.processors.get(system.processor())?;
+        let is_omitted = own.omit.iter().any(|(name, _)| *name == section.name);
+        is_omitted.then(|| format!("kernel-builder.toml omits it on {}", system.processor()))
     }
 
-    fn pinned(&self, name: &str, pin: &HeaderPin) -> Result<Component> {
-        let origin = match &pin.origin {
-            HeaderOrigin::Url(url) => Origin::Url(url.clone()),
-            HeaderOrigin::Path(path) => Origin::Path(files::absolute(&self.kernel.manifest.root.join(path))?),
-        };
-        let archive = Archive { origin, size: None, sha256: pin.sha256, inside: None, into: None };
-        Ok(Component {
-            name: name.to_owned(),
-            archives: vec![archive],
-            include: pin.include.clone(),
-            ..Component::default()
-        })
+    /// The author's pins, then the catalogue's `depends`, each with its folder. A pin replaces a namesake.
+    fn header_libraries(&self, depends: BTreeSet<&String>, compute: Compute) -> Vec<(String, Component)> {
+        let pins = &self.kernel.settings.headers;
+        let pinned = pins.iter().map(|(name, pin)| {
+            let component = variants::authors_component(&self.kernel.manifest.root, name, &pin.archive);
+            (name, Component { include: pin.include.clone(), ..component })
+        });
+        let listed = depends.into_iter().filter(|name| !pins.contains_key(*name));
+        let listed = listed.filter_map(|name| Some((name, variants::dependency(name, compute)?.clone())));
+        pinned.chain(listed).map(|(name, component)| (format!("headers-{name}"), component)).collect()
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::sources::NAME_MACRO;
+use super::sources::{NAME_MACRO, TVM_FFI_NAME_MACRO};
 use crate::{
     catalogue::Component,
     manifest::{BuildLayout, RuntimeDepends},
@@ -105,6 +105,7 @@ pub enum Language {
     Cxx,
     Cuda,
     Hip,
+    Sycl,
     Link,
 }
 
@@ -142,6 +143,9 @@ pub struct Recipe {
     pub archs: Vec<Capability>,
     /// Try with trimmed torch headers first.
     pub trim: bool,
+    /// What a vendor's compiler needs beyond the usual variables, or in their place.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub environment: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -172,6 +176,7 @@ impl Recipe {
             libraries: Vec::new(),
             archs: Vec::new(),
             trim: false,
+            environment: BTreeMap::new(),
         }
     }
 }
@@ -202,7 +207,12 @@ impl Plan {
 
     /// The file name of the library.
     pub fn library(&self) -> String {
-        format!("{}.{}", self.id, if self.is_for_windows() { "pyd" } else { "abi3.so" })
+        let suffix = match self.variant {
+            VariantName::TvmFfi { .. } => "so",
+            _ if self.is_for_windows() => "pyd",
+            _ => "abi3.so",
+        };
+        format!("{}.{suffix}", self.id)
     }
 
     pub fn is_for_windows(&self) -> bool {
@@ -211,19 +221,23 @@ impl Plan {
 
     /// The CUDA sources that torch's hipify converts before they are compiled for ROCm.
     pub fn hipified(&self) -> impl Iterator<Item = &str> {
-        let hip = self.units().iter().filter(|unit| self.recipes[unit.recipe].language == Language::Hip);
-        hip.map(|unit| unit.source.as_str()).filter(|source| source.ends_with(".cu"))
+        self.units().iter().filter(|unit| self.is_hipified(unit)).map(|unit| unit.source.as_str())
+    }
+
+    pub fn is_hipified(&self, unit: &Unit) -> bool {
+        self.recipes[unit.recipe].language == Language::Hip && unit.source.ends_with(".cu")
     }
 
     /// The unit's options: its command line without the program and the files.
     /// `place` says where a path of the build folder is.
     pub fn options(&self, native: &Native, unit: &Unit, place: impl Fn(&str) -> String) -> Vec<String> {
         let recipe = &self.recipes[unit.recipe];
+        let name = if self.variant.is_tvm_ffi() { TVM_FFI_NAME_MACRO } else { NAME_MACRO };
         // MSVC cannot define the guard: its command line takes no macro with parameters.
         let mut options = if unit.uses_name || self.is_for_windows() {
-            vec![format!("-D{NAME_MACRO}={}", self.id)]
+            vec![format!("-D{name}={}", self.id)]
         } else {
-            vec![format!("-D{NAME_GUARD}()="), format!("-D{NAME_MACRO}={NAME_GUARD}(1)")]
+            vec![format!("-D{NAME_GUARD}()="), format!("-D{name}={NAME_GUARD}(1)")]
         };
         options.extend(recipe.defines.iter().map(|define| format!("-D{define}")));
         let includes = native.header_sets[unit.headers].generated_folders.iter().chain(&recipe.includes);

@@ -26,6 +26,7 @@ pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Pac
             };
             (assets::text("templates/noarch_ops.py.in").replace("@BACKEND@", backend.as_str()), archs)
         }
+        Framework::TvmFfi { .. } => (assets::text("templates/tvm_ffi_ops.py.in").to_owned(), None),
         _ => (assets::text("templates/ops.py.in").to_owned(), None),
     };
     let compat = (kernel.pin.snapshot.compat_package && manifest.layout == BuildLayout::Files)

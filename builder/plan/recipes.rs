@@ -1,5 +1,7 @@
 //! The compile and link lines that every backend starts from.
 
+use std::collections::BTreeMap;
+
 use super::{
     Language, Library, Recipe, Syntax,
     backend::{Compiles, Context},
@@ -9,23 +11,14 @@ use super::{
 use crate::{catalogue::Component, target::VariantName, variants::Flavour};
 
 /// `headers` are the header libraries, with their folders.
-pub fn compile(variant: VariantName, group: &Group, headers: &[(String, Component)], context: &Context) -> Recipe {
+pub fn compile(group: &Group, headers: &[(String, Component)], context: &Context) -> Recipe {
     let toolchain = context.toolchain;
     let mut recipe = Recipe::new(Language::Cxx, toolchain.compiler.program.clone());
-    recipe.trim = toolchain.is_pinned() && !context.options.full_headers;
-    let mut defines = vec!["Py_LIMITED_API=3"];
-    defines.extend((!context.options.debug).then_some("NDEBUG"));
-    defines.extend(["USE_DISTRIBUTED", "USE_C10D_GLOO"]);
-    defines.extend(if toolchain.entry.system.is_windows() {
-        // Sources written for Linux count on `std::max` and `M_PI`.
-        ["NOMINMAX", "_USE_MATH_DEFINES"]
-    } else {
-        ["USE_RPC", "USE_TENSORPIPE"]
-    });
-    recipe.defines = defines.into_iter().map(str::to_owned).collect();
-    if let VariantName::StableAbi { abi, .. } = variant {
-        let target = u64::from(abi.major) << 56 | u64::from(abi.minor) << 48;
-        recipe.defines.push(format!("TORCH_TARGET_VERSION={target:#x}"));
+    recipe.environment = environment(context);
+    recipe.defines.extend((!context.options.debug).then(|| "NDEBUG".to_owned()));
+    if !context.variant.is_tvm_ffi() {
+        recipe.trim = toolchain.is_pinned() && !context.options.full_headers;
+        recipe.defines.extend(torch_defines(context));
     }
     recipe.includes = group.includes.iter().map(|folder| mounted("src", folder)).collect();
     recipe.system_includes.extend(toolchain.is_pinned().then(|| "overlay".to_owned()));
@@ -41,15 +34,48 @@ pub fn compile(variant: VariantName, group: &Group, headers: &[(String, Componen
     recipe
 }
 
+fn torch_defines(context: &Context) -> Vec<String> {
+    let mut defines = vec!["Py_LIMITED_API=3", "USE_DISTRIBUTED", "USE_C10D_GLOO"];
+    defines.extend(if context.toolchain.entry.system.is_windows() {
+        // Sources written for Linux count on `std::max` and `M_PI`.
+        ["NOMINMAX", "_USE_MATH_DEFINES"]
+    } else {
+        ["USE_RPC", "USE_TENSORPIPE"]
+    });
+    let mut defines: Vec<String> = defines.into_iter().map(str::to_owned).collect();
+    if let VariantName::StableAbi { abi, .. } = context.variant {
+        let target = u64::from(abi.major) << 56 | u64::from(abi.minor) << 48;
+        defines.push(format!("TORCH_TARGET_VERSION={target:#x}"));
+    }
+    defines
+}
+
+/// An author's SDK is made to run on a Linux distribution, and finds the libraries of one in `libraries/`.
+fn environment(context: &Context) -> BTreeMap<String, String> {
+    let has = |mount: &str| context.toolchain.pinned().is_some_and(|pinned| pinned.components.contains_key(mount));
+    let variables: &[(&str, &str)] = match (has("libraries"), has("ocloc")) {
+        (_, true) => &[("LD_LIBRARY_PATH", "ocloc/lib:libraries/lib"), ("PATH", "cc/bin:ocloc/bin")],
+        (true, false) => &[("LD_LIBRARY_PATH", "libraries/lib")],
+        (false, false) => &[],
+    };
+    variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
 pub fn link(backend: &dyn Compiles, context: &Context) -> Recipe {
     let toolchain = context.toolchain;
-    let torch = ["torch_cpu", "c10"].iter().chain(backend.torch_libraries()).map(|name| toolchain.torch_library(name));
-    let files = torch.chain(toolchain.toolkit.libraries.iter().cloned()).chain(toolchain.python_library.clone());
+    let framework = match context.variant {
+        VariantName::TvmFfi { .. } => vec!["tvm_ffi"],
+        _ => [&["torch_cpu", "c10"], backend.torch_libraries()].concat(),
+    };
+    let framework = framework.into_iter().map(|name| toolchain.torch_library(name));
+    let files = framework.chain(toolchain.toolkit.libraries.iter().cloned()).chain(toolchain.python_library.clone());
     let needed = files.map(|file| if file.contains('/') { Library::File(file) } else { Library::Flag(file) }).collect();
     let mut recipe = match toolchain.compiler.flavour {
         Flavour::Msvc => msvc::link(context, needed),
         Flavour::Gcc | Flavour::Clang => gcc::link(context, needed),
     };
+    recipe.libraries.extend(toolchain.toolkit.optional_libraries.iter().cloned().map(Library::File));
     recipe.flags.extend(backend.link_flags(context));
+    recipe.environment = environment(context);
     recipe
 }

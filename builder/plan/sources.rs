@@ -15,6 +15,7 @@ use crate::{
 /// Generated, and reached as if it were in the kernel's folder.
 pub const REGISTRATION_HEADER: &str = "torch-ext/registration.h";
 pub const NAME_MACRO: &str = "TORCH_EXTENSION_NAME";
+pub const TVM_FFI_NAME_MACRO: &str = "TVM_FFI_EXTENSION_NAME";
 
 #[derive(Debug)]
 pub struct Sources {
@@ -54,7 +55,9 @@ impl Sources {
             let source = Source {
                 sha256: Sha256::of(&bytes),
                 includes: if is_python { Includes::default() } else { includes::scan(&bytes) },
-                mentions_name: memchr::memmem::find(&bytes, NAME_MACRO.as_bytes()).is_some(),
+                mentions_name: [NAME_MACRO, TVM_FFI_NAME_MACRO]
+                    .iter()
+                    .any(|name| memchr::memmem::find(&bytes, name.as_bytes()).is_some()),
             };
             Ok((path.clone(), source))
         });

@@ -19,6 +19,8 @@ use crate::{
 pub struct Table<'a> {
     pub sources: &'a manifest::Sources,
     pub section: Option<&'a Section>,
+    /// The table's own, or those that replace them on this processor.
+    pub cxx_flags: &'a [String],
 }
 
 /// The sources that have one language and are listed in the same tables. They share a recipe.
@@ -71,7 +73,7 @@ pub fn arrange<'a>(
         .collect();
     // The linker keeps the first copy of an inline function, which must not need AVX-512, say.
     groups.sort_by_key(|(group, _)| {
-        group.tables.iter().flat_map(|table| &table.sources.cxx_flags).filter(|flag| flag.starts_with("-m")).count()
+        group.tables.iter().flat_map(|table| table.cxx_flags).filter(|flag| flag.starts_with("-m")).count()
     });
 
     let mut native = Native::default();

@@ -63,10 +63,6 @@ impl Sha256 {
     pub fn base64(&self) -> String {
         BASE64_STANDARD.encode(self.0)
     }
-
-    pub fn sri(&self) -> String {
-        format!("sha256-{}", self.base64())
-    }
 }
 
 /// Streams `reader` through `consume`.

@@ -121,6 +121,14 @@ pub fn fixed_time() -> std::time::SystemTime {
     std::time::UNIX_EPOCH + std::time::Duration::from_secs(1)
 }
 
+pub fn is_executable(path: &Path) -> bool {
+    #[cfg(unix)]
+    let may_run = |found: fs::Metadata| std::os::unix::fs::MetadataExt::mode(&found) & 0o100 != 0;
+    #[cfg(not(unix))]
+    let may_run = |_| false;
+    fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file).is_some_and(may_run)
+}
+
 /// Links `to` to the same content where it can, and copies where it cannot.
 pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
     create_parent(to)?;

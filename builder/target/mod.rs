@@ -1,5 +1,6 @@
 //! The vocabulary of what a kernel is built for: backends, systems, versions, GPU architectures.
 
+pub mod amd;
 mod capability;
 mod name;
 
@@ -81,6 +82,11 @@ impl System {
         }
     }
 
+    /// `x86_64` or `aarch64`.
+    pub fn processor(self) -> &'static str {
+        self.as_str().split('-').next().unwrap_or_default()
+    }
+
     pub fn is_linux(self) -> bool {
         matches!(self, Self::X86_64Linux | Self::Aarch64Linux)
     }
@@ -110,6 +116,12 @@ pub struct Version {
 impl Version {
     pub const fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
+    }
+
+    /// What a text such as `2.13.0+cpu` or `7.2.1-81` starts with.
+    pub fn leading(text: &str) -> Option<Self> {
+        let (major, rest) = text.trim_start().split_once('.')?;
+        Some(Self::new(number(major)?, number(rest.split(|it: char| !it.is_ascii_digit()).next()?)?))
     }
 }
 

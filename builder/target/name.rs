@@ -37,6 +37,10 @@ impl VariantName {
         self.compute().backend
     }
 
+    pub fn is_tvm_ffi(self) -> bool {
+        matches!(self, Self::TvmFfi { .. })
+    }
+
     /// `None` for a variant that runs on every system.
     pub fn system(self) -> Option<System> {
         match self {

@@ -1,7 +1,7 @@
 //! Reads and changes the loader that a program asks for. Nix's sandbox has none at the usual place.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Seek, SeekFrom, Write},
     path::Path,
 };
@@ -42,21 +42,13 @@ pub fn of(path: &Path) -> Result<Option<Interpreter>> {
 /// Has every program below `root` take its loader from `folder`. A relative one is looked up in the working folder.
 pub fn redirect(root: &Path, folder: &Path) -> Result<()> {
     for path in files::walk(root)?.into_iter().map(|name| root.join(name)) {
-        if is_executable(&path)
+        if files::is_executable(&path)
             && let Some(interpreter) = of(&path)?
         {
             append(&path, interpreter.header, &folder.join(interpreter.name)).doing("write", &path)?;
         }
     }
     Ok(())
-}
-
-fn is_executable(path: &Path) -> bool {
-    #[cfg(unix)]
-    let may_run = |found: fs::Metadata| std::os::unix::fs::MetadataExt::mode(&found) & 0o100 != 0;
-    #[cfg(not(unix))]
-    let may_run = |_| false;
-    fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file).is_some_and(may_run)
 }
 
 /// Linux reads the path from the file, not from memory, so it can follow everything else.

@@ -1,6 +1,7 @@
 //! Makes the catalogue's components real: downloads them, checks them, and unpacks them into the cache.
 
 mod checkout;
+pub mod claim;
 mod download;
 pub mod index;
 pub mod interpreter;

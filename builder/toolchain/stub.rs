@@ -38,17 +38,32 @@ fn reduce(data: &ReadCache<File>) -> Option<Vec<u8>> {
             exported.extend([&symbol[..6], &1u16.to_le_bytes(), &symbol[8..]].concat());
         }
     }
+    Some(assemble(object::bytes_of(header), &exported, strings, soname))
+}
+
+/// An x86-64 library with a name and no symbols.
+pub fn empty(soname: &str) -> Vec<u8> {
+    let mut header = [0; HEADER_SIZE];
+    header[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
+    // A shared object, for x86-64, of ELF's first version; and the size of this header.
+    (header[16], header[18], header[20], header[52]) = (3, 62, 1, HEADER_SIZE as u8);
+    let entry = [DT_SONAME, 1].map(u64::to_le_bytes).concat();
+    assemble(&header, &[0; SYMBOL_SIZE], format!("\0{soname}\0").as_bytes(), &entry)
+}
+
+/// `soname` is that entry of the dynamic section.
+fn assemble(header: &[u8], symbols: &[u8], strings: &[u8], soname: &[u8]) -> Vec<u8> {
     let dynamic = [soname, &[0; 16]].concat();
 
     // Name's offset, type, flags, link, info, size of an entry, content.
     let contents = [
         (1, 8, 6, 0, 0, 0, &[][..]),
-        (7, 11, 2, 3, 1, SYMBOL_SIZE as u64, &exported),
+        (7, 11, 2, 3, 1, SYMBOL_SIZE as u64, symbols),
         (15, 3, 2, 0, 0, 0, strings),
         (23, 6, 3, 3, 0, 16, &dynamic),
         (32, 3, 0, 0, 0, 0, SECTION_NAMES),
     ];
-    let mut stub = object::bytes_of(header).to_vec();
+    let mut stub = header.to_vec();
     let mut table = vec![0; HEADER_SIZE];
     for (name, kind, flags, link, info, entry_size, content) in contents {
         table.extend([name, kind].map(u32::to_le_bytes).concat());
@@ -63,5 +78,5 @@ fn reduce(data: &ReadCache<File>) -> Option<Vec<u8>> {
     stub[24..48].copy_from_slice(&[0, 0, table_offset].map(u64::to_le_bytes).concat());
     stub[56..64].copy_from_slice(&[0, HEADER_SIZE as u16, 6, 5].map(u16::to_le_bytes).concat());
     stub.extend(table);
-    Some(stub)
+    stub
 }

@@ -8,7 +8,7 @@ use std::{
 
 use glob::Pattern;
 
-use super::stub;
+use super::{claim, stub};
 use crate::{
     catalogue::Component,
     plan::join,
@@ -27,7 +27,16 @@ pub fn component(component: &Component, archives: &[PathBuf], folder: &Path) -> 
         done.map_err(|error| error.context(archive.file_name()))?;
     }
     refuse_escaping_links(folder)?;
-    find_includes(component, folder)
+    let stubs = component.sonames.iter().map(|name| (name, stub::empty(name.rsplit('/').next().unwrap_or(name))));
+    for (name, bytes) in component.written.iter().map(|(name, text)| (name, text.clone().into_bytes())).chain(stubs) {
+        Unpacker::new(&Component::default(), folder, None, None)?.file(name, &mut bytes.as_slice(), false)?;
+    }
+    let Some(claim) = component.claim else {
+        let hint = format!("set `include` under [headers.{}] in kernel-builder.toml", component.name);
+        return find(&component.include, folder).map_err(|error| error.hint(hint));
+    };
+    find(&[claim::landmark(claim)], folder)?;
+    claim::settle(claim, folder)
 }
 
 pub struct Unpacker<'a> {
@@ -74,7 +83,8 @@ impl<'a> Unpacker<'a> {
                 && name != "metadata.json"
                 && !(name.starts_with("info-") && name.ends_with(".tar.zst"))
             {
-                self.file(&name, &mut entry, false)?;
+                let executable = entry.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
+                self.file(&name, &mut entry, executable)?;
             }
         }
         Ok(())
@@ -86,7 +96,9 @@ impl<'a> Unpacker<'a> {
             let path = source.join(&name);
             match fs::read_link(&path) {
                 Ok(target) => self.link(&name, &target.to_string_lossy())?,
-                Err(_) => self.file(&name, &mut File::open(&path).doing("read", &path)?, false)?,
+                Err(_) => {
+                    self.file(&name, &mut File::open(&path).doing("read", &path)?, files::is_executable(&path))?
+                }
             }
         }
         Ok(())
@@ -217,9 +229,9 @@ fn follow(root: &Path, mut place: PathBuf, path: &Path, links: &mut u32) -> Opti
     Some(place)
 }
 
-/// Release archives usually wrap everything in one folder, which `include` need not name.
-fn find_includes(component: &Component, folder: &Path) -> Result<()> {
-    let missing = |root: &Path| component.include.iter().find(|include| !root.join(include).is_dir());
+/// Release archives usually wrap everything in one folder, which `wanted` need not name.
+fn find(wanted: &[impl AsRef<str>], folder: &Path) -> Result<()> {
+    let missing = |root: &Path| wanted.iter().map(AsRef::as_ref).find(|name| !root.join(name).exists());
     if let [wrapper] = &files::entries(folder)?[..]
         && missing(folder).is_some()
         && !wrapper.is_symlink()
@@ -231,12 +243,10 @@ fn find_includes(component: &Component, folder: &Path) -> Result<()> {
         files::rename(&aside, folder)?;
         refuse_escaping_links(folder)?;
     }
-    let Some(include) = missing(folder) else { return Ok(()) };
+    let Some(name) = missing(folder) else { return Ok(()) };
     let names: Vec<_> =
         files::entries(folder)?.iter().filter_map(|path| Some(path.file_name()?.display().to_string())).collect();
-    Err(Error::new(format!("it has no folder `{include}`"))
-        .note(format!("its top level holds: {}", names.join(", ")))
-        .hint(format!("set `include` under [headers.{}] in kernel-builder.toml", component.name)))
+    Err(Error::new(format!("it has no `{name}`")).note(format!("its top level holds: {}", names.join(", "))))
 }
 
 fn leads_outside(name: &str) -> Error {

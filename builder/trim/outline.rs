@@ -331,7 +331,8 @@ impl Outliner<'_, '_> {
         let id = self.push(Kind::Unread, NONE, range, context);
         self.mention_everything(id, words);
         // Operators and specialisations elsewhere may be about the types in it.
-        for start in (0..words.len()).filter(|start| matches!(words[*start], CLASS | STRUCT | UNION | ENUM)) {
+        let starts_type = |index: usize| matches!(at(words, index), CLASS | STRUCT | UNION | ENUM);
+        for start in (0..words.len()).filter(|&start| starts_type(start) && !starts_type(start + 1)) {
             let head = Head::read(words, start, &|_| false);
             if let (Some(name), false) = (head.name, head.body.is_empty()) {
                 self.push(Kind::Type, words[name], 0..0, Context { group: Some(id), ..context });

@@ -71,14 +71,7 @@ impl Variant {
     fn audit(&self) -> Result<()> {
         let reason = match self.name.parse::<VariantName>() {
             Ok(name) if name.system().is_none_or(|system| system.is_linux() || system.is_windows()) => {
-                let policy = Policy {
-                    manylinux: audit::MANYLINUX.parse().expect("the table has the default policy"),
-                    macos: audit::MACOS,
-                    python_abi: audit::PYTHON_ABI,
-                    torch_stable_abi: None,
-                    strict: false,
-                };
-                return audit::existing(&self.folder, &policy).map(drop);
+                return audit::existing(&self.folder, &Policy::default()).map(drop);
             }
             Ok(_) => "an upload audits only Linux and Windows variants",
             Err(_) => "its name has a form that this release does not know",

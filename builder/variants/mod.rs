@@ -1,15 +1,17 @@
 //! The variants of a kernel: its pin's matrix, narrowed by its manifest and settings.
 
+mod pinned;
 mod select;
 mod toolchain;
 
 use std::{path::Path, sync::Arc};
 
+pub use pinned::{INTEL_RUNTIME, authors_component};
 pub use select::{Selection, select};
-pub use toolchain::{Compiler, Flavour, Installed, Origin, Toolchain, Toolkit};
+pub use toolchain::{Compiler, Flavour, Installed, Origin, Pinned, Toolchain, Toolkit};
 
 use crate::{
-    catalogue::{Catalogue, Row},
+    catalogue::{Catalogue, Component},
     manifest::{Bounds, Framework, Language, Manifest, Settings},
     pin::Pin,
     support::{Error, Result, ui},
@@ -17,6 +19,8 @@ use crate::{
 };
 
 const TVM_FFI: Version = Version::new(0, 1);
+/// What kernels are compiled against. Later releases of [`TVM_FFI`] load them.
+pub const TVM_FFI_RELEASE: &str = "0.1.9";
 
 /// Everything that a kernel's folder says about how to build it.
 #[derive(Debug)]
@@ -43,7 +47,7 @@ pub struct Entry {
 
 #[derive(Clone, Debug)]
 pub enum State {
-    Compiled(&'static Row),
+    Compiled(Arc<Toolchain>),
     /// Compiled by the host engine, with what a machine has.
     Installed(Arc<Toolchain>),
     Noarch,
@@ -68,6 +72,14 @@ impl Variant {
         }
     }
 
+    /// The system whose machines build it, which a cross compiler makes another than its own.
+    pub fn built_on(&self) -> Option<System> {
+        match &self.state {
+            State::Compiled(toolchain) => toolchain.pinned().map(|pinned| pinned.host),
+            _ => self.name.system(),
+        }
+    }
+
     pub fn is_left_out(&self) -> bool {
         matches!(self.state, State::LeftOut(_))
     }
@@ -81,7 +93,12 @@ impl Kernel {
         let pin = Pin::read(root, &settings)?;
         manifest.warnings.iter().chain(&pin.warning).for_each(ui::warning);
         pin.notice.iter().for_each(ui::notice);
+        settings.check_against(&manifest)?;
         Ok(Self { manifest, settings, pin })
+    }
+
+    pub fn is_tvm_ffi(&self) -> bool {
+        matches!(self.manifest.framework, Framework::TvmFfi { .. })
     }
 
     /// The matrix on `system`, for the kernel's backends, oldest torch first.
@@ -108,6 +125,9 @@ impl Kernel {
                 catalogue.computes(torch, system)
             };
             entries.extend(computes.into_iter().map(|compute| Entry { torch, compute, system }));
+        }
+        for (&compute, sdk) in self.settings.sdks.iter().filter(|_| system == pinned::SDK_SYSTEM) {
+            entries.extend(sdk.torch.keys().map(|&torch| Entry { torch, compute, system }));
         }
         entries.retain(|entry| self.manifest.backends.contains(&entry.compute.backend));
         entries.sort();
@@ -138,20 +158,24 @@ impl Kernel {
             self.manifest.backends.iter().filter(|&&backend| present.iter().all(|it| it.name.backend() != backend));
         absent
             .map(|&backend| {
-                let reason = format!("snapshot {} has no {backend} toolchain for {system}", self.pin.snapshot.name);
-                Variant { name: VariantName::Noarch(backend), entry: None, state: State::Skipped(reason) }
+                let mut reason = format!("snapshot {} has no {backend} toolchain for {system}", self.pin.snapshot.name);
+                if matches!(backend, Backend::Rocm | Backend::Xpu) && system == pinned::SDK_SYSTEM {
+                    reason += ": give `--engine host`, or pin an SDK and torch's wheel as [sdk] in kernel-builder.toml";
+                }
+                let state = self.why_not_for(backend, system).map_or(State::Skipped(reason), State::LeftOut);
+                Variant { name: VariantName::Noarch(backend), entry: None, state }
             })
             .collect()
     }
 
     /// The variant that building with `entry` gives.
     pub fn variant_of(&self, entry: Entry) -> Variant {
-        self.variant_with(entry, || match Catalogue::get().row(entry.torch, entry.compute, entry.system) {
-            Some(row) => State::Compiled(row),
-            None if entry.system.is_windows() => State::Installed(Arc::new(Toolchain::usual_on_windows(entry))),
-            None => {
-                State::Skipped(format!("the catalogue has no {} toolchain for this variant", entry.compute.backend))
+        self.variant_with(entry, || match pinned::toolchain(self, entry) {
+            Ok(toolchain) => State::Compiled(Arc::new(toolchain)),
+            Err(_) if entry.system.is_windows() && !self.is_tvm_ffi() => {
+                State::Installed(Arc::new(Toolchain::usual_on_windows(entry)))
             }
+            Err(reason) => State::Skipped(reason),
         })
     }
 
@@ -168,7 +192,7 @@ impl Kernel {
         };
         let state = match self.why_left_out(name, entry) {
             Some(reason) => State::LeftOut(reason),
-            None => self.why_unsupported(compute.backend).map_or_else(toolchain, State::Skipped),
+            None => self.why_unsupported(compute).map_or_else(toolchain, State::Skipped),
         };
         Variant { name, entry: Some(entry), state }
     }
@@ -188,6 +212,11 @@ impl Kernel {
         Some(format!("kernel-builder.toml excludes `{pattern}`"))
     }
 
+    fn why_not_for(&self, backend: Backend, system: System) -> Option<String> {
+        let systems = self.settings.matrix.systems.get(&backend)?;
+        (!systems.contains(&system)).then(|| format!("{system} is not in `matrix.systems` of kernel-builder.toml"))
+    }
+
     fn why_left_out(&self, name: VariantName, entry: Entry) -> Option<String> {
         let backend = entry.compute.backend;
         if !self.manifest.backends.contains(&backend) {
@@ -203,28 +232,30 @@ impl Kernel {
             _ => None,
         };
         let cuda = entry.compute.toolkit.filter(|_| backend == Backend::Cuda);
-        torch.or_else(|| outside(self.manifest.cuda, cuda?, "CUDA", "general.cuda")).or_else(|| self.why_excluded(name))
+        (torch.or_else(|| outside(self.manifest.cuda, cuda?, "CUDA", "general.cuda")))
+            .or_else(|| self.why_not_for(backend, entry.system))
+            .or_else(|| self.why_excluded(name))
     }
 
-    fn why_unsupported(&self, backend: Backend) -> Option<String> {
-        let sections = || self.manifest.sections.iter().filter(|section| section.backend == backend);
-        let depends = || sections().flat_map(|section| &section.depends);
+    fn why_unsupported(&self, compute: Compute) -> Option<String> {
+        let sections = || self.manifest.sections.iter().filter(|section| section.backend == compute.backend);
         if sections().any(|section| section.language == Language::Rust) {
             return Some("Rust sections are not supported".to_owned());
         }
-        if matches!(self.manifest.framework, Framework::TvmFfi { .. }) {
-            return Some("tvm-ffi kernels are not supported".to_owned());
+        if self.is_tvm_ffi() && compute.backend == Backend::Rocm {
+            return Some("tvm-ffi has no ROCm variants".to_owned());
         }
-        // Its headers are not enough: it needs other GPU targets and SPIR-V extensions.
-        if depends().any(|name| name == "sycl_tla") {
-            return Some("`sycl_tla` is not supported".to_owned());
-        }
-        let is_pinned = |name: &&String| {
-            Catalogue::get().components.contains_key(*name) || self.settings.headers.contains_key(*name)
-        };
-        let name = depends().find(|name| !is_pinned(name))?;
-        Some(format!("the catalogue has no `{name}`: pin it as [headers.{name}] in kernel-builder.toml"))
+        let is_pinned =
+            |name: &&String| dependency(name, compute).is_some() || self.settings.headers.contains_key(*name);
+        let name = sections().flat_map(|section| &section.depends).find(|name| !is_pinned(name))?;
+        Some(format!("the catalogue has no `{name}` for {compute}: pin it as [headers.{name}] in kernel-builder.toml"))
     }
+}
+
+/// The catalogue's header library for an entry of `depends`. Some have a release for each toolkit.
+pub fn dependency(name: &str, compute: Compute) -> Option<&'static Component> {
+    let components = &Catalogue::get().components;
+    components.get(name).or_else(|| components.get(&format!("{name}-{compute}")))
 }
 
 fn outside(bounds: Bounds, version: Version, what: &str, table: &str) -> Option<String> {

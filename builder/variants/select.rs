@@ -92,7 +92,8 @@ fn any_row(kernel: &Kernel, wanted: &str) -> Option<Variant> {
     if let VariantName::Torch { torch, compute, system } = name {
         // Windows builds with what is installed, which may be any toolkit that the release has on Linux.
         let mut systems = [system].into_iter().chain(system.is_windows().then_some(System::X86_64Linux));
-        let is_known = systems.any(|system| catalogue.computes(torch, system).contains(&compute));
+        let is_known = systems.any(|system| catalogue.computes(torch, system).contains(&compute))
+            || kernel.settings.sdks.contains_key(&compute);
         let has_backend = kernel.manifest.backends.contains(&compute.backend);
         return (is_known && has_backend).then(|| kernel.variant_of(Entry { torch, compute, system }));
     }

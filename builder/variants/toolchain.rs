@@ -8,17 +8,20 @@ use serde::{Deserialize, Serialize};
 
 use super::Entry;
 use crate::{
-    catalogue::{Catalogue, Row},
+    catalogue::{Catalogue, Component},
     target::{Backend, Capability, System},
 };
+
+/// The folder of what torch's XPU build has, and the wheel that we compile against has not.
+pub const TORCH_XPU: &str = "torch-xpu";
 
 #[derive(Clone, Debug)]
 pub struct Toolchain {
     pub entry: Entry,
     pub compiler: Compiler,
-    /// Python's and torch's.
+    /// Python's and torch's, or tvm-ffi's.
     pub includes: Vec<String>,
-    /// The folder of torch's libraries.
+    /// The folder of torch's libraries, or of tvm-ffi's.
     pub torch_libraries: String,
     /// Only on Windows is a module linked with Python. Without a folder, the linker looks for it.
     pub python_library: Option<String>,
@@ -48,14 +51,29 @@ pub struct Toolkit {
     pub nvcc: String,
     pub includes: Vec<String>,
     pub libraries: Vec<String>,
+    /// Linked only if the kernel calls them.
+    pub optional_libraries: Vec<String>,
     /// What nvcc can build for.
     pub archs: Vec<Capability>,
+    /// Whether `ocloc` is there, which compiles for Intel's GPUs ahead of time.
+    pub has_ocloc: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Origin {
-    Pinned(&'static Row),
+    Pinned(Pinned),
     Installed(Arc<Installed>),
+}
+
+/// A toolchain that the catalogue, or the author, names by hashes.
+#[derive(Clone, Debug)]
+pub struct Pinned {
+    /// Where its programs run.
+    pub host: System,
+    /// The prefix of GCC's programs.
+    pub triple: &'static str,
+    /// By the folders that command lines know them as.
+    pub components: BTreeMap<String, Component>,
 }
 
 /// Where an installed toolchain is, and what it is.
@@ -82,33 +100,11 @@ impl Compiler {
     }
 }
 
-fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
+pub fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
     words.map(str::to_owned).into()
 }
 
 impl Toolchain {
-    pub fn pinned(row: &'static Row) -> Self {
-        let toolkit = row.compute.toolkit.map_or_else(Toolkit::default, |cuda| {
-            let target = format!("cuda/targets/{}", row.system);
-            let cccl = (cuda.major >= 13).then(|| format!("{target}/include/cccl"));
-            Toolkit {
-                nvcc: "cuda/bin/nvcc".to_owned(),
-                includes: [format!("{target}/include")].into_iter().chain(cccl).collect(),
-                libraries: vec![format!("{target}/lib/libcudart.so")],
-                archs: row.archs.clone(),
-            }
-        });
-        Self {
-            entry: Entry { torch: row.torch, compute: row.compute, system: row.system },
-            compiler: Compiler::driver(Flavour::Gcc, format!("cc/bin/{}-g++", row.triple)),
-            includes: words(["python/include/python3.12", "torch/include", "torch/include/torch/csrc/api/include"]),
-            torch_libraries: "torch/lib".to_owned(),
-            python_library: None,
-            toolkit,
-            origin: Origin::Pinned(row),
-        }
-    }
-
     /// What the vendors' installers leave on Windows, for planning without looking at a machine.
     pub fn usual_on_windows(entry: Entry) -> Self {
         let msvc = Compiler { flavour: Flavour::Msvc, program: "cc/cl.exe".into(), linker: "cc/link.exe".into() };
@@ -132,7 +128,7 @@ impl Toolchain {
             ),
             Backend::Xpu => (
                 Compiler::driver(Flavour::Msvc, "oneapi/bin/icx.exe"),
-                toolkit(words(["oneapi/include"]), "oneapi/lib/sycl.lib"),
+                Toolkit { has_ocloc: true, ..toolkit(words(["oneapi/include"]), "oneapi/lib/sycl.lib") },
             ),
             _ => (msvc, Toolkit::default()),
         };
@@ -150,8 +146,12 @@ impl Toolchain {
         }
     }
 
+    pub fn pinned(&self) -> Option<&Pinned> {
+        if let Origin::Pinned(pinned) = &self.origin { Some(pinned) } else { None }
+    }
+
     pub fn is_pinned(&self) -> bool {
-        matches!(self.origin, Origin::Pinned(_))
+        self.pinned().is_some()
     }
 
     /// Whether it was found on this machine.
@@ -161,6 +161,8 @@ impl Toolchain {
 
     /// The file to link for one of torch's libraries, such as `c10`.
     pub fn torch_library(&self, name: &str) -> String {
-        format!("{}/{}", self.torch_libraries, self.entry.system.link_library(name))
+        let is_apart = self.pinned().is_some_and(|it| it.components.contains_key(TORCH_XPU)) && name.ends_with("_xpu");
+        let folder = if is_apart { &format!("{TORCH_XPU}/lib") } else { &self.torch_libraries };
+        format!("{folder}/{}", self.entry.system.link_library(name))
     }
 }

@@ -65,14 +65,8 @@ impl Variant {
         if !files.contains(&entry) {
             return Err(Error::new(format!("{label} has no {entry}")).hint("build the variant again"));
         }
-        let policy = Policy {
-            manylinux: audit::MANYLINUX.parse().expect("the table has the default policy"),
-            macos: if self.name.backend() == Backend::Metal { METAL_MACOS } else { audit::MACOS },
-            python_abi: audit::PYTHON_ABI,
-            torch_stable_abi: None,
-            strict: false,
-        };
-        audit::existing(folder, &policy).map(drop)
+        let macos = if self.name.backend() == Backend::Metal { METAL_MACOS } else { audit::MACOS };
+        audit::existing(folder, &Policy { macos, ..Policy::default() }).map(drop)
     }
 
     /// Only the loader can hand a kernel the kernels that it depends on.

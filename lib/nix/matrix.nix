@@ -79,6 +79,25 @@ rec {
     in
     concatMap (torch: map (row torch) (unique (concatMap (computes snapshot torch) systems))) releases;
 
+  # `rows`, and those that the [sdk] tables of kernel-builder.toml add or give a toolchain.
+  withSdks =
+    sdks: rows:
+    let
+      key = compute: "${head (split "-" compute)}Version";
+      version = compute: last (split "-" compute);
+      added = compute: torch: {
+        torchVersion = torch;
+        ${key compute} = version compute;
+        systems = [ "x86_64-linux" ];
+        bundleBuild = true;
+      };
+      all = unique (rows ++ concatMap (compute: map (added compute) (attrNames (sdks.${compute}.torch or { }))) (attrNames sdks));
+      serves =
+        row: compute:
+        row.${key compute} or null == version compute && (row ? xpuVersion || sdks.${compute}.torch ? ${row.torchVersion});
+    in
+    map (row: if any (serves row) (attrNames sdks) then row // { hasSdk = true; } else row) all;
+
   # One row on one system.
   entry = system: row: rec {
     torch = majorMinor row.torchVersion;
@@ -89,12 +108,13 @@ rec {
     );
     toolkit = if elem backend withToolkit then majorMinor row."${backend}Version" else "";
     inBundle = row.bundleBuild or false;
-    wantsPtxas = row ? ptxasVersion;
+    ptxas = if row ? ptxasVersion then { ${toolkit} = majorMinor row.ptxasVersion; } else { };
     hasToolchain =
       let
         compute = if toolkit == "" then backend else "${backend}-${toolkit}";
       in
-      any (pinned: pinned.torch == torch && pinned.compute == compute && pinned.system == system) toolchains;
+      row.hasSdk or false
+      || any (pinned: pinned.torch == torch && pinned.compute == compute && pinned.system == system) toolchains;
     # How every name of this entry ends.
     suffix = "${if backend == "cuda" then "cu" else backend}${digits toolkit}-${system}";
     archName = "torch${digits torch}${if match ".*-linux" system == null then "" else "-cxx11"}-${suffix}";

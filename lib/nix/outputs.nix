@@ -26,7 +26,8 @@ let
     { name, lenient ? true, whole ? true, manifest ? false }:
     chosen:
     let
-      wanted = { inherit lenient; variants = catAttrs "request" chosen; };
+      ptxas = foldl' (all: variant: all // variant.ptxas or { }) { } chosen;
+      wanted = { inherit lenient ptxas; variants = catAttrs "request" chosen; };
       built = rootsOf (step "${name}-graph" "kernel-graph" wanted { inherit sources; });
       job = { inherit revision whole manifest; variants = attrNames built; };
     in

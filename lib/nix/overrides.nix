@@ -21,5 +21,9 @@ rec {
   dropped = without (names (all theirs)) (names (all ours));
   added = without (names (all ours)) (names (all theirs));
   exclude = ours.settings.matrix.exclude or [ ] ++ dropped;
-  ptxas = names (filter (variant: variant.wantsPtxas or false) (all theirs));
+  ptxas =
+    let
+      wanted = foldl' (all: variant: all // variant.ptxas or { }) { } (all theirs);
+    in
+    removeAttrs wanted (filter (cuda: ours.settings.ptxas.${cuda} or null == wanted.${cuda}) (attrNames wanted));
 }

@@ -15,7 +15,8 @@ let
       throw "${toString path} has no build.toml: set `path` to the kernel's folder, and `git add` its files";
   inherit (manifest) general;
   snapshot = matrix.snapshotOf path settings;
-  rows = torchVersions (matrix.rows snapshot (settings.matrix.torch or (attrNames snapshot.torch)));
+  releases = settings.matrix.torch or (attrNames snapshot.torch);
+  rows = torchVersions (matrix.withSdks (settings.sdk or { }) (matrix.rows snapshot releases));
 
   # Editions 1 and 2 have no list of backends.
   isUniversal = general.universal or manifest.torch.universal or false;
@@ -63,6 +64,12 @@ let
       entry.backend != "cuda"
       || isWithin entry.toolkit (general.cuda.minver or general.cuda-minver or null) (general.cuda.maxver or general.cuda-maxver or null)
     );
+  isFor =
+    system: backend:
+    let
+      given = settings.matrix.systems or { };
+    in
+    elem system (if isList given then given else given.${backend} or [ system ]);
   isExcluded = name: any (glob: matchesGlob glob name) (settings.matrix.exclude or [ ]);
 
   # Best first: in the bundle, buildable, a GPU's, the newest torch, the oldest toolkit.
@@ -93,7 +100,7 @@ in
           name = nameOf entry;
           request = if isNoarch then name else entry.archName;
         };
-        isKept = entry: elem entry.backend backends && (isNoarch || fits entry) && !isExcluded entry.name;
+        isKept = entry: elem entry.backend backends && (isNoarch || fits entry && isFor system entry.backend) && !isExcluded entry.name;
       in
       sort isBetter (filter isKept (map named (matrix.entries rows system)));
 

@@ -66,6 +66,8 @@
 
 // instead of: thrust/complex.h
 // needed in a unit by: thrust THRUST* cub CUB_* _CCCL* CCCL* _LIBCUDACXX* complex Complex* kComplex* AT_DISPATCH_COMPLEX*
+// On AMD's GPUs, which the command line names, torch has functions on these numbers that are no templates.
+// needed in a unit by: gfx*
 // needed beside: thrust/ cub/ cuda/ hipcub/ rocprim/
 #pragma once
 #include <cmath>

@@ -3,10 +3,12 @@
 //!     cargo run --example fuzz -- SECONDS [TARGET ...]
 //!
 //! Each target runs for SECONDS; FUZZ_SEED picks other mutations. An input is saved before it is tried, so one
-//! that panics, aborts or hangs stays in target/fuzz/TARGET/. The binary targets need `cc`.
+//! that panics, aborts or hangs stays in target/fuzz/TARGET/, and the next run tries it first. The binary targets
+//! need `cc`.
 
 use std::{
     env, fs,
+    io::Read,
     path::{Path, PathBuf},
     process::{self, Command},
     sync::mpsc,
@@ -52,9 +54,11 @@ namespace at { namespace v1 { typedef void (*Call)(int); extern "C" { int twice(
 const LOCK: &str = r#"{"version": 7, "root": "root", "nodes": {"root": {"inputs": {"a": "b", "kernel-builder": ["a", "c"]}},
 "b": {"inputs": {"c": "b"}, "locked": {"repo": "kernels", "lastModified": 1783417137, "rev": "8158"}}}}"#;
 const SETTINGS: &str = "snapshot = 2026-09-02\nmatrix = { torch = ['2.13'], exclude = ['*-cu12[68]-*'] }\n[test]\n\
-    packages = ['scipy>=1']\n[headers.a]\npath = 'a'\nsha256 = 'sha256-AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA='\n";
+    packages = ['scipy>=1']\n[arch.aarch64]\nomit = ['a']\nkernel.a.cxx-flags = []\n[ptxas]\n'12.6' = '12.8'\n\
+    [sdk.'xpu-2026.0']\nurl = 'https://a'\nsha256 = 'sha256-AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA='\n\
+    torch = {}\n[headers.a]\npath = 'a'\nsha256 = 'sha256-AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA='\n";
 const OLD_MANIFEST: &str = "[general]\nname = 'a_b' # name\n[torch]\nsrc = ['b.cpp']\n[kernel.a]\nsrc = ['a.cu']\n\
-    depends = ['torch']\ncuda-capabilities = ['8.0']\nrocm-archs = ['gfx90a']\n";
+    depends = ['torch']\ncuda-capabilities = ['8.0']\nrocm-archs = ['gfx90a:xnack+;gfx110X-all']\n";
 
 struct Target {
     name: &'static str,
@@ -124,13 +128,16 @@ const TARGETS: &[Target] = &[
         file: "input",
         prepare: |folder| {
             write(&folder.join("whole"), &libraries(folder)[0]);
-            vec![fatbin()]
+            vec![[fatbin(), hip_bundles()].concat()]
         },
         words: "",
         run: |folder, input| {
             let mut library = fs::read(folder.join("whole")).unwrap();
-            let start = memchr::memmem::find(&library, &fatbin()).unwrap();
-            library[start..start + input.len()].copy_from_slice(input);
+            let (cuda, hip) = input.split_at(fatbin().len());
+            for (original, mutated) in [(fatbin(), cuda), (hip_bundles(), hip)] {
+                let start = memchr::memmem::find(&library, &original).unwrap();
+                library[start..start + mutated.len()].copy_from_slice(mutated);
+            }
             write(&folder.join(LIBRARY), library);
             audited(folder)
         },
@@ -184,15 +191,24 @@ fn fatbin() -> Vec<u8> {
     numbers.into_iter().flat_map(u32::to_le_bytes).collect()
 }
 
-/// A real ELF library with that fatbin, and the headers that lead to the PE and Mach-O readers.
+/// A plain bundle and a compressed one, as builder/audit/offload.rs describes them, with code for the host alone.
+fn hip_bundles() -> Vec<u8> {
+    let plain = [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &[1, 64, 0, 8].map(u64::to_le_bytes).concat(), b"host-x86"].concat();
+    let mut packed = Vec::new();
+    flate2::read::ZlibEncoder::new(&plain[..], flate2::Compression::best()).read_to_end(&mut packed).unwrap();
+    let sizes = [32 + packed.len() as u64, 64, 0].map(u64::to_le_bytes).concat();
+    [&plain[..], &[0; 8], b"CCOB\x03\0\0\0", &sizes, &packed].concat()
+}
+
+/// A real ELF library with that GPU code, and the headers that lead to the PE and Mach-O readers.
 fn libraries(folder: &Path) -> Vec<Vec<u8>> {
     write(&folder.join(CUDA).join("metadata.json"), r#"{"backend": {"type": "cuda", "archs": ["9.0+PTX"]}}"#);
-    let bytes = format!("{:?}", fatbin()).replace('[', "{").replace(']', "}");
-    let code = "int puts(const char *);\nint PyInit_input() { return puts((const char *)code); }";
-    write(
-        &folder.join("a.c"),
-        format!("__attribute__((section(\".nv_fatbin\"))) unsigned char code[] = {bytes};\n{code}"),
-    );
+    let section = |name: &str, bytes: Vec<u8>| {
+        let bytes = format!("{bytes:?}").replace('[', "{").replace(']', "}");
+        format!("__attribute__((section(\".{name}\"))) unsigned char {name}[] = {bytes};\n")
+    };
+    let code = "int puts(const char *);\nint PyInit_input() { return puts((const char *)nv_fatbin); }";
+    write(&folder.join("a.c"), section("nv_fatbin", fatbin()) + &section("hip_fatbin", hip_bundles()) + code);
     let flags = ["-shared", "-fPIC", "-s", "-Wl,-z,noseparate-code,-z,norelro", "a.c", "-o", LIBRARY];
     assert!(Command::new("cc").args(flags).current_dir(folder).status().unwrap().success());
     let elf = fs::read(folder.join(LIBRARY)).unwrap();
@@ -209,8 +225,7 @@ fn libraries(folder: &Path) -> Vec<Vec<u8>> {
 }
 
 fn audited(folder: &Path) -> bool {
-    let (manylinux, macos, python_abi) = (audit::MANYLINUX.parse().unwrap(), audit::MACOS, audit::PYTHON_ABI);
-    let policy = audit::Policy { manylinux, macos, python_abi, torch_stable_abi: None, strict: true };
+    let policy = audit::Policy { strict: true, ..audit::Policy::default() };
     accepted(audit::existing(&folder.join(CUDA), &policy))
 }
 
@@ -259,7 +274,13 @@ impl Random {
 /// Sends a sign of life after each input.
 fn fuzz(target: &Target, folder: &Path, time: Duration, alive: &mpsc::Sender<()>) {
     let mut random = Random(env::var("FUZZ_SEED").map_or(1, |seed| seed.parse().expect("FUZZ_SEED is a number")));
+    let left = fs::read(folder.join(target.file));
+    files::remove(folder).unwrap();
     let mut pool = (target.prepare)(folder);
+    if let Ok(input) = left {
+        write(&folder.join(target.file), &input);
+        (target.run)(folder, &input);
+    }
     let (given, words) = (pool.len(), target.words.split_terminator(' ').collect::<Vec<_>>());
     let (started, mut tried, mut passed) = (Instant::now(), 0, 0);
     while started.elapsed() < time {
@@ -279,6 +300,7 @@ fn fuzz(target: &Target, folder: &Path, time: Duration, alive: &mpsc::Sender<()>
         }
         alive.send(()).unwrap();
     }
+    files::remove(folder).unwrap();
     ui::data(format_args!("{}: {tried} inputs, {passed} accepted", target.name));
     assert!(passed > 0, "no input got past the first check");
 }
@@ -294,7 +316,6 @@ fn main() {
     };
     for target in TARGETS.iter().filter(|it| arguments.len() == 1 || arguments.iter().any(|name| name == it.name)) {
         let folder = PathBuf::from(ROOT).join("target/fuzz").join(target.name);
-        files::remove(&folder).unwrap();
         let (alive, signs) = mpsc::channel();
         let place = folder.clone();
         let worker = thread::spawn(move || fuzz(target, &place, Duration::from_secs(seconds), &alive));

@@ -9,7 +9,11 @@ use object::{
 };
 
 use super::{Damage, Data, Format, Import, Library, entry_point, text, with_file};
-use crate::{audit::gpu, support::Result, target::Capability};
+use crate::{
+    audit::{gpu, offload},
+    support::Result,
+    target::Capability,
+};
 
 type Header = FileHeader64<Endianness>;
 
@@ -23,6 +27,8 @@ pub struct Details {
     pub executable_stack: bool,
     pub unique_symbols: Vec<String>,
     pub gpu_code: BTreeSet<Capability>,
+    /// AMD's GPUs, and SYCL's targets.
+    pub offload_targets: BTreeSet<String>,
 }
 
 struct Elf<'a> {
@@ -101,10 +107,17 @@ pub(super) fn read(data: Data, file: &File) -> Result<Library, Damage> {
         stack.map_or(machine == Some("x86_64"), |stack| stack.p_flags(endian).contains(elf::PF_X));
 
     let sections = header.sections(endian, data)?;
-    if let Some((_, section)) = sections.section_by_name(endian, b".nv_fatbin")
-        && let Some((start, length)) = section.file_range(endian)
-    {
-        details.gpu_code = gpu::read(file, start..start.saturating_add(length))?;
+    for section in sections.iter() {
+        let (Ok(name), Some((start, length))) = (sections.section_name(endian, section), section.file_range(endian))
+        else {
+            continue;
+        };
+        let range = start..start.saturating_add(length);
+        match text(name).as_str() {
+            ".nv_fatbin" => details.gpu_code = gpu::read(file, range)?,
+            ".hip_fatbin" => details.offload_targets.extend(offload::read_hip(file, range)?),
+            name => details.offload_targets.extend(name.strip_prefix(offload::SYCL_SECTION).map(str::to_owned)),
+        }
     }
 
     let (symbols, strings) = parsed.symbols(elf::SHT_DYNSYM)?;

@@ -12,7 +12,7 @@ use object::{FileKind, ReadCache};
 
 use crate::{
     support::{Error, IoContext, Result},
-    target::{Capability, Version},
+    target::Version,
 };
 
 type Data<'a> = &'a ReadCache<&'a File>;
@@ -68,14 +68,6 @@ impl Library {
             Format::Elf(_) => "linux",
             Format::MachO { .. } => "darwin",
             Format::Pe { .. } => "windows",
-        }
-    }
-
-    /// `None` in a format where we do not look for it.
-    pub fn gpu_code(&self) -> Option<&BTreeSet<Capability>> {
-        match &self.format {
-            Format::Elf(details) => Some(&details.gpu_code),
-            Format::MachO { .. } | Format::Pe { .. } => None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use super::{
     environment::Environment,
     layout::Folders,
-    python::{Python, release},
+    python::Python,
     toolkits::{self, Found},
     windows,
 };
@@ -82,7 +82,9 @@ impl Host {
                 nvcc: folders.place(found.name, &found.compiler),
                 includes: found.includes.iter().filter_map(|folder| folders.include(found.name, folder)).collect(),
                 libraries: found.libraries.iter().map(|library| folders.place(found.name, library)).collect(),
+                optional_libraries: found.optional_libraries.iter().map(|it| folders.place(found.name, it)).collect(),
                 archs: found.archs.clone(),
+                has_ocloc: backend == Backend::Xpu && environment.which("ocloc").is_some(),
             };
         }
         let (compiler, compiler_version) = match found.filter(|_| backend != Backend::Cuda) {
@@ -103,7 +105,7 @@ impl Host {
         });
         let (cmake, ninja) = build_tools(&environment, offline)?;
         let cmake_version = environment.version(&cmake)?.replace("cmake version ", "");
-        if release(&cmake_version) < Some(OLDEST_CMAKE) {
+        if Version::leading(&cmake_version) < Some(OLDEST_CMAKE) {
             return Err(Error::new(format!("{} is version {cmake_version}", cmake.display()))
                 .hint(format!("install CMake {OLDEST_CMAKE} or later: `pip install cmake`")));
         }
@@ -143,7 +145,7 @@ impl Host {
                 .note(found.compiler.display().to_string())
         };
         let fits = |version: &Version| torchs.toolkit.is_none_or(|wanted| wanted.major == version.major);
-        let version = release(&found.version)
+        let version = Version::leading(&found.version)
             .filter(fits)
             .ok_or_else(|| disagreement().hint("use the toolkit that torch was built with, or another torch"))?;
         // The loader takes an older minor version of CUDA, and of nothing else.

@@ -172,10 +172,7 @@ fn failure(root: &Path, plan: &Plan, project: &Project, objects: &[String], outp
     let unit = plan.units().iter().zip(objects).find(|(_, object)| failed.contains(*object)).map(|(unit, _)| unit);
     let said = if failed.is_empty() { output.to_owned() } else { lines.skip(1).collect::<Vec<_>>().join("\n") };
     let said = said.replace(&format!("{}{}", project.folder.display(), std::path::MAIN_SEPARATOR), "");
-    let mut error = diagnose::explain(root, plan, unit, &said);
-    if said.contains("ocloc tool could not be found") {
-        error = error.hint("install ocloc, which compiles for Intel's GPUs ahead of time, and put it on PATH");
-    }
+    let error = diagnose::explain(root, plan, unit, &said);
     match files::write(&log, output) {
         Ok(()) => error.hint(format!("the whole output is in {}", log.display())),
         Err(_) => error,

@@ -14,7 +14,7 @@ use crate::{
     cmake,
     engine::unit,
     plan::{Native, Plan},
-    support::{Error, Result, assets, digest::Sha256, files, files::Lock},
+    support::{Result, assets, digest::Sha256, files, files::Lock},
     variants::Installed,
 };
 
@@ -59,9 +59,7 @@ impl Project {
         if finished.status.success() {
             return Ok(());
         }
-        Err(Error::new("torch's hipify cannot convert the CUDA sources")
-            .note(finished.output)
-            .hint("convert them yourself, and list them as .hip files"))
+        Err(unit::hipify::failure(&finished.output))
     }
 
     /// The object of each unit, relative to the build folder. CMake has been run.

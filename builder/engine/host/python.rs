@@ -33,12 +33,6 @@ pub struct Torch {
     xpu: Option<String>,
 }
 
-/// `13.0` of `13.0.88` or `2.13.0+cu130`.
-pub fn release(text: &str) -> Option<Version> {
-    let mut numbers = text.split(|it: char| !it.is_ascii_digit());
-    Some(Version::new(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-}
-
 impl Python {
     /// The one that the variable names, or the first on `PATH` that has torch.
     pub fn find(environment: &Environment) -> Result<Self> {
@@ -98,15 +92,16 @@ impl Python {
 
 impl Torch {
     pub fn release(&self) -> Result<Version> {
-        release(&self.version).ok_or_else(|| Error::new(format!("cannot read torch's version, `{}`", self.version)))
+        Version::leading(&self.version)
+            .ok_or_else(|| Error::new(format!("cannot read torch's version, `{}`", self.version)))
     }
 
     /// What it was built for.
     pub fn compute(&self) -> Compute {
         let xpu = |text: &str| Some(Version::new(text.get(..4)?.parse().ok()?, text.get(4..6)?.parse().ok()?));
         let (backend, toolkit) = match (&self.hip, &self.cuda, &self.xpu) {
-            (Some(hip), ..) => (Backend::Rocm, release(hip)),
-            (_, Some(cuda), _) => (Backend::Cuda, release(cuda)),
+            (Some(hip), ..) => (Backend::Rocm, Version::leading(hip)),
+            (_, Some(cuda), _) => (Backend::Cuda, Version::leading(cuda)),
             (.., Some(version)) => (Backend::Xpu, xpu(version)),
             _ => (Backend::Cpu, None),
         };

@@ -5,16 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    environment::Environment,
-    python::{Torch, release},
-};
+use super::{environment::Environment, python::Torch};
 use crate::{
     support::{Error, Result, files},
     target::{Capability, Features, System, Version},
+    toolchain::claim,
+    variants::INTEL_RUNTIME,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Found {
     /// Its name in command lines.
     pub name: &'static str,
@@ -24,6 +23,8 @@ pub struct Found {
     pub version: String,
     pub includes: Vec<PathBuf>,
     pub libraries: Vec<PathBuf>,
+    /// Linked only if the kernel calls them.
+    pub optional_libraries: Vec<PathBuf>,
     pub archs: Vec<Capability>,
 }
 
@@ -86,7 +87,7 @@ pub fn cuda(environment: &mut Environment, system: System, torch: &Torch) -> Res
     };
     let (root, compiler) = search.run(environment)?;
     let version = version_after(", V", &compiler, environment)?;
-    let toolkit = release(&version).unwrap_or(Version::new(0, 0));
+    let toolkit = Version::leading(&version).unwrap_or(Version::new(0, 0));
     let target = if system == System::Aarch64Linux { "targets/sbsa-linux" } else { "targets/x86_64-linux" };
 
     let headers = [format!("{target}/include/cuda_runtime.h"), "include/cuda_runtime.h".to_owned()];
@@ -113,7 +114,7 @@ pub fn cuda(environment: &mut Environment, system: System, torch: &Torch) -> Res
     // CMake tries nvcc by linking a program, and nvcc from a wheel does not know where its libraries are.
     environment.append("LIBRARY_PATH", runtime.parent().unwrap_or(&root));
     let archs = capabilities(&environment.ask(&compiler, &["--list-gpu-code"])?, toolkit);
-    Ok(Found { name: "cuda", root, compiler, version, includes, libraries: vec![runtime], archs })
+    Ok(Found { name: "cuda", root, compiler, version, includes, libraries: vec![runtime], archs, ..Found::default() })
 }
 
 /// nvcc lists only the plain architectures.
@@ -144,14 +145,13 @@ pub fn rocm(environment: &mut Environment, system: System) -> Result<Found> {
     let (root, compiler) = search.run(environment)?;
     let header = "include/hip/hip_version.h";
     let text = fs::read_to_string(first(&root, [header.to_owned()], header)?).unwrap_or_default();
-    let part = |name| text.split_once(&format!("#define HIP_VERSION_{name}"))?.1.split_whitespace().next();
-    let version = ["MAJOR", "MINOR", "PATCH"].into_iter().filter_map(part).collect::<Vec<_>>().join(".");
+    let version = claim::hip_version(&text).unwrap_or_default();
     let runtime = system.link_library("amdhip64");
     let libraries = vec![first(&root, [format!("lib/{runtime}")], &runtime)?];
     // Clang finds the device libraries by this.
     environment.set("ROCM_PATH", &root);
     let includes = vec![root.join("include")];
-    Ok(Found { name: "rocm", root, compiler, version, includes, libraries, archs: Vec::new() })
+    Ok(Found { name: "rocm", root, compiler, version, includes, libraries, ..Found::default() })
 }
 
 pub fn oneapi(environment: &Environment, system: System) -> Result<Found> {
@@ -167,19 +167,16 @@ pub fn oneapi(environment: &Environment, system: System) -> Result<Found> {
     let (root, compiler) = search.run(environment)?;
     let version = version_after("Compiler ", &compiler, environment)?;
     let runtime = system.link_library("sycl");
-    let mut libraries = vec![first(&root, [format!("lib/{runtime}")], &runtime)?];
-    if system.is_linux() {
-        // The compiler links these by itself. Named here, the audit knows what they define.
-        let own = ["libsvml.so", "libirng.so", "libimf.so", "libintlc.so.5"].map(|name| root.join("lib").join(name));
-        libraries.extend(own.into_iter().filter(|path| path.is_file()));
-    }
+    let libraries = vec![first(&root, [format!("lib/{runtime}")], &runtime)?];
+    let mut optional_libraries: Vec<PathBuf> = INTEL_RUNTIME.map(|name| root.join("lib").join(name)).into();
+    optional_libraries.retain(|path| path.is_file());
     let mut includes = vec![root.join("include")];
     let onednn = environment.path("DNNLROOT").unwrap_or(suite.join("dnnl/latest"));
     if let Some(library) = Some(onednn.join("lib").join(system.link_library("dnnl"))).filter(|path| path.is_file()) {
         includes.push(onednn.join("include"));
-        libraries.push(library);
+        optional_libraries.push(library);
     }
-    Ok(Found { name: "oneapi", root, compiler, version, includes, libraries, archs: Vec::new() })
+    Ok(Found { name: "oneapi", root, compiler, version, includes, libraries, optional_libraries, archs: Vec::new() })
 }
 
 #[cfg(test)]

@@ -9,9 +9,13 @@ use std::{
 use crate::{
     catalogue::Catalogue,
     engine::unit::{Step, Workspace},
+    plan::Recipe,
     support::{Error, Result, files, process::Command, ui},
+    target::System,
     toolchain::{Check, Toolchains},
 };
+
+const NOT_INSTALLED: &str = "bubblewrap is not installed";
 
 pub struct Sandbox {
     program: PathBuf,
@@ -21,14 +25,16 @@ impl Sandbox {
     /// `None`, with a warning, where the system does not allow one. `compiler` is tried in it.
     pub fn find(
         toolchains: &Toolchains,
-        compiler: &str,
+        compiler: &Recipe,
         mounts: &BTreeMap<String, PathBuf>,
         folder: &Path,
     ) -> Result<Option<Self>> {
-        let sandbox =
-            Self { program: toolchains.get(Catalogue::get().tool("bubblewrap")?, Check::Intact)?.join("bin/bwrap") };
+        let Some(sandbox) = bubblewrap(toolchains)?.map(|program| Self { program }) else {
+            ui::warning(&missing(NOT_INSTALLED));
+            return Ok(None);
+        };
         ["out", "overlay"].iter().try_for_each(|name| files::create_dir(&folder.join(name)))?;
-        let probe = Step { words: vec![compiler.to_owned(), "-dumpversion".to_owned()], environment: BTreeMap::new() };
+        let probe = Step::new(vec![compiler.program.clone(), "-dumpversion".to_owned()], compiler);
         let cause = match sandbox.command(&Workspace { folder: folder.to_owned(), mounts }, &probe).run() {
             Ok(finished) if finished.status.success() => return Ok(Some(sandbox)),
             Ok(finished) => finished.output,
@@ -53,6 +59,8 @@ impl Sandbox {
         // The programs run on the toolchain's own C library.
         if let Some(libraries) = workspace.mounts.get("cc").and_then(|cc| system_libraries(cc)) {
             bind("--ro-bind", &libraries, "lib64");
+            // Where the loader is on aarch64.
+            bind("--ro-bind", &libraries, "lib");
         }
         bind("--ro-bind", &workspace.folder.join("overlay"), "overlay");
         bind("--bind", &workspace.folder.join("out"), "out");
@@ -66,12 +74,20 @@ impl Sandbox {
 
 /// Whether the system allows a sandbox. This needs no compiler: bubblewrap runs itself in one.
 pub fn probe(toolchains: &Toolchains) -> Result<()> {
-    let program = toolchains.get(Catalogue::get().tool("bubblewrap")?, Check::Intact)?.join("bin/bwrap");
+    let program = bubblewrap(toolchains)?.ok_or_else(|| missing(NOT_INSTALLED))?;
     let finished =
         (Command::new(&program).arguments(["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--"]))
             .arguments([program.as_os_str(), "--version".as_ref()])
             .run()?;
     if finished.status.success() { Ok(()) } else { Err(missing(&finished.output)) }
+}
+
+/// The catalogue's, or on a system for which it has none, the installed one.
+fn bubblewrap(toolchains: &Toolchains) -> Result<Option<PathBuf>> {
+    match Catalogue::get().tool("bubblewrap") {
+        Ok(component) => Ok(Some(toolchains.get(component, Check::Intact)?.join("bin/bwrap"))),
+        Err(_) => Ok(which::which("bwrap").ok()),
+    }
 }
 
 fn missing(cause: &str) -> Error {
@@ -82,7 +98,7 @@ fn missing(cause: &str) -> Error {
     .hint("allow unprivileged user namespaces to get one; the output is the same either way")
 }
 
-/// The C library's folder in the compiler's sysroot.
+/// The folder of the C library that the compiler runs on. A cross compiler has another beside it.
 pub fn system_libraries(cc: &Path) -> Option<PathBuf> {
-    files::entries(cc).ok()?.into_iter().map(|folder| folder.join("sysroot/lib64")).find(|folder| folder.is_dir())
+    Some(cc.join(format!("{}-conda-linux-gnu/sysroot/lib64", System::host().processor()))).filter(|it| it.is_dir())
 }

@@ -72,16 +72,13 @@ impl Steps<'_> {
                 ),
             );
         }
-        let borrow = || self.torch_headers.borrow(&job.mounts["torch"]);
-        let loan = plan.recipes[unit.recipe].trim.then(borrow).transpose()?;
+        let trimmed = |names: &_| self.torch_headers.overlay(&job.mounts["torch"], names);
 
         let started = Instant::now();
         let workspace = Workspace { folder: job.folder.join(index.to_string()), mounts: &job.mounts };
         let expected_memory = || job.expected_memory(unit);
         let runner = self.runner(job, &workspace, &unit.source, rank, &expected_memory)?;
-        let outcome =
-            unit::compile(plan, native, unit, loan.as_ref().and_then(|loan| loan.headers()), &workspace, &runner)?;
-        drop(loan);
+        let outcome = unit::compile(plan, native, unit, &trimmed, &workspace, &runner)?;
         let (seconds, peak_memory) = (started.elapsed().as_secs_f64(), runner.peak.into_inner());
         self.check(plan, Some(unit), &outcome)?;
 
@@ -90,10 +87,14 @@ impl Steps<'_> {
         files::remove(&workspace.folder)?;
         let also_read =
             outcome.unforeseen(native, unit).filter_map(|path| Some((path.to_owned(), *native.files.get(path)?)));
-        let record =
-            Record { sha256: Sha256::of_file(&object)?, also_read: also_read.collect(), fell_back: outcome.fell_back };
+        let record = Record {
+            sha256: Sha256::of_file(&object)?,
+            also_read: also_read.collect(),
+            fell_back: outcome.fell_back.is_some(),
+        };
         self.cache.objects().put(job.keys.after(unit, &outcome.read), &object, &record)?;
-        let how = if outcome.fell_back { ", with full headers after trimmed ones failed" } else { "" };
+        let how = outcome.fell_back.map(|why| format!(", with full headers after trimmed ones failed:\n{why}"));
+        let how = how.unwrap_or_default();
         ui::detail("Compiled", format_args!("{name} in {seconds:.1} s and {}{how}", size::show(peak_memory)));
 
         let mut state = job.state();
@@ -101,7 +102,7 @@ impl Steps<'_> {
         state.peaks.entry(unit.recipe).and_modify(|peak| *peak = peak_memory.max(*peak)).or_insert(peak_memory);
         state.objects[index] = Some(record.sha256);
         state.tally.compiled += 1;
-        state.tally.fell_back += usize::from(outcome.fell_back);
+        state.tally.fell_back += usize::from(record.fell_back);
         Ok(state.tally.compiled == job.missing.len())
     }
 
@@ -163,7 +164,7 @@ impl Steps<'_> {
         rank: usize,
         expected_memory: &'w (dyn Fn() -> u64 + Sync),
     ) -> Result<Scheduled<'w>> {
-        let compiler = job.plan.link_recipe().map_or("", |recipe| &recipe.program);
+        let compiler = job.plan.link_recipe().expect("a plan that is compiled has recipes");
         let found =
             self.sandbox.get_or_init(|| Sandbox::find(self.toolchains, compiler, workspace.mounts, &workspace.folder));
         let sandbox = found.as_ref().map_err(Clone::clone)?.as_ref();

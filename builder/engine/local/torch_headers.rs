@@ -5,7 +5,10 @@ use std::{
     sync::{Arc, Condvar, Mutex},
 };
 
-use crate::{support::Result, trim::Headers};
+use crate::{
+    support::Result,
+    trim::{Headers, Names, Overlay},
+};
 
 /// By torch's folder, least recently borrowed first.
 type Open = Vec<(PathBuf, Arc<Headers>)>;
@@ -16,7 +19,7 @@ pub struct TorchHeaders {
     returned: Condvar,
 }
 
-pub struct Loan<'a> {
+struct Loan<'a> {
     lender: &'a TorchHeaders,
     headers: Option<Arc<Headers>>,
 }
@@ -25,8 +28,12 @@ impl TorchHeaders {
     /// No snapshot has more releases.
     pub const MOST: usize = 3;
 
+    pub fn overlay(&self, torch: &Path, names: &Names) -> Result<Overlay> {
+        self.borrow(torch)?.headers.as_ref().expect("a loan has them until it is dropped").overlay(names)
+    }
+
     /// Waits while that many other releases are lent out.
-    pub fn borrow(&self, torch: &Path) -> Result<Loan<'_>> {
+    fn borrow(&self, torch: &Path) -> Result<Loan<'_>> {
         let own = |open: &Open| open.iter().position(|(folder, _)| folder == torch);
         let idle = |open: &Open| open.iter().position(|(_, headers)| Arc::strong_count(headers) == 1);
         let must_wait = |open: &mut Open| open.len() == Self::MOST && own(open).or(idle(open)).is_none();
@@ -41,12 +48,6 @@ impl TorchHeaders {
         }
         open.push((torch.to_owned(), Arc::clone(&headers)));
         Ok(Loan { lender: self, headers: Some(headers) })
-    }
-}
-
-impl Loan<'_> {
-    pub fn headers(&self) -> Option<&Headers> {
-        self.headers.as_deref()
     }
 }
 

@@ -137,9 +137,10 @@ impl Derivation {
         let workspace = Workspace { folder: scratch("work")?, mounts: &mounts };
         workspace.link_mounts()?;
         let torch = plan.recipes[0].trim.then(|| trim::Headers::open(&mounts["torch"].join("include"))).transpose()?;
+        let trimmed = |names: &_| torch.as_ref().map_or_else(|| Ok(trim::Overlay::default()), |it| it.overlay(names));
         for unit in &native.units {
-            let compile = || unit::compile(&plan, &native, unit, torch.as_ref(), &workspace, &Direct(&workspace));
-            if logged(&sources, &plan, Some(unit), compile)?.fell_back {
+            let compile = || unit::compile(&plan, &native, unit, &trimmed, &workspace, &Direct(&workspace));
+            if logged(&sources, &plan, Some(unit), compile)?.fell_back.is_some() {
                 files::write(&self.out.join(FELL_BACK).join(Sha256::of(&unit.source).short(16)), &unit.source)?;
             }
             files::copy(&workspace.folder.join(Plan::OBJECT), &self.out.join(unit.object()))?;

@@ -1,6 +1,6 @@
 //! A kernel's `flake.nix` may narrow the matrix, which only `nix build` obeys. This says how to tell us too.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 
@@ -8,6 +8,7 @@ use super::{Nix, export};
 use crate::{
     cache::Cache,
     support::{Error, Result, error::Place, files, ui},
+    target::Version,
 };
 
 const ARGUMENT: &str = "torchVersions";
@@ -19,7 +20,8 @@ struct Difference {
     exclude: Vec<String>,
     dropped: Vec<String>,
     added: Vec<String>,
-    ptxas: Vec<String>,
+    /// What `[ptxas]` would have to gain.
+    ptxas: BTreeMap<Version, Version>,
 }
 
 /// Warns if the kernel's flake builds other variants than we do.
@@ -46,7 +48,7 @@ pub fn check(nix: &Nix, root: &Path, scratch: &Path) -> Result<()> {
         ui::warning(&warning.hint("say the same with `torch` and `exclude` under [matrix] in kernel-builder.toml"));
         return Ok(());
     };
-    if [&dropped, &added, &ptxas].iter().all(|list| list.is_empty()) {
+    if dropped.is_empty() && added.is_empty() && ptxas.is_empty() {
         return Ok(());
     }
     if !dropped.is_empty() {
@@ -57,7 +59,8 @@ pub fn check(nix: &Nix, root: &Path, scratch: &Path) -> Result<()> {
         warning = warning.hint(format!("it adds {}: name them with --variant", added.join(", ")));
     }
     if !ptxas.is_empty() {
-        warning = warning.note(format!("`ptxasVersion` is not supported: {} get their own CUDA's", ptxas.join(", ")));
+        let entries: String = ptxas.iter().map(|(cuda, other)| format!("\n\"{cuda}\" = \"{other}\"")).collect();
+        warning = warning.hint(format!("for its `ptxasVersion`, put this in kernel-builder.toml:\n[ptxas]{entries}"));
     }
     ui::warning(&warning);
     Ok(())

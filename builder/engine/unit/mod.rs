@@ -1,6 +1,7 @@
 //! Compiles one unit, or links one library, in a build folder. Every engine does this the same way,
 //! which is why they give the same bytes.
 
+pub mod hipify;
 mod nvcc;
 
 use std::{
@@ -9,9 +10,10 @@ use std::{
     sync::Mutex,
 };
 
+use super::diagnose;
 use crate::{
-    plan::{Language, Native, Plan, Sources, Unit, join},
-    support::{IoContext, Result, files, process, process::Finished},
+    plan::{Language, Native, Plan, Recipe, Sources, Unit, join},
+    support::{IoContext, Result, digest::Sha256, files, process, process::Finished},
     trim,
 };
 
@@ -56,15 +58,14 @@ pub struct Outcome {
     pub output: String,
     /// The files that it read, as paths in the build folder.
     pub read: BTreeSet<String>,
-    pub fell_back: bool,
+    /// Why the trimmed headers would not do, if they were tried.
+    pub fell_back: Option<String>,
 }
 
 impl Step {
-    fn new(words: Vec<String>) -> Self {
-        Self {
-            words,
-            environment: ENVIRONMENT.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-        }
+    pub fn new(words: Vec<String>, recipe: &Recipe) -> Self {
+        let usual = ENVIRONMENT.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        Self { words, environment: usual.chain(recipe.environment.clone()).collect() }
     }
 
     /// Has the preprocessor list what it reads, in a file that [`files_read`] finds.
@@ -109,6 +110,18 @@ impl Outcome {
         Ok(finished.status.success())
     }
 
+    /// The overlay was chosen for the files that we knew of. If another was read, it cannot be trusted.
+    fn why_untrusted(&self, native: &Native, unit: &Unit) -> Option<String> {
+        if self.failure.is_some() {
+            return Some(diagnose::first_error(&self.output));
+        }
+        let is_torchs = |path: &&str| {
+            ["ATen/", "c10/", "torch/"].iter().any(|top| path.starts_with(&format!("torch/include/{top}")))
+        };
+        let mut stray = self.unforeseen(native, unit).chain(self.read.iter().map(String::as_str).filter(is_torchs));
+        stray.next().map(|path| format!("{path} was read, which no plain #include names"))
+    }
+
     /// The kernel's files that were read, and that the plan did not foresee.
     pub fn unforeseen<'a>(&'a self, native: &'a Native, unit: &'a Unit) -> impl Iterator<Item = &'a str> {
         let foreseen = &native.header_sets[unit.headers].files;
@@ -136,40 +149,48 @@ pub fn stage<'a>(
     Ok(())
 }
 
-/// Leaves the object at [`Plan::OBJECT`]. `torch` is given if the unit's recipe trims headers.
+/// Leaves the object at [`Plan::OBJECT`]. `trimmed` gives torch's headers for the names that a unit uses.
 pub fn compile(
     plan: &Plan,
     native: &Native,
     unit: &Unit,
-    torch: Option<&trim::Headers>,
+    trimmed: &dyn Fn(&trim::Names) -> Result<trim::Overlay>,
     workspace: &Workspace,
     runner: &dyn Runner,
 ) -> Result<Outcome> {
-    let overlay = torch.map(|torch| torch.overlay(&names(plan, native, unit, workspace)?)).transpose()?;
+    let recipe = &plan.recipes[unit.recipe];
+    let mut sources = BTreeMap::new();
+    if recipe.trim || plan.is_hipified(unit) {
+        for path in native.header_sets[unit.headers].files.iter().chain([&unit.source]) {
+            sources.insert(path.clone(), files::read(&workspace.mounts["src"].join(path))?);
+        }
+    }
+    if plan.is_hipified(unit) {
+        sources = hipify::convert(&sources, &unit.source, recipe, workspace, runner)?;
+    }
+    let attempt = || attempt(plan, native, unit, &sources, workspace, runner);
+    let overlay = recipe.trim.then(|| trimmed(&names(plan, native, unit, &sources, workspace)?)).transpose()?;
     let overlay = overlay.map(|overlay| overlay.files).unwrap_or_default();
-    let is_trimmed = !overlay.is_empty();
-    if is_trimmed {
+    let mut fell_back = None;
+    if !overlay.is_empty() {
         workspace.reset()?;
         overlay
             .into_iter()
             .try_for_each(|(name, text)| files::write(&workspace.folder.join("overlay").join(name), text))?;
-        let outcome = attempt(plan, native, unit, workspace, runner)?;
-        // The overlay was chosen for the files that we knew of. If another was read, it cannot be trusted.
-        let is_torchs = |path: &String| {
-            ["ATen/", "c10/", "torch/"].iter().any(|top| path.starts_with(&format!("torch/include/{top}")))
-        };
-        let is_foreseen = outcome.unforeseen(native, unit).next().is_none() && !outcome.read.iter().any(is_torchs);
-        if outcome.failure.is_none() && is_foreseen {
+        let outcome = attempt()?;
+        fell_back = outcome.why_untrusted(native, unit);
+        if fell_back.is_none() {
             return Ok(outcome);
         }
     }
     workspace.reset()?;
-    Ok(Outcome { fell_back: is_trimmed, ..attempt(plan, native, unit, workspace, runner)? })
+    Ok(Outcome { fell_back, ..attempt()? })
 }
 
 /// Leaves the library in `out/`. The workspace mounts `objects/`.
 pub fn link(plan: &Plan, workspace: &Workspace, runner: &dyn Runner) -> Result<Outcome> {
     workspace.reset()?;
+    let recipe = plan.link_recipe().expect("a plan that is linked has recipes");
     let mut words = plan.link_command();
     // In a response file, since thousands of objects do not fit on a command line.
     let escape = |word: String| {
@@ -179,33 +200,59 @@ pub fn link(plan: &Plan, workspace: &Workspace, runner: &dyn Runner) -> Result<O
     files::write(&workspace.folder.join("out/link.rsp"), arguments.join("\n"))?;
     words.push("@out/link.rsp".to_owned());
     let outcome = Mutex::default();
-    Outcome::run(&outcome, runner, &Step::new(words))?;
+    Outcome::run(&outcome, runner, &Step::new(words, recipe))?;
     Ok(outcome.into_inner().expect("no holder panics"))
 }
 
-fn attempt(plan: &Plan, native: &Native, unit: &Unit, workspace: &Workspace, runner: &dyn Runner) -> Result<Outcome> {
-    let mut step = Step::new(plan.command(native, unit));
+/// `sources` are the unit's own files, by path.
+fn attempt(
+    plan: &Plan,
+    native: &Native,
+    unit: &Unit,
+    sources: &BTreeMap<String, Vec<u8>>,
+    workspace: &Workspace,
+    runner: &dyn Runner,
+) -> Result<Outcome> {
+    let recipe = &plan.recipes[unit.recipe];
+    let mut step = Step::new(plan.command(native, unit), recipe);
+    if plan.is_hipified(unit) {
+        hipify::write(sources, &workspace.folder.join(hipify::FOLDER))?;
+        hipify::redirect(&mut step.words, &unit.source, recipe);
+    }
+    // Left to themselves, the GPU compilers name a file's symbols by its real path, or at random.
+    let unique = Sha256::of(&unit.source).short(16);
+    match recipe.language {
+        Language::Hip => step.words.push(format!("-cuid={unique}")),
+        Language::Sycl => step.words.extend(["-Xclang".to_owned(), format!("-fsycl-unique-prefix=uid{unique}")]),
+        _ => {}
+    }
     let outcome = Mutex::default();
-    if plan.recipes[unit.recipe].language == Language::Cuda {
+    if recipe.language == Language::Cuda {
         nvcc::compile(step, &unit.source, workspace, runner, &outcome)?;
     } else {
         step.list_reads(0);
         Outcome::run(&outcome, runner, &step)?;
     }
-    Ok(Outcome { read: files_read(&workspace.folder.join("out"))?, ..outcome.into_inner().expect("no holder panics") })
+    let outcome: Outcome = outcome.into_inner().expect("no holder panics");
+    let output = outcome.output.replace(hipify::FOLDER, "src");
+    Ok(Outcome { read: files_read(&workspace.folder.join("out"))?, output, ..outcome })
 }
 
 /// What the unit's own text mentions: its command line, its files, and the headers that the author pins.
-fn names(plan: &Plan, native: &Native, unit: &Unit, workspace: &Workspace) -> Result<trim::Names> {
+fn names(
+    plan: &Plan,
+    native: &Native,
+    unit: &Unit,
+    sources: &BTreeMap<String, Vec<u8>>,
+    workspace: &Workspace,
+) -> Result<trim::Names> {
     let mut names = trim::Names::default();
     // The ops name is left out: the same sources get the same overlay in every build.
     names.add(plan.command(native, unit).join("\n").replace(&plan.id, "").as_bytes());
     if !native.header_sets[unit.headers].generated_folders.is_empty() {
         native.generated.values().for_each(|text| names.add(text.as_bytes()));
     }
-    for path in native.header_sets[unit.headers].files.iter().chain([&unit.source]) {
-        names.add(&files::read(&workspace.mounts["src"].join(path))?);
-    }
+    sources.values().for_each(|text| names.add(text));
     for (mount, component) in plan.toolchain.iter().filter(|(_, component)| component.is_authors()) {
         for folder in component.include.iter().map(|include| workspace.mounts[mount].join(include)) {
             for path in files::walk(&folder)?.iter().map(|name| folder.join(name)).filter(|path| path.is_file()) {

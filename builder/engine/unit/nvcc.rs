@@ -11,6 +11,8 @@ use crate::support::{Error, Result, digest::Sha256, files, parallel};
 
 /// nvcc splits paths at commas and quotes them badly, so it sees plain ones in place of the kernel's.
 const STAND_IN: &str = "kernel-path-";
+/// The folder of the CUDA that `[ptxas]` names.
+const OTHER_RELEASE: &str = "ptxas";
 
 pub fn compile(
     mut nvcc: Step,
@@ -48,6 +50,9 @@ pub fn compile(
                 word.clone_from(original);
             }
         }
+        if workspace.mounts.contains_key(OTHER_RELEASE) {
+            take_from_other_release(&mut step.words[0]);
+        }
         step.words.retain(|word| word != "--gen_module_id_file");
         if let Some(path) = value_of(step, "--orig_src_path_name") {
             path.clone_from(&source_path);
@@ -71,6 +76,15 @@ pub fn compile(
     };
     parallel::map(&chains, runner.width(), run_all).into_iter().collect::<Result<()>>()?;
     run_all(&rest)
+}
+
+/// ptxas comes with the compiler that writes its input, as it does upstream.
+fn take_from_other_release(program: &mut String) {
+    match program.rsplit('/').next() {
+        Some("ptxas") => *program = format!("{OTHER_RELEASE}/bin/ptxas"),
+        Some("cicc") => *program = format!("{OTHER_RELEASE}/nvvm/bin/cicc"),
+        _ => {}
+    }
 }
 
 fn value_of<'a>(step: &'a mut Step, option: &str) -> Option<&'a mut String> {

@@ -13,9 +13,9 @@ impl Compiles for Cpu {
         cxx_language(extension)
     }
 
-    fn adapt(&self, recipe: &mut Recipe, group: &Group, _: &Context, remarks: &mut Remarks) -> Result<()> {
+    fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &Context, remarks: &mut Remarks) -> Result<()> {
         recipe.defines.push("CPU_KERNEL".to_owned());
-        add_cxx_flags(recipe, group, remarks);
+        add_cxx_flags(recipe, group, context, remarks);
         Ok(())
     }
 }

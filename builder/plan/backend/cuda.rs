@@ -36,13 +36,15 @@ impl Compiles for Cuda {
 
     fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &Context, remarks: &mut Remarks) -> Result<()> {
         let entry = context.toolchain.entry;
-        recipe.defines.extend(["CUDA_KERNEL", "USE_CUDA=1"].map(str::to_owned));
-        if entry.system.is_linux() {
+        let is_for_torch = !context.variant.is_tvm_ffi();
+        recipe.defines.push("CUDA_KERNEL".to_owned());
+        recipe.defines.extend(is_for_torch.then(|| "USE_CUDA=1".to_owned()));
+        if is_for_torch && entry.system.is_linux() {
             recipe.defines.push("USE_C10D_NCCL".to_owned());
             recipe.defines.extend((entry.torch >= Version::new(2, 9)).then(|| "USE_NVSHMEM".to_owned()));
         }
         if group.language != Language::Cuda {
-            add_cxx_flags(recipe, group, remarks);
+            add_cxx_flags(recipe, group, context, remarks);
             return Ok(());
         }
 
@@ -50,7 +52,6 @@ impl Compiles for Cuda {
         recipe.language = Language::Cuda;
         recipe.host_compiler = Some(std::mem::replace(&mut recipe.program, context.toolchain.toolkit.nvcc.clone()));
         let drives_msvc = std::mem::take(&mut recipe.syntax) == Syntax::Msvc;
-        recipe.defines.extend(["ONNX_NAMESPACE=onnx_c2", "ENABLE_FP8"].map(str::to_owned));
         // Torch keeps this from the C++ that nvcc generates.
         recipe.flags.retain(|flag| flag != "/permissive-");
         recipe.flags = recipe.flags.iter().map(|flag| through_nvcc(flag)).collect();
@@ -58,12 +59,13 @@ impl Compiles for Cuda {
             let flags = ["--use-local-env", "--Werror=cross-execution-space-call", "--no-host-device-move-forward"];
             recipe.flags.extend(flags.map(str::to_owned));
         }
-        let silenced = SILENCED.map(|name| format!("--diag_suppress={name}")).join(",");
-        recipe.flags.push(format!("-Xcudafe={silenced}"));
-        recipe.flags.extend(
-            ["-forward-unknown-to-host-compiler", "--expt-relaxed-constexpr", "--expt-extended-lambda"]
-                .map(str::to_owned),
-        );
+        recipe.flags.push("-forward-unknown-to-host-compiler".to_owned());
+        if is_for_torch {
+            recipe.defines.extend(["ONNX_NAMESPACE=onnx_c2", "ENABLE_FP8"].map(str::to_owned));
+            let silenced = SILENCED.map(|name| format!("--diag_suppress={name}")).join(",");
+            recipe.flags.push(format!("-Xcudafe={silenced}"));
+            recipe.flags.extend(["--expt-relaxed-constexpr", "--expt-extended-lambda"].map(str::to_owned));
+        }
 
         let mut chosen = Vec::new();
         for table in &group.tables {

@@ -10,21 +10,26 @@ use crate::{
     catalogue::Snapshot,
     manifest::Section,
     support::Result,
-    target::{Backend, Version},
+    target::{Backend, VariantName, Version},
     variants::Toolchain,
 };
 
 /// What a backend may look at.
 pub struct Context<'a> {
+    pub variant: VariantName,
     pub toolchain: &'a Toolchain,
     pub snapshot: &'a Snapshot,
     pub options: &'a Options,
+    /// The author's, for every C++ file on this processor.
+    pub cxx_flags: &'a [String],
+    /// All those of the backend.
+    pub sections: &'a [&'a Section],
 }
 
 impl Context<'_> {
-    /// The year of the C++ standard that torch's headers need.
+    /// The year of the C++ standard that the framework's headers need.
     pub fn standard(&self) -> u32 {
-        if self.toolchain.entry.torch < Version::new(2, 12) { 17 } else { 20 }
+        if self.toolchain.entry.torch < Version::new(2, 12) && !self.variant.is_tvm_ffi() { 17 } else { 20 }
     }
 }
 
@@ -76,8 +81,8 @@ fn cxx_language(extension: &str) -> Option<Language> {
 }
 
 /// The author's flags come last, so that they win.
-fn add_cxx_flags(recipe: &mut Recipe, group: &Group, remarks: &mut Remarks) {
-    let flags = group.tables.iter().flat_map(|table| &table.sources.cxx_flags);
+fn add_cxx_flags(recipe: &mut Recipe, group: &Group, context: &Context, remarks: &mut Remarks) {
+    let flags = context.cxx_flags.iter().chain(group.tables.iter().flat_map(|table| table.cxx_flags));
     match recipe.syntax {
         Syntax::Gnu => recipe.flags.extend(flags.cloned()),
         _ => recipe.flags.extend(msvc::translate(flags.map(String::as_str), &mut remarks.warnings)),

@@ -7,6 +7,7 @@ use crate::{
     manifest::Section,
     plan::{Language, Recipe, units::Group},
     support::{Error, Result},
+    target::amd,
 };
 
 const DEFAULT_ARCHS: [&str; 10] =
@@ -22,23 +23,27 @@ impl Compiles for Rocm {
 
     fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &Context, remarks: &mut Remarks) -> Result<()> {
         recipe.defines.extend(["ROCM_KERNEL", "USE_ROCM=1", "__HIP_PLATFORM_AMD__=1", "HIPBLAS_V2"].map(str::to_owned));
+        // Torch's ROCm build names its templates as GCC does, which Clang has not done since version 18.
+        recipe.flags.push("-fclang-abi-compat=17".to_owned());
         if group.language != Language::Hip {
-            add_cxx_flags(recipe, group, remarks);
+            add_cxx_flags(recipe, group, context, remarks);
             return Ok(());
         }
         recipe.language = Language::Hip;
         recipe.flags.extend(["-x", "hip"].map(str::to_owned));
+        recipe.flags.extend(context.toolchain.is_pinned().then(|| "--rocm-path=rocm".to_owned()));
         recipe.flags.extend(device_flags(group).cloned());
         let mut archs = BTreeSet::new();
         for table in &group.tables {
-            archs.extend(section_archs(table.section, context)?);
+            archs.extend(section_archs(table.section, context, &mut remarks.notices)?);
         }
         recipe.flags.extend(archs.iter().map(|arch| format!("{ARCH_OPTION}{arch}")));
         Ok(())
     }
 
     fn archs(&self, recipe: &Recipe) -> Vec<String> {
-        recipe.flags.iter().filter_map(|flag| flag.strip_prefix(ARCH_OPTION)).map(str::to_owned).collect()
+        let archs = recipe.flags.iter().filter_map(|flag| flag.strip_prefix(ARCH_OPTION));
+        archs.map(|arch| amd::without_features(arch).to_owned()).collect()
     }
 
     fn torch_libraries(&self) -> &[&str] {
@@ -46,21 +51,29 @@ impl Compiles for Rocm {
     }
 }
 
-fn section_archs<'a>(section: Option<&Section>, context: &Context<'a>) -> Result<Vec<&'a str>> {
-    let mut archs: Vec<&str> = match &context.options.rocm_archs {
-        Some(trial) => trial.iter().map(String::as_str).collect(),
-        None => DEFAULT_ARCHS.into(),
-    };
+fn section_archs<'a>(
+    section: Option<&'a Section>,
+    context: &Context<'a>,
+    notices: &mut Vec<String>,
+) -> Result<Vec<&'a str>> {
+    let trial = context.options.rocm_archs.as_ref();
     let Some((name, requested)) = section.and_then(|section| Some((&section.name, section.rocm_archs.as_ref()?)))
     else {
-        return Ok(archs);
+        return Ok(trial.map_or(DEFAULT_ARCHS.into(), |trial| trial.iter().map(String::as_str).collect()));
     };
-    let offered = archs.join(" ");
-    archs.retain(|arch| requested.iter().any(|wanted| wanted == arch));
-    if archs.is_empty() {
+    let is_wanted = |arch: &&str| match trial {
+        Some(trial) => trial.iter().any(|gpu| amd::without_features(gpu) == amd::without_features(arch)),
+        None => amd::is_known(arch),
+    };
+    let (kept, dropped): (Vec<&str>, Vec<&str>) = requested.iter().map(String::as_str).partition(is_wanted);
+    if kept.is_empty() {
+        let offered = trial.map_or_else(|| DEFAULT_ARCHS.join(" "), |trial| trial.join(" "));
         return Err(Error::new(format!("this build is for none of the `rocm-archs` of [kernel.{name}]"))
             .note(format!("the section names: {}\nthe build is for: {offered}", requested.join(" ")))
             .hint("add one of those to the section, or name one of the section's with --archs"));
     }
-    Ok(archs)
+    if trial.is_none() && !dropped.is_empty() {
+        notices.push(format!("[kernel.{name}] is not built for {}, which ROCm 7 does not have", dropped.join(", ")));
+    }
+    Ok(kept)
 }

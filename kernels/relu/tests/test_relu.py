@@ -4,7 +4,7 @@ import torch
 from kernels import get_kernel
 
 kernel = get_kernel("examples/relu", version=1)
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE = "cuda" if torch.cuda.is_available() else "xpu" if torch.xpu.is_available() else "cpu"
 pytestmark = pytest.mark.kernels_ci
 
 

@@ -14,8 +14,10 @@ TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {
   ops.def("relu(Tensor! out, Tensor input) -> ()");
 #if defined(CPU_KERNEL)
   ops.impl("relu", torch::kCPU, &relu);
-#elif defined(CUDA_KERNEL)
+#elif defined(CUDA_KERNEL) || defined(ROCM_KERNEL)
   ops.impl("relu", torch::kCUDA, &relu);
+#elif defined(XPU_KERNEL)
+  ops.impl("relu", torch::kXPU, &relu);
 #endif
 }
 

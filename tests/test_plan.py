@@ -55,6 +55,9 @@ def test_an_unknown_snapshot_says_to_upgrade(unpinned):
     write_tree(unpinned, {"kernel-builder.toml": '# Pinned.\nsnapshot = "2099-01-01"\n'})
     shown = kernel_builder("plan", unpinned, status=1).stderr
     assert "kernel-builder.toml:2" in shown and "upgrade kernel-builder" in shown
+    write_tree(unpinned, {"kernel-builder.toml": 'snapshot = "02.09.2026"\n'})
+    shown = kernel_builder("plan", unpinned, status=1).stderr
+    assert "write its date like" in shown and "upgrade" not in shown
 
 
 def test_bounds_and_settings_leave_variants_out_and_say_why(tmp_path):

@@ -65,6 +65,11 @@ pub fn named(name: &str) -> Result<&'static Snapshot> {
     let catalogue = Catalogue::get();
     catalogue.snapshots.iter().find(|snapshot| snapshot.name == name).ok_or_else(|| {
         let newest = &catalogue.newest().name;
+        let shape = |text: &str| text.replace(|it: char| it.is_ascii_digit(), "0");
+        if shape(name) != shape(newest) {
+            return Error::new(format!("`{name}` is not the name of a snapshot"))
+                .hint(format!("write its date like {newest}, which is the newest"));
+        }
         let error = Error::new(format!("this kernel-builder does not know snapshot `{name}`"))
             .hint(format!("upgrade kernel-builder; its newest snapshot is {newest}"));
         match nearest(name, catalogue.snapshots.iter().map(|snapshot| snapshot.name.as_str())) {

@@ -65,11 +65,17 @@ def test_the_zip_layout_loads(tmp_path):
 def test_older_pins_get_the_compatibility_package(tmp_path):
     kernel = tiny_kernel(tmp_path)
     kernel_builder("lock", kernel, "--snapshot", "2026-07-29")
+    parts = {"early.py": "print('early')", "sub/late.py": "from .. import early\nprint('late')", "sub/__init__.py": ""}
+    package = write_tree(kernel / "torch-ext/tiny", parts) / "__init__.py"
+    package.write_text(package.read_text() + "from . import early\ndef late():\n    from .sub import late\n")
     build(kernel)
     variables = {"PYTHONPATH": kernel / "build" / CPU}
     script = "from tiny import library; print(library.answer())"
-    assert run(sys.executable, "-B", "-c", script, env=variables).stdout == "42\n"
-    assert evaluate("__import__('tiny').library is kernel.library", kernel, env=variables) == "True"
+    assert run(sys.executable, "-B", "-c", script, env=variables).stdout == "early\n42\n"
+    # A part that ran twice would register its Python ops twice.
+    script = "import tiny.early, tiny.sub.late; tiny.late()"
+    assert run(sys.executable, "-B", "-c", script, env=variables).stdout == "early\nlate\n"
+    assert evaluate("__import__('tiny').library is kernel.library", kernel, env=variables) == "early\nTrue"
 
 
 def test_two_revisions_load_together_and_keep_their_statics_apart(tmp_path):

@@ -21,7 +21,7 @@ type Header = FileHeader64<Endianness>;
 pub struct Details {
     pub needed: Vec<String>,
     /// Every symbol version that the loader insists on, whether or not a symbol has it.
-    pub versions: Vec<String>,
+    pub versions: BTreeSet<String>,
     /// RPATH and RUNPATH.
     pub search_paths: Vec<String>,
     pub executable_stack: bool,
@@ -77,7 +77,7 @@ impl<'a> Elf<'a> {
                 let strings = self.strings(link)?;
                 while let Some((_, mut versions)) = libraries.next()? {
                     while let Some(version) = versions.next()? {
-                        details.versions.push(text(version.name(endian, strings)?));
+                        details.versions.insert(text(version.name(endian, strings)?));
                     }
                 }
             }

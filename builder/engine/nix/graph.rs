@@ -65,7 +65,7 @@ struct Fixed {
 pub enum Role {
     Source,
     Download(Archive),
-    Checkout(Component),
+    Checkout(Box<Component>),
     Unpack(String),
     Units { variant: VariantName, language: Language, sources: Vec<String> },
     Variant(VariantName),
@@ -182,7 +182,7 @@ impl Graph {
         if let Some(tree) = &component.tree {
             let step = Step::new(&component.name, Action::Checkout, component, self.finders(&component.archives)?);
             let fixed = Some(Fixed { sha256: tree.nar_hash, recursive: true });
-            return Ok(self.add(Node::Step(Step { fixed, ..step }), Role::Checkout(component.clone())));
+            return Ok(self.add(Node::Step(Step { fixed, ..step }), Role::Checkout(component.clone().into())));
         }
         let mut inputs: BTreeMap<String, Key> = libc.map(|key| (LIBC.to_owned(), key)).into_iter().collect();
         for (index, archive) in component.archives.iter().enumerate() {

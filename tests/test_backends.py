@@ -64,6 +64,13 @@ def test_rocm_archs_take_families(tmp_path):
     assert "`gfx94X-igpu` is not" in kernel_builder("plan", kernel, "--archs", "gfx94X-igpu", status=2).stderr
 
 
+def test_a_stable_abi_variant_takes_the_torch_that_is_pinned(tmp_path):
+    kernel = tiny_kernel(tmp_path, backend="rocm")
+    manifest = (kernel / "build.toml").read_text().replace("[torch]", '[torch]\nstable-abi = "2.10"')
+    with_settings(write_tree(kernel, {"build.toml": manifest}), ROCM_SDK.replace("2.13", "2.12"))
+    assert plan(kernel, "torch-stable-abi210-rocm72-x86_64-linux")["torch"] == "2.12"
+
+
 def test_sycl_tla_follows_the_oneapi(tmp_path):
     kernel = tiny_kernel(tmp_path, {"a.cpp": ""}, 'sycl-flags = ["-D__SYCL_TARGET_INTEL_GPU_CRI__"]', backend="xpu")
     manifest = kernel / "build.toml"

@@ -80,6 +80,11 @@ impl Variant {
         }
     }
 
+    /// Highest for one that can be built, lowest for one that is left out.
+    fn fitness(&self) -> (bool, bool) {
+        (!self.is_left_out(), self.reason().is_none())
+    }
+
     pub fn is_left_out(&self) -> bool {
         matches!(self.state, State::LeftOut(_))
     }
@@ -144,7 +149,7 @@ impl Kernel {
         // Entries that share a name, as stable-ABI ones do, are built once, with the newest torch that fits.
         for variant in self.entries(system)?.into_iter().map(|entry| self.variant_of(entry)) {
             match variants.iter_mut().find(|earlier| earlier.name == variant.name) {
-                Some(earlier) if earlier.is_left_out() || !variant.is_left_out() => *earlier = variant,
+                Some(earlier) if earlier.fitness() <= variant.fitness() => *earlier = variant,
                 Some(_) => {}
                 None => variants.push(variant),
             }

@@ -100,7 +100,7 @@ fn any_row(kernel: &Kernel, wanted: &str) -> Option<Variant> {
     (catalogue.rows.iter())
         .map(|row| kernel.variant_of(Entry { torch: row.torch, compute: row.compute, system: row.system }))
         .filter(|variant| variant.name == name && variant.entry.is_some())
-        .max_by_key(|variant| (!variant.is_left_out(), variant.entry))
+        .max_by_key(|variant| (variant.fitness(), variant.entry))
 }
 
 fn with_choices(error: Error, all: &[Variant]) -> Error {

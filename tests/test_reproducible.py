@@ -33,7 +33,7 @@ def leaky_relu(folder):
     manifest = (
         (kernel / "build.toml")
         .read_text()
-        .replace('src = ["cuda/relu.cu"]', 'src = ["cuda/relu.cu"]\ncuda-capabilities = ["9.0"]')
+        .replace('src = ["cuda/relu.cu"]', 'src = ["cuda/relu.cu"]\ncuda-capabilities = ["9.0"]', 1)
     )
     return write_tree(kernel, {"build.toml": manifest + section, "cuda/leaky.cu": LEAKY})
 

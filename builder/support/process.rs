@@ -105,13 +105,15 @@ pub fn quoted(words: &[String]) -> String {
 fn end_with_us(command: &mut std::process::Command, gently: bool) {
     use std::{os::unix::process::CommandExt, sync::LazyLock};
 
-    fn leader(signal: &str) -> Option<Child> {
+    fn leader(ending: &str) -> Option<Child> {
         let mut leader = std::process::Command::new("/bin/sh");
-        leader.args(["-c", &format!("read -r _; kill -s {signal} 0")]).env_clear().process_group(0);
+        leader.args(["-c", &format!("read -r _; {ending}")]).env_clear().process_group(0);
         leader.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
     }
-    static KILLS: LazyLock<Option<Child>> = LazyLock::new(|| leader("KILL"));
-    static ASKS: LazyLock<Option<Child>> = LazyLock::new(|| leader("TERM"));
+    static KILLS: LazyLock<Option<Child>> = LazyLock::new(|| leader("kill -s KILL 0"));
+    // Nix can miss a signal that comes while it finishes a derivation.
+    const ASK_TWICE: &str = "trap '' TERM; kill -s TERM 0; sleep 1 && kill -s TERM 0 && sleep 1 && kill -s KILL 0";
+    static ASKS: LazyLock<Option<Child>> = LazyLock::new(|| leader(ASK_TWICE));
     if let Some(leader) = if gently { &*ASKS } else { &*KILLS } {
         command.process_group(leader.id() as i32);
     }

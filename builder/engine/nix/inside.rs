@@ -82,6 +82,12 @@ impl Derivation {
             unusable.for_each(|name| env::remove_var(name));
             certificates.inspect(|path| env::set_var("SSL_CERT_FILE", path));
         }
+        // A Nix that is killed leaves its builders running.
+        #[cfg(target_os = "linux")]
+        // SAFETY: this only sets a flag of our own process.
+        unsafe {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        }
         // The log is a terminal, but nobody watches it as one.
         ui::set_verbosity(ui::Verbosity::Quiet);
         Ok(derivation)

@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
         show("Sandbox", sandbox(cache));
     }
     show("Cache", cache.as_ref().map(|cache| usage(cache.root())).map_err(Clone::clone));
-    if let Some(free) = cache.as_ref().ok().and_then(|cache| files::free_space(cache.root())) {
+    if let Some(free) = cache.as_ref().ok().and_then(|cache| files::free_space(cache.root(), false)) {
         show("Disk", disk(free));
     }
     show("Memory", memory());

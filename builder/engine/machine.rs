@@ -70,7 +70,7 @@ pub fn check_space(succeeded: bool, output: &str, folder: &Path) -> Result<()> {
     // One that fails may have removed what it was writing.
     let least = if succeeded { 1 } else { 1 << 20 };
     let is_said = || ["No space left on device", "Disk quota exceeded"].iter().any(|phrase| output.contains(phrase));
-    if files::free_space(folder).is_some_and(|free| free < least) || (!succeeded && is_said()) {
+    if files::free_space(folder, true).is_some_and(|free| free < least) || (!succeeded && is_said()) {
         return Err(std::io::Error::from(std::io::ErrorKind::StorageFull)).doing("compile in", folder);
     }
     Ok(())

@@ -183,22 +183,22 @@ pub fn walk(root: &Path) -> Result<Vec<String>> {
     Ok(found)
 }
 
-/// The bytes that we can still write on the disk of `folder`, where the system says.
+/// The bytes free on the disk of `folder`, where the system says. Root may, or may not, be able to use its reserve.
 #[cfg(unix)]
 #[allow(clippy::useless_conversion, reason = "the fields' types differ between systems")]
-pub fn free_space(folder: &Path) -> Option<u64> {
+pub fn free_space(folder: &Path, with_reserve: bool) -> Option<u64> {
     let path = std::ffi::CString::new(folder.as_os_str().as_encoded_bytes()).ok()?;
     // SAFETY: `statvfs` is plain integers, for which zero is valid.
     let mut found: libc::statvfs = unsafe { std::mem::zeroed() };
     // SAFETY: the path ends in a NUL, and both pointers are to live values.
     let (status, is_root) = unsafe { (libc::statvfs(path.as_ptr(), &mut found), libc::geteuid() == 0) };
-    let blocks = if is_root { found.f_bfree } else { found.f_bavail };
+    let blocks = if is_root && with_reserve { found.f_bfree } else { found.f_bavail };
     // A file system with no limit has no blocks at all.
     (status == 0 && found.f_blocks > 0).then(|| u64::from(blocks).saturating_mul(found.f_frsize.into()))
 }
 
 #[cfg(not(unix))]
-pub fn free_space(_: &Path) -> Option<u64> {
+pub fn free_space(_: &Path, _: bool) -> Option<u64> {
     None
 }
 

@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 import pytest
-from harness import CPU, ROOT, build, counts, evaluate, example, kernel_builder, read_tree, run, tiny_kernel, write_tree
+from harness import CPU, ROOT, build, commit, counts, evaluate, example, kernel_builder, read_tree, run, tiny_kernel, write_tree
 
 
 def git(kernel, *arguments):
@@ -104,6 +104,27 @@ def test_the_commit_goes_in_the_metadata_and_nowhere_else(tmp_path):
     write_tree(kernel, {"torch-ext/tiny/untracked.py": ""})
     build(kernel)
     assert metadata(kernel)["provenance"]["kernel"]["dirty"]
+
+
+def test_the_commit_is_the_kernels_also_in_a_hook_of_another_repository(tmp_path):
+    kernel, other = tiny_kernel(tmp_path / "kernel"), write_tree(tmp_path / "other", {"a": ""})
+    own, _ = commit(kernel), commit(other)
+    hook = {"GIT_DIR": other / ".git", "GIT_INDEX_FILE": other / ".git/index", "GIT_LITERAL_PATHSPECS": 1}
+    build(kernel, env=hook)
+    assert metadata(kernel)["provenance"]["kernel"] == {"commit": own, "dirty": False}
+
+
+def test_a_checkout_that_git_distrusts_earns_a_warning_and_its_cure_works(tmp_path):
+    kernel, settings = tiny_kernel(tmp_path / "kernel"), write_tree(tmp_path, {"gitconfig": ""}) / "gitconfig"
+    own = commit(kernel)
+    anothers = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": 1, "GIT_CONFIG_GLOBAL": settings, "GIT_CONFIG_NOSYSTEM": 1}
+    told = build(kernel, env=anothers).stderr
+    assert "will not record their commit" in told and "safe.directory" in told
+    assert "kernel" not in metadata(kernel)["provenance"]
+
+    run("git", "config", "--global", "safe.directory", kernel, env=anothers)
+    assert "warning" not in build(kernel, env=anothers).stderr
+    assert metadata(kernel)["provenance"]["kernel"]["commit"] == own
 
 
 def test_an_unlisted_header_is_not_visible(tmp_path):

@@ -104,6 +104,15 @@ def test_a_full_output_is_named_and_keeps_the_last_good_variant(tmp_path, disk):
     assert pages > 0 and read_tree(disk.view / "out") == read_tree(kernel / "build")
 
 
+def test_a_wheel_that_does_not_fit_leaves_nothing_and_names_its_own_disk(tmp_path, disk):
+    kernel = tiny_kernel(tmp_path / "kernel")
+    build(kernel)
+    disk.leave(1)
+    told = run(*disk.prefix, BINARY, "wheel", kernel, "--out", disk.folder / "dist", status=1).stderr
+    assert "No space left" in told and "--out" in told and "KERNEL_BUILDER_CACHE" not in told
+    assert os.listdir(disk.view / "dist") == []
+
+
 @pytest.mark.parametrize("engine", ["local", "host"], indirect=True)
 def test_read_only_sources_build_with_out(tmp_path, bubblewrap, engine):
     kernel = write_tree(tiny_kernel(tmp_path / "kernel"), {"CARD.md": "# Card\n"})

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import uuid
 from types import SimpleNamespace
 
@@ -111,3 +112,11 @@ def test_builds_share_one_cache(tmp_path, start_build):
     for running in [start_build(kernel) for kernel in kernels]:
         assert counts(running.finish())[0] == "built"
     assert read_tree(kernels[0] / "build") == read_tree(kernels[1] / "build") == read_tree(kernels[2] / "build")
+
+
+def test_pytest_ends_with_the_run_that_started_it(tmp_path, start, interruption):
+    waits = "import os, signal\ndef test_waits():\n    os.write(2, b'waiting\\n')\n    signal.pause()\n"
+    kernel = write_tree(tiny_kernel(tmp_path), {"tests/test_waits.py": waits})
+    testing = start("test", kernel, "--python", sys.executable, "--", "-s")
+    testing.says("waiting")
+    testing.interrupt(interruption)

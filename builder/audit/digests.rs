@@ -42,7 +42,7 @@ pub fn write_digest(variant: &Path) -> Result<()> {
     let index = position("digest").or_else(|| position("provenance")).unwrap_or(keys.len());
     keys.shift_insert(index, "digest".to_owned(), serde_json::to_value(digest).expect("a digest has string keys"));
     files::write_atomic(&path, format!("{:#}", Value::Object(keys)))?;
-    let signature = path.with_added_extension("sigstore");
+    let signature = variant.join(metadata::SIGNATURE);
     if signature.exists() {
         ui::warning(
             &Error::new(format!("{} signs the old digest", signature.display())).hint("sign the variant again"),

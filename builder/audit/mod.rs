@@ -94,7 +94,7 @@ fn just_built(folder: &Path, name: VariantName, link: Option<&Link>, must_travel
 
 /// Audits a finished variant of any builder, and returns how many libraries it has.
 pub fn existing(folder: &Path, policy: &Policy) -> Result<usize> {
-    let label = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let label = files::name(folder);
     let name = label.parse().ok();
     if name.is_none() {
         ui::notice(format_args!(

@@ -1,11 +1,11 @@
 //! Measures and empties the cache.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use serde::Serialize;
 
 use super::{IN_USE, Objects, WORK, sweep};
-use crate::support::{Result, files, files::Lock};
+use crate::support::{Result, files, files::Lock, size};
 
 /// The folders that we make. Anything else in the cache's folder is the user's, and is left alone.
 const PARTS: [&str; 10] =
@@ -18,18 +18,8 @@ pub struct Usage {
 }
 
 pub fn usage(root: &Path) -> Vec<Usage> {
-    PARTS.into_iter().map(|part| Usage { part, bytes: size_of(&root.join(part)) }).collect()
-}
-
-/// A build may be adding and removing files meanwhile, so what has gone counts as nothing.
-fn size_of(path: &Path) -> u64 {
-    match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => {
-            fs::read_dir(path).into_iter().flatten().flatten().map(|entry| size_of(&entry.path())).sum()
-        }
-        Ok(found) => found.len(),
-        Err(_) => 0,
-    }
+    let mut meter = size::Meter::default();
+    PARTS.into_iter().map(|part| Usage { part, bytes: meter.measure(&root.join(part)) }).collect()
 }
 
 /// Shrinks the objects to `limit`, and removes downloads, logs and the host engine's projects; with `all`, everything.

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::git;
 use crate::{
+    layout::discover,
     manifest::{PinOrigin, Settings},
-    support::{Error, IoContext, Result},
+    support::{Error, IoContext, Result, git},
 };
 
 /// Git's mode for a symbolic link.
@@ -54,6 +54,6 @@ impl Changes {
         let inputs: Vec<PathBuf> = pinned.chain(linked).chain([root.clone()]).collect();
         // A submodule that holds an input shows as its own folder.
         let is_input = |file: &PathBuf| inputs.iter().any(|input| file.starts_with(input) || input.starts_with(file));
-        Ok(self.files.iter().any(|file| is_input(file) && !file.starts_with(root.join("build"))))
+        Ok(self.files.iter().any(|file| is_input(file) && !file.starts_with(discover::build_folder(&root))))
     }
 }

@@ -11,13 +11,14 @@ use super::changes::Changes;
 use crate::{
     develop::python,
     engine::Engine,
+    manifest::FILE_NAME as MANIFEST,
     support::{Error, Result, digest::Sha256, files, ui},
     target::{Backend, System, VariantName, Version},
     variants::{Kernel, State, Variant},
 };
 
 pub const SYSTEMS: [System; 3] = [System::X86_64Linux, System::Aarch64Linux, System::X86_64Windows];
-const MANIFEST: &str = "build.toml";
+
 const GITHUB_LIMIT: usize = 256;
 
 pub struct Options {

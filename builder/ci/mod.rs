@@ -1,7 +1,7 @@
 //! Continuous integration: the jobs of a kernel, a GitHub workflow that runs them, and a build's summary there.
 
 mod changes;
-mod git;
+
 pub mod matrix;
 pub mod summary;
 pub mod workflow;

@@ -4,7 +4,7 @@ use std::{fs, io::Write, path::Path};
 
 use crate::{
     pipeline::{Report, Status, VariantReport},
-    support::{Error, IoContext, Result, actions, files, size, ui},
+    support::{Error, IoContext, Result, actions, size, ui},
 };
 
 /// Does nothing outside GitHub Actions. `outcome` is an error if the build stopped as a whole.
@@ -39,15 +39,11 @@ fn table(report: &Report) -> String {
 fn row(variant: &VariantReport, folder: &Path) -> String {
     let VariantReport { name, status, reason, compiled, cached, seconds, .. } = variant;
     // What is in the folder of one that was not built is an older build.
-    let size = matches!(status, Status::Built | Status::Fresh).then(|| size_of(&folder.join(name.to_string())));
+    let measure = || size::show(size::Meter::default().measure(&folder.join(name.to_string())));
+    let size = matches!(status, Status::Built | Status::Fresh).then(measure);
     let status = format!("{status:?}").to_lowercase();
     let (size, reason) = (size.unwrap_or_default(), text(reason.as_deref().unwrap_or_default()));
     format!("| `{name}` | {status} | {seconds:.1} s | {size} | {compiled} | {cached} | {reason} |\n")
-}
-
-fn size_of(folder: &Path) -> String {
-    let names = files::walk(folder).unwrap_or_default();
-    size::show(names.iter().filter_map(|name| fs::metadata(folder.join(name)).ok()).map(|found| found.len()).sum())
 }
 
 /// Markdown that shows `plain` as it is, on one line.

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use minijinja::{Environment, context, syntax::SyntaxConfig};
 
-use super::{git, matrix};
+use super::matrix;
 use crate::{
-    support::{Error, IoContext, Result, assets, files},
+    support::{Error, IoContext, Result, assets, files, git},
     target::System,
 };
 
@@ -34,7 +34,7 @@ pub fn write(dir: &Path, options: &Options) -> Result<PathBuf> {
     let top = if is_tracked { git::top(dir)? } else { folder.clone() };
     let within = folder.strip_prefix(&top).map_err(|_| {
         Error::new(format!("{} is outside git's working tree, {}", dir.display(), top.display()))
-            .hint("unset GIT_DIR and GIT_WORK_TREE")
+            .hint("look at `core.worktree` in git's configuration")
     })?;
     let text = render(&matrix::with_slashes(within)?, options)?;
     let path = top.join(FILE);

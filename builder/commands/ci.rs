@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
+use super::flags::commit;
 use crate::{
     ci::{matrix, workflow},
     support::{Error, Result, ui},
@@ -62,14 +63,6 @@ enum Action {
         #[arg(long)]
         overwrite: bool,
     },
-}
-
-/// The built program is cached under it, so a name that moves would go stale.
-fn commit(text: &str) -> Result<String, String> {
-    let is_commit = [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_commit
-        .then(|| text.to_owned())
-        .ok_or_else(|| "write all its hex digits, as `git rev-parse` prints them".to_owned())
 }
 
 pub fn run(Arguments { action }: Arguments) -> Result<()> {

@@ -1,15 +1,15 @@
 //! `explain`: which built variant the loader would take.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
 use crate::{
     develop::{
+        built,
         interpreter::Interpreter,
-        loader::{self, Offer, Runtime},
+        loader::{self, Runtime},
     },
-    layout::metadata,
     support::{Error, Result, files, ui},
     target::{Backend, Capability, Compute, System, Version},
 };
@@ -41,7 +41,7 @@ pub struct Arguments {
 
 /// Also as torch prints it: `2.13.0+cu130`.
 fn release(text: &str) -> Result<Version, String> {
-    text.split(['.', '+']).take(2).collect::<Vec<_>>().join(".").parse()
+    Version::leading(text).map_or_else(|| text.parse(), Ok)
 }
 
 fn toolkit(text: &str) -> Result<Compute, String> {
@@ -68,30 +68,8 @@ impl Arguments {
     }
 }
 
-/// Like the loader, this goes by folders' names: old variants have no metadata.
-fn offers(dir: &Path) -> Result<Vec<(PathBuf, Offer)>> {
-    for folder in [dir.join("build"), dir.join("result"), dir.to_owned()].iter().filter(|folder| folder.is_dir()) {
-        let offer = |path: PathBuf| Offer::parse(path.file_name()?.to_str()?).map(|offer| (path, offer));
-        let found: Vec<_> = files::entries(folder)?.into_iter().filter(|it| it.is_dir()).filter_map(offer).collect();
-        if !found.is_empty() {
-            return Ok(found);
-        }
-    }
-    Err(Error::new(format!("found no built variants in {}", dir.display())).hint("run `kernel-builder build` first"))
-}
-
-fn archs(variant: &Path) -> Result<Vec<String>> {
-    let path = variant.join(metadata::FILE_NAME);
-    if !path.exists() {
-        return Ok(Vec::new());
-    }
-    let metadata: serde_json::Value = serde_json::from_str(&files::read_text(&path)?)
-        .map_err(|cause| Error::new(format!("{} is not valid: {cause}", path.display())))?;
-    Ok(serde_json::from_value(metadata["backend"]["archs"].clone()).unwrap_or_default())
-}
-
 pub fn run(arguments: Arguments) -> Result<()> {
-    let mut offers = offers(&arguments.dir)?;
+    let mut offers = built::offers(&arguments.dir)?;
     offers.sort_by_key(|(_, offer)| offer.rank());
     let runtime = arguments.runtime()?;
     let Runtime { torch, compute, system, gpu, .. } = &runtime;
@@ -100,7 +78,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
     let mut taken = None;
     for (folder, offer) in &offers {
-        let name = folder.file_name().unwrap_or_default().display();
+        let name = files::name(folder);
         match (offer.refusal(&runtime), &taken) {
             (Some(reason), _) => ui::status("Refused", format_args!("{name}: {reason}")),
             (None, Some((_, first))) => ui::status("Passed over", format_args!("{name}: the loader prefers {first}")),
@@ -114,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let has_cpu = offers.iter().any(|(_, offer)| offer.refusal(&on_cpu).is_none());
         return Err(if has_cpu { error.hint("it takes the CPU variant only if given backend=\"cpu\"") } else { error });
     };
-    let archs = archs(folder)?;
+    let archs = built::archs(folder)?;
     if let Some(gpu) = gpu.as_ref().filter(|gpu| !loader::fits(&archs, gpu)) {
         return Err(Error::new(format!("the loader takes {name}, and then refuses it for GPU {gpu}"))
             .note(format!("it is built for {}", archs.join(" ")))

@@ -65,6 +65,12 @@ fn archs(text: &str) -> Result<Archs, String> {
     }
 }
 
+/// A whole hash: a branch's name would move, and a short one may become ambiguous.
+pub fn commit(text: &str) -> Result<String, &'static str> {
+    let is_valid = [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_valid.then(|| text.to_lowercase()).ok_or("write all its hex digits, as `git rev-parse HEAD` prints them")
+}
+
 impl Planning {
     pub fn options(&self) -> plan::Options {
         let Archs { cuda, rocm } = self.archs.clone().unwrap_or_default();

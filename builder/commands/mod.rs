@@ -15,6 +15,7 @@ mod fill_card;
 mod flags;
 mod generate_docs;
 mod init;
+mod listing;
 mod lock;
 mod nix;
 mod plan;

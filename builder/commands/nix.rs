@@ -28,5 +28,7 @@ pub fn export(arguments: ExportArguments) -> Result<()> {
 }
 
 pub fn derivation(arguments: DerivationArguments) -> Result<()> {
-    derivations::run(arguments.action)
+    derivations::run(arguments.action).map_err(|error| {
+        error.if_disk_is_full("free some space in Nix's store (`nix-collect-garbage`) and in its TMPDIR")
+    })
 }

@@ -1,20 +1,17 @@
 //! `plan` and `list-variants`.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use serde::Serialize;
 
-use super::flags::{Planned, Planning, Variants};
+use super::{
+    flags::{Planned, Planning, Variants},
+    listing,
+};
 use crate::{
     cache, cmake, pipeline,
-    plan::Plan,
     support::{Error, Result, files, process, ui},
-    target::{Backend, System, VariantName, Version},
-    variants::{self, Kernel, State, Variant},
+    variants::{self, Kernel, Variant},
 };
 
 #[derive(Args)]
@@ -46,96 +43,6 @@ pub struct Arguments {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Listing<'a> {
-    kernel: &'a str,
-    snapshot: &'a str,
-    /// The file that chose the snapshot.
-    pinned_by: Option<&'a str>,
-    builder_revision: Option<&'a str>,
-    variants: Vec<Entry<'a>>,
-}
-
-#[derive(Serialize)]
-struct Entry<'a> {
-    name: VariantName,
-    backend: Backend,
-    toolkit: Option<Version>,
-    torch: Option<Version>,
-    system: Option<System>,
-    status: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<&'a str>,
-    #[serde(flatten)]
-    plan: Option<Details<'a>>,
-}
-
-#[derive(Serialize)]
-struct Details<'a> {
-    id: &'a str,
-    archs: Option<&'a [String]>,
-    notices: &'a [String],
-    toolchain: BTreeMap<&'a str, &'a str>,
-    files: Vec<&'a str>,
-    units: Units<'a>,
-    link: Vec<String>,
-}
-
-/// Serialised as they are made: a large kernel's command lines would not fit in memory together.
-struct Units<'a>(&'a Plan);
-
-impl Serialize for Units<'_> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Unit<'a> {
-            source: &'a str,
-            command: Vec<String>,
-        }
-        serializer.collect_seq(commands(self.0).map(|(source, command)| Unit { source, command }))
-    }
-}
-
-fn commands(plan: &Plan) -> impl Iterator<Item = (&str, Vec<String>)> {
-    plan.native
-        .iter()
-        .flat_map(move |native| native.units.iter().map(move |unit| (unit.source.as_str(), plan.command(native, unit))))
-}
-
-fn entry<'a>(variant: &'a Variant, plan: Option<&'a Plan>) -> Entry<'a> {
-    Entry {
-        name: variant.name,
-        backend: variant.name.backend(),
-        toolkit: variant.name.compute().toolkit,
-        torch: variant.entry.map(|entry| entry.torch),
-        system: variant.name.system(),
-        status: match variant.state {
-            State::Compiled(_) | State::Installed(_) | State::Noarch => "buildable",
-            State::Skipped(_) => "skipped",
-            State::LeftOut(_) => "left-out",
-        },
-        reason: variant.reason(),
-        plan: plan.map(|plan| Details {
-            id: &plan.id,
-            archs: plan.package.archs.as_deref(),
-            notices: &plan.notices,
-            toolchain: plan
-                .toolchain
-                .iter()
-                .map(|(mount, component)| (mount.as_str(), component.name.as_str()))
-                .collect(),
-            files: plan.package.copied.keys().chain(plan.package.generated.keys()).map(String::as_str).collect(),
-            units: Units(plan),
-            link: plan.link_command(),
-        }),
-    }
-}
-
-fn print_json(kernel: &Kernel, variants: Vec<Entry>) {
-    let Kernel { manifest, pin, .. } = kernel;
-    let (pinned_by, builder_revision) = (pin.source, pin.revision.as_deref());
-    ui::json(&Listing { kernel: &manifest.name, snapshot: &pin.snapshot.name, pinned_by, builder_revision, variants });
-}
-
 /// The pin, and why any variant is not built.
 fn explain<'a>(kernel: &Kernel, variants: impl Iterator<Item = &'a Variant>) {
     let source = kernel.pin.source.map(|file| format!(", from {file}")).unwrap_or_default();
@@ -152,7 +59,7 @@ pub fn list(arguments: ListArguments) -> Result<()> {
     let kernel = Kernel::open(&arguments.variants.dir)?;
     let variants = variants::select(&kernel, &arguments.variants.selection(&kernel, false, &mut Default::default())?)?;
     if arguments.json {
-        print_json(&kernel, variants.iter().map(|variant| entry(variant, None)).collect());
+        listing::print(&kernel, variants.iter().map(|variant| (variant, None)));
         return Ok(());
     }
     explain(&kernel, variants.iter());
@@ -192,10 +99,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         write_cmake(&planned, folder)?;
     }
     if arguments.json {
-        print_json(
-            &planned.kernel,
-            planned.variants.iter().map(|(variant, plan)| entry(variant, plan.as_ref())).collect(),
-        );
+        listing::print(&planned.kernel, planned.variants.iter().map(|(variant, plan)| (variant, plan.as_ref())));
         return Ok(());
     }
     explain(&planned.kernel, planned.variants.iter().map(|(variant, _)| variant));
@@ -203,7 +107,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if arguments.cmake.is_none() {
         ui::data_lines(planned.plans().into_iter().flat_map(|plan| {
             let link = plan.native.is_some().then(|| plan.link_command());
-            let lines = commands(plan).map(|(_, command)| command).chain(link).map(|command| process::quoted(&command));
+            let lines = listing::commands(plan)
+                .map(|(_, command)| command)
+                .chain(link)
+                .map(|command| process::quoted(&command));
             [format!("# {} ({})", plan.variant, plan.id)].into_iter().chain(lines)
         }));
     }

@@ -4,10 +4,10 @@ use std::{env, io, path::PathBuf};
 
 use clap::Args;
 
-use super::flags::Planning;
+use super::flags::{Planning, commit};
 use crate::{
     engine,
-    layout::metadata::Revision,
+    layout::{discover, metadata::Revision},
     manifest::Manifest,
     pipeline, plan,
     pyproject::{self, Destination},
@@ -89,11 +89,6 @@ fn identifier(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("it ends a C++ name: use letters, digits and `_`")
 }
 
-fn commit(text: &str) -> Result<String, &'static str> {
-    let is_valid = [40, 64].contains(&text.len()) && text.chars().all(|it| it.is_ascii_hexdigit());
-    is_valid.then(|| text.to_lowercase()).ok_or("give the whole hash, as `git rev-parse HEAD` prints it")
-}
-
 /// Also by the names of CMake's `GPU_LANG`.
 fn backend(text: &str) -> Result<Backend, String> {
     match text.to_lowercase().as_str() {
@@ -148,7 +143,7 @@ pub fn build(arguments: BuildArguments) -> Result<()> {
     let destination = match arguments.package {
         Some(folder) => Destination::Package(folder),
         None if arguments.in_place => Destination::InPlace,
-        None => Destination::Variants(arguments.out.unwrap_or(arguments.project.join("build"))),
+        None => Destination::Variants(arguments.out.unwrap_or(discover::build_folder(&arguments.project))),
     };
     pyproject::build(&arguments.project, options, destination)
 }

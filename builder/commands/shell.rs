@@ -12,7 +12,9 @@ use crate::{
         python::Environment,
         shell::Shell,
     },
-    engine, pipeline, plan,
+    engine,
+    layout::discover,
+    pipeline, plan,
     support::{Error, Result, ui},
     target::Backend,
     variants::{Kernel, Selection},
@@ -111,7 +113,7 @@ fn enter(Arguments { subject, print_env, built: given, command }: &Arguments, bu
     }
     let python = Environment::get(&cache, &kernel, choice.entry, subject.offline)?;
     shell.add_python(&python);
-    let build = subject.dir.join("build");
+    let build = discover::build_folder(&subject.dir);
     match built {
         Some(folder) => shell.add_variant(&kernel, &folder)?,
         // Under a torch with CUDA the loader takes a CPU variant only if it is given that very folder.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::{
+    layout::output::FULL_HINT,
     support::{IoContext, Result, size, ui},
     wheel::{self, Options, Version},
 };
@@ -34,7 +35,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { dir, out, version, name, variants, split, index }: Arguments) -> Result<()> {
     for wheel in wheel::plan(&dir, &Options { variants, name, version, split })? {
-        let path = wheel.write(&out)?;
+        let path = wheel.write(&out).map_err(|error| error.if_disk_is_full(FULL_HINT))?;
         let size = size::show(path.metadata().doing("examine", &path)?.len());
         ui::status("Packed", format_args!("{} ({size})", ui::count(wheel.variant_count(), "variant")));
         ui::data(path.display());

@@ -9,10 +9,10 @@ use super::{
 };
 use crate::{
     catalogue::Catalogue,
-    layout::metadata::Metadata,
+    layout::{discover, metadata::Metadata},
     plan::{self, Planner, Sources},
     support::{Error, Result, ui},
-    target::{Backend, Capability, Compute, Features, System, VariantName},
+    target::{Backend, Capability, Compute, Features, System, VariantName, amd},
     variants::{self, Entry, Kernel, Selection, State, Variant},
 };
 
@@ -113,7 +113,8 @@ impl Choice {
     /// Whether `build/` has this variant as a plain `build` would make it now.
     pub fn is_built_in_full(&self, kernel: &Kernel) -> bool {
         let check = || {
-            let present = Metadata::read(&kernel.manifest.root.join("build").join(self.variant.name.to_string()))?;
+            let present =
+                Metadata::read(&discover::build_folder(&kernel.manifest.root).join(self.variant.name.to_string()))?;
             let (sources, options) = (Sources::read(&kernel.manifest)?, plan::Options::default());
             Ok::<_, Error>(Planner::new(kernel, &sources, &options).plan(&self.variant)?.id == present.id)
         };
@@ -153,7 +154,7 @@ pub fn installed(kernel: &Kernel, runtime: &Runtime, options: &mut plan::Options
     if let Some(gpu) = runtime.gpu.as_ref().filter(|_| options.archs.is_none() && options.rocm_archs.is_none()) {
         match gpu.parse() {
             Ok(capability) => options.archs = Some(vec![capability]),
-            Err(_) => options.rocm_archs = gpu.split(':').next().map(|arch| vec![arch.to_owned()]),
+            Err(_) => options.rocm_archs = Some(vec![amd::without_features(gpu).to_owned()]),
         }
     }
     Selection { system: runtime.system, variants: Vec::new(), backends: vec![backend] }

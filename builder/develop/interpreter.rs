@@ -3,6 +3,7 @@
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use serde::Deserialize;
 use super::{loader::Runtime, shell::Shell};
 use crate::{
     engine::host::PYTHON_VARIABLE,
-    support::{Error, IoContext, Result, assets, files, ui},
+    support::{Error, IoContext, Result, assets, children, files, ui},
     target::{Compute, System, Version},
 };
 
@@ -40,6 +41,12 @@ impl Interpreter {
         }
     }
 
+    fn command(&self, shell: &Shell) -> Result<Command> {
+        let mut command = shell.command(&self.program)?;
+        children::end_in_foreground_with_us(&mut command);
+        Ok(command)
+    }
+
     pub fn runtime(&self) -> Result<Runtime> {
         #[derive(Deserialize)]
         struct Described {
@@ -52,7 +59,7 @@ impl Interpreter {
             has_mlx: bool,
             gpu: Option<String>,
         }
-        let mut command = std::process::Command::new(&self.program);
+        let mut command = self.command(&Shell::default())?;
         let output = command.args(["-c", assets::text("python/runtime.py")]).output().doing("run", &self.program)?;
         let last_line = |bytes| String::from_utf8_lossy(bytes).lines().last().unwrap_or_default().to_owned();
         let Described { torch, compute, cxx11_abi, python, free_threaded, tvm_ffi, has_mlx, gpu } =
@@ -66,8 +73,8 @@ impl Interpreter {
 
     /// Loads the variant in `folder` with the `kernels` loader.
     pub fn load(&self, shell: &Shell, folder: &Path) -> Result<()> {
-        let name = folder.file_name().unwrap_or_default().display();
-        let mut command = shell.command(&self.program)?;
+        let name = files::name(folder);
+        let mut command = self.command(shell)?;
         command.args(["-c", assets::text("python/load_variant.py")]).arg(files::absolute(folder)?);
         let status = command.status().doing("run", &self.program)?;
         if !status.success() {
@@ -87,7 +94,7 @@ impl Interpreter {
         let names_tests = (arguments.iter().enumerate())
             .any(|(index, word)| is_path(word) && !arguments[..index].last().is_some_and(takes_value));
         let status = if names_tests || root.join("tests").is_dir() {
-            let mut command = shell.command(&self.program)?;
+            let mut command = self.command(shell)?;
             command.current_dir(root).args(["-m", "pytest"]).args((!names_tests).then_some("tests")).args(arguments);
             command.status().doing("run", &self.program)?.code()
         } else {

@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 
-use crate::target::{Backend, Capability, Compute, Features, System, VariantName, Version};
+use crate::target::{Backend, Capability, Compute, Features, System, VariantName, Version, amd};
 
 /// What a name without a `cpython` part stands for.
 const IMPLIED_PYTHON: Version = Version::new(3, 9);
@@ -178,7 +178,7 @@ pub fn serves(built: Compute, torch: Compute) -> bool {
 /// Whether the loader lets a variant with these `backend.archs` onto the GPU. It asks only after it has chosen.
 pub fn fits(archs: &[String], gpu: &str) -> bool {
     let Ok(Capability { version: gpu, .. }) = gpu.parse() else {
-        return archs.is_empty() || archs.iter().any(|arch| gpu.split(':').next() == Some(arch));
+        return archs.is_empty() || archs.iter().any(|arch| arch == amd::without_features(gpu));
     };
     let runs = |arch: &Capability| match arch.features {
         Features::Architecture => arch.version == gpu,

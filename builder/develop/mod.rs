@@ -1,5 +1,6 @@
 //! Working on a kernel on this machine: the variant that suits it, a Python that loads it, and shells.
 
+pub mod built;
 pub mod choice;
 mod clangd;
 pub mod gpu;

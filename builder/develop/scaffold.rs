@@ -7,7 +7,7 @@ use minijinja::{Environment, Value, context, syntax::SyntaxConfig};
 use crate::{
     catalogue::Catalogue,
     manifest::Manifest,
-    support::{Error, Result, assets, files, process::Command, ui},
+    support::{Error, Result, assets, files, git, ui},
     target::Backend,
 };
 
@@ -81,11 +81,11 @@ impl Scaffold {
 
     /// Stages the files, since Nix sees only what git tracks. Inside a repository no second one is started.
     pub fn track(&self, folder: &Path) -> Result<()> {
-        let Ok(program) = which::which("git") else {
+        if which::which("git").is_err() {
             ui::notice("git is not installed, so no repository is started");
             return Ok(());
-        };
-        let git = Command::new(program).inheriting(|_| true).arguments([Path::new("-C"), folder]);
+        }
+        let git = git::command(folder);
         let mut steps = vec![git.clone().arguments(["add", "--"]).arguments(self.0.keys())];
         if !git.clone().arguments(["rev-parse", "--git-dir"]).run()?.status.success() {
             steps.insert(0, git.arguments(["init", "--quiet"]));

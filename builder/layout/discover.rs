@@ -13,15 +13,23 @@ pub struct Found {
     pub variants: Vec<PathBuf>,
 }
 
-/// The variants of the first of `dir/build`, `dir/result` and `dir` that has any.
-///
-/// `build` comes first because we write it, so a `result` that Nix left earlier cannot hide a newer build.
+/// Where a build of the kernel in `dir` goes.
+pub fn build_folder(dir: &Path) -> PathBuf {
+    dir.join("build")
+}
+
+/// Where variants are looked for. Ours comes first, so a `result` that Nix left earlier cannot hide a newer build.
+pub fn places(dir: &Path) -> [PathBuf; 3] {
+    [build_folder(dir), dir.join("result"), dir.to_owned()]
+}
+
+/// The variants of the first of the [`places`] that has any.
 pub fn variants(dir: &Path) -> Result<Found> {
     if !dir.is_dir() {
         let problem = if dir.exists() { "is not a folder" } else { "does not exist" };
         return Err(Error::new(format!("{} {problem}", dir.display())).hint("name the folder that holds build.toml"));
     }
-    for folder in [dir.join("build"), dir.join("result"), dir.to_owned()] {
+    for folder in places(dir) {
         let variants = variants_in(&folder)?;
         if !variants.is_empty() {
             return Ok(Found { folder, variants });

@@ -11,6 +11,7 @@ use crate::{
 };
 
 pub const FILE_NAME: &str = "metadata.json";
+pub const SIGNATURE: &str = "metadata.json.sigstore";
 
 /// Fields are in the order in which they are written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +98,15 @@ impl Metadata {
         })
     }
 
+    /// `variant` is the name of its folder.
+    pub fn refuse_trial(&self, variant: &str) -> Result<()> {
+        if !self.trial {
+            return Ok(());
+        }
+        Err(Error::new(format!("{variant} is a trial build: it lacks GPU architectures that users have"))
+            .hint("build it again without --archs; `cuda-capabilities` in build.toml narrows a real build"))
+    }
+
     pub fn write(&self, variant: &Path) -> Result<()> {
         let text = serde_json::to_string_pretty(self).expect("metadata has string keys");
         files::write_atomic(&variant.join(FILE_NAME), text)
@@ -121,7 +131,7 @@ impl Digest {
     }
 
     pub fn covers(name: &str) -> bool {
-        !matches!(name, FILE_NAME | "metadata.json.sigstore") && !is_bytecode(name)
+        !matches!(name, FILE_NAME | SIGNATURE) && !is_bytecode(name)
     }
 
     /// A line for each file of `variant` that is changed, missing or extra.

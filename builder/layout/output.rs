@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::metadata::Metadata;
+use super::{
+    card,
+    metadata::{self, Metadata},
+};
 use crate::{
     support::{Error, IoContext, Result, digest::Sha256, files, files::Lock, files::UNFINISHED},
     target::VariantName,
@@ -14,7 +17,7 @@ use crate::{
 /// The extension of a variant that has made way for its successor.
 const REPLACED: &str = "old";
 const UNWRITABLE_HINT: &str = "give a folder that you can write to with --out";
-const FULL_HINT: &str = "free some space there, or give a folder on a larger disk with --out";
+pub const FULL_HINT: &str = "free some space there, or give a folder on a larger disk with --out";
 
 /// Held by one build at a time.
 pub struct Output {
@@ -61,7 +64,7 @@ impl Output {
         let folder = self.path(variant);
         let metadata = Metadata::read(&folder).ok()?;
         // Hashing a large library takes longer than the rest of a build that has nothing to do.
-        let stamp = Sha256::of_state(&folder, super::metadata::is_bytecode)?.to_string();
+        let stamp = Sha256::of_state(&folder, metadata::is_bytecode)?.to_string();
         let note =
             self.verified.join(Sha256::of(files::absolute(&folder).ok()?.as_os_str().as_encoded_bytes()).short(32));
         if fs::read_to_string(&note).is_ok_and(|noted| noted == stamp) {
@@ -87,12 +90,12 @@ impl Output {
     pub fn relabel(&self, variant: VariantName, metadata: &Metadata) -> Result<()> {
         let folder = self.path(variant);
         // It signs the old metadata.
-        let done = files::remove(&folder.join("metadata.json.sigstore")).and_then(|()| metadata.write(&folder));
+        let done = files::remove(&folder.join(metadata::SIGNATURE)).and_then(|()| metadata.write(&folder));
         done.map_err(unwritable)
     }
 
     pub fn write_card(&self, card: &str) -> Result<()> {
-        let path = self.folder.join("CARD.md");
+        let path = self.folder.join(card::FILE_NAME);
         if fs::read_to_string(&path).is_ok_and(|old| old == card) {
             return Ok(());
         }

@@ -22,5 +22,7 @@ mod values;
 pub use depends::python_distribution;
 pub use edition::NEWEST as NEWEST_EDITION;
 pub use model::*;
+pub use read::FILE as FILE_NAME;
 pub use settings::*;
+pub use settings_file::FILE as SETTINGS_FILE_NAME;
 pub use values::{kernel_name, repo_id_problem};

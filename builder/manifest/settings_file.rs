@@ -14,7 +14,7 @@ use crate::{
     target::{Backend, System, Version},
 };
 
-const FILE: &str = "kernel-builder.toml";
+pub const FILE: &str = "kernel-builder.toml";
 
 impl Settings {
     /// The settings in `root`; the defaults if it has none.

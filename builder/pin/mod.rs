@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::{
     catalogue::{Catalogue, Snapshot},
-    manifest::Settings,
+    manifest::{SETTINGS_FILE_NAME, Settings},
     support::{Error, Result, error::nearest},
 };
 
@@ -36,7 +36,7 @@ impl Pin {
 
         if let Some((name, place)) = &settings.snapshot {
             pin.snapshot = named(name).map_err(|error| error.at(place.clone()))?;
-            pin.source = Some("kernel-builder.toml");
+            pin.source = Some(SETTINGS_FILE_NAME);
             pin.warning = locked.filter(|locked| locked.name != *name).map(|locked| {
                 Error::new(format!("flake.lock picks snapshot {}, but {name} is recorded and wins", locked.name))
                     .at(place.clone())

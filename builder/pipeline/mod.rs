@@ -15,7 +15,7 @@ use crate::{
     audit, cache,
     engine::{self, End, Engine, Linked, Request, Tally},
     layout::{
-        assemble, card,
+        assemble, card, discover,
         metadata::{Metadata, Revision},
         output::Output,
         provenance,
@@ -48,7 +48,7 @@ fn build_variants(
 ) -> Result<Report> {
     let manifest = &kernel.manifest;
     let sources = Sources::read(manifest)?;
-    let mut report = Report::new(options.out.clone().unwrap_or_else(|| manifest.root.join("build")));
+    let mut report = Report::new(options.out.clone().unwrap_or_else(|| discover::build_folder(&manifest.root)));
     let plans = plan_all(kernel, &sources, variants, options, &mut report);
     check_unit_globs(&plans, &options.engine)?;
     if plans.is_empty() || (report.has_failures() && !options.engine.keep_going) {

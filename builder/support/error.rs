@@ -172,7 +172,7 @@ impl<T> IoContext<T> for io::Result<T> {
             let mut error = Error::new(format!("cannot {verb} {}: {cause}", path.display()));
             error.0.is_full_disk = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
             error.if_disk_is_full(
-                "free some space (`kernel-builder cache prune`), or set KERNEL_BUILDER_CACHE to a larger disk",
+                "free some space there; if that is the cache, run `kernel-builder cache prune` or set KERNEL_BUILDER_CACHE",
             )
         })
     }

@@ -54,15 +54,17 @@ pub fn update(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == contents.as_ref()) { Ok(()) } else { write(path, contents) }
 }
 
-/// Replaces the file in one step, so that no reader and no interruption sees half of it.
-pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+/// A file beside `path` that is to replace it, and is removed if it is dropped first.
+pub fn unfinished(path: &Path) -> Result<tempfile::NamedTempFile> {
     create_parent(path)?;
     let folder = path.parent().unwrap_or(Path::new("."));
     // `File::create_new` leaves the mode to the umask, which tempfile's own files do not.
-    let mut file = tempfile::Builder::new()
-        .prefix(UNFINISHED)
-        .make_in(folder, |name| File::create_new(name))
-        .doing("write", path)?;
+    tempfile::Builder::new().prefix(UNFINISHED).make_in(folder, |name| File::create_new(name)).doing("write", path)
+}
+
+/// Replaces the file in one step, so that no reader and no interruption sees half of it.
+pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    let mut file = unfinished(path)?;
     io::Write::write_all(file.as_file_mut(), contents.as_ref()).doing("write", path)?;
     file.persist(path).map(drop).map_err(|failure| failure.error).doing("write", path)
 }
@@ -134,6 +136,11 @@ pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
     create_parent(to)?;
     remove(to)?;
     fs::hard_link(from, to).or_else(|_| copy(from, to))
+}
+
+/// The last part of `path`.
+pub fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub fn absolute(path: &Path) -> Result<PathBuf> {

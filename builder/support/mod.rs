@@ -2,9 +2,11 @@
 
 pub mod actions;
 pub mod assets;
+pub mod children;
 pub mod digest;
 pub mod error;
 pub mod files;
+pub mod git;
 pub mod http;
 pub mod parallel;
 pub mod process;

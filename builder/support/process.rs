@@ -7,7 +7,7 @@ use std::{
     process::{Child, ExitStatus, Stdio},
 };
 
-use super::{IoContext, Result};
+use super::{IoContext, Result, children};
 
 /// More output than this is a compiler that will not stop complaining.
 const MAX_OUTPUT: u64 = 4 << 20;
@@ -60,8 +60,7 @@ impl Command {
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
-        #[cfg(unix)]
-        end_with_us(&mut command, self.supervises);
+        children::end_with_us(&mut command, self.supervises);
         command
     }
 
@@ -94,29 +93,17 @@ pub fn is_secret(name: &str) -> bool {
 /// A command line as one would type it.
 pub fn quoted(words: &[String]) -> String {
     let is_plain =
-        |word: &str| !word.is_empty() && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./=,+:@%".contains(it));
-    let quote =
-        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
-    words.iter().map(quote).collect::<Vec<_>>().join(" ")
-}
-
-/// Puts the child in a process group whose leader signals the group when we end, however we end.
-#[cfg(unix)]
-fn end_with_us(command: &mut std::process::Command, gently: bool) {
-    use std::{os::unix::process::CommandExt, sync::LazyLock};
-
-    fn leader(ending: &str) -> Option<Child> {
-        let mut leader = std::process::Command::new("/bin/sh");
-        leader.args(["-c", &format!("read -r _; {ending}")]).env_clear().process_group(0);
-        leader.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+        |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+'..=b'/' | b':' | b'=' | b'@' | b'%' | b'_');
+    let mut line = String::with_capacity(words.iter().map(|word| word.len() + 1).sum());
+    for word in words {
+        if !word.is_empty() && word.bytes().all(is_plain) {
+            line.extend([word, " "]);
+        } else {
+            line.extend(["'", &word.replace('\'', r"'\''"), "' "]);
+        }
     }
-    static KILLS: LazyLock<Option<Child>> = LazyLock::new(|| leader("kill -s KILL 0"));
-    // Nix can miss a signal that comes while it finishes a derivation.
-    const ASK_TWICE: &str = "trap '' TERM; kill -s TERM 0; sleep 1 && kill -s TERM 0 && sleep 1 && kill -s KILL 0";
-    static ASKS: LazyLock<Option<Child>> = LazyLock::new(|| leader(ASK_TWICE));
-    if let Some(leader) = if gently { &*ASKS } else { &*KILLS } {
-        command.process_group(leader.id() as i32);
-    }
+    line.pop();
+    line
 }
 
 #[cfg(unix)]

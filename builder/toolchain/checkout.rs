@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     catalogue::{Component, Tree},
-    support::{Error, Result, digest::Sha256, files, process::Command, ui},
+    support::{Error, Result, digest::Sha256, files, git, ui},
 };
 
 pub fn unpack(toolchains: &Toolchains, component: &Component, tree: &Tree, folder: &Path) -> Result<()> {
@@ -60,12 +60,12 @@ fn from_checkout(component: &Component, tree: &Tree, checkout: &Path, folder: &P
     if has_hash(tree, folder)? {
         return Ok(true);
     }
-    let Ok(git) = which::which("git") else { return Ok(false) };
+    if which::which("git").is_err() {
+        return Ok(false);
+    }
     let archive = files::absolute(&folder.with_extension("tar"))?;
     for include in &component.include {
-        let export = Command::new(&git)
-            .inheriting(|name| ["HOME", "PATH"].contains(&name))
-            .arguments([Path::new("-C"), checkout])
+        let export = git::command(checkout)
             .arguments([
                 "-c",
                 "core.autocrlf=false",

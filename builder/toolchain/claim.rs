@@ -8,7 +8,7 @@ use crate::{
     target::{Backend, Compute, Version},
 };
 
-const HIP_VERSION: &str = "include/hip/hip_version.h";
+pub const HIP_VERSION: &str = "include/hip/hip_version.h";
 
 /// What an archive has at its top, so that a folder that wraps it can be told.
 pub fn landmark(claim: Claim) -> &'static str {

@@ -7,8 +7,8 @@ use std::{
 
 use super::{file::LocalFile, variant::Variant};
 use crate::{
-    layout::{discover, metadata},
-    manifest::Manifest,
+    layout::{card, discover, metadata},
+    manifest::{self, Manifest},
     support::{Error, IoContext, Result, files, parallel, ui},
     target::VariantName,
 };
@@ -34,7 +34,7 @@ impl Bundle {
         let variants = read_variants(&folders)?;
         if chosen.is_none() {
             check_none_left_out(beside, &folders)?;
-            if beside == dir.join("build") {
+            if beside == discover::build_folder(dir) {
                 check_result_agrees(dir, &variants)?;
             }
         }
@@ -85,7 +85,7 @@ fn check_none_left_out(folder: &Path, found: &[PathBuf]) -> Result<()> {
 
 /// Upstream uploads `result` and we upload `build`, so where they differ nobody can tell which is meant.
 fn check_result_agrees(dir: &Path, built: &[Variant]) -> Result<()> {
-    let (build, result) = (dir.join("build"), dir.join("result"));
+    let [build, result, _] = discover::places(dir);
     let linked = read_variants(&discover::variants_in(&result)?)?;
     let mut differences = Vec::new();
     for variant in &linked {
@@ -128,11 +128,11 @@ fn read_benchmarks(places: &[&Path]) -> Result<Option<Vec<LocalFile>>> {
 }
 
 fn read_card(folder: &Path) -> Result<Option<LocalFile>> {
-    let card = folder.join("CARD.md");
+    let card = folder.join(card::FILE_NAME);
     if card.symlink_metadata().is_err() {
         return Ok(None);
     }
-    if folder.join("build.toml").exists() {
+    if folder.join(manifest::FILE_NAME).exists() {
         let warning = Error::new(format!("{} is the card's template, and is left out", card.display()));
         ui::warning(&warning.hint("keep the variants in build/, where a build also puts the finished card"));
         return Ok(None);

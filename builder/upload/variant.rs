@@ -48,10 +48,7 @@ impl Variant {
     /// Refuses what must not be published, and warns of what could not be checked.
     pub fn check(&self) -> Result<()> {
         let Self { name, metadata, .. } = self;
-        if metadata.trial {
-            return Err(Error::new(format!("{name} is a trial build: it lacks GPU architectures that users have"))
-                .hint("build it again without --archs"));
-        }
+        metadata.refuse_trial(name)?;
         audit::check_digest(&self.folder)?;
         self.audit()?;
         let provenance = metadata.provenance.as_ref();

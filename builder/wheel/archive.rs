@@ -13,7 +13,6 @@ use zip::{CompressionMethod, DateTime, ZipWriter, write::SimpleFileOptions};
 use super::{
     Wheel,
     contents::{self, Contents},
-    file_name,
     metadata::{self, Requirements},
 };
 use crate::support::{IoContext, Result, assets, files};
@@ -29,8 +28,8 @@ impl Wheel {
         let contents = serde_json::to_string_pretty(&Contents::of(self, &requirements)).expect("keys are strings");
         let (module, info) = (&self.module, format!("{}.dist-info", self.stem()));
         let path = folder.join(self.file_name());
-        files::create_dir(folder)?;
-        let staged = tempfile::Builder::new().make_in(folder, |name| File::create_new(name)).doing("write", &path)?;
+
+        let staged = files::unfinished(&path)?;
 
         let zip = ZipWriter::new(BufWriter::new(staged.as_file()));
         let mut archive = Archive { zip, record: String::new(), path: &path };
@@ -43,7 +42,7 @@ impl Wheel {
             }
         }
         for licence in &self.licences {
-            archive.file(&format!("{info}/licenses/{}", file_name(licence)), licence)?;
+            archive.file(&format!("{info}/licenses/{}", files::name(licence)), licence)?;
         }
         archive.text(&format!("{info}/METADATA"), &metadata::core(self, &requirements))?;
         archive.text(&format!("{info}/WHEEL"), &metadata::wheel_file(self))?;

@@ -12,7 +12,6 @@ use zip::ZipArchive;
 
 use super::{
     contents::{self, Contents},
-    file_name,
     metadata::GENERATOR,
 };
 use crate::{
@@ -35,7 +34,7 @@ pub fn write(folder: &Path) -> Result<Vec<PathBuf>> {
             ui::notice(format_args!("{} is on no page: it holds no variant", wheel.display()));
             continue;
         }
-        let link = link(&file_name(wheel), Sha256::of_file(wheel)?);
+        let link = link(&files::name(wheel), Sha256::of_file(wheel)?);
         for toolkit in toolkits {
             *links.entry(toolkit).or_default() += &link;
         }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Wheel, file_name, variant::Variant};
+use super::{Wheel, variant::Variant};
 use crate::{
     audit,
     manifest::python_distribution,
-    support::{Error, Result},
+    support::{Error, Result, files},
     target::{Backend, VariantName, Version},
 };
 
@@ -90,7 +90,7 @@ pub fn core(wheel: &Wheel, requirements: &Requirements) -> String {
     ];
     // Not `License-Expression`: build.toml may say what is no SPDX expression, and an index would refuse that.
     fields.extend((kernel.license != "NOASSERTION").then(|| ("License", kernel.license.clone())));
-    fields.extend(wheel.licences.iter().map(|path| ("License-File", file_name(path))));
+    fields.extend(wheel.licences.iter().map(|path| ("License-File", files::name(path))));
     for (label, url) in [("Source", &kernel.source), ("Upstream", &kernel.upstream)] {
         let url = url.as_ref().filter(|url| url.starts_with("https://") || url.starts_with("http://"));
         fields.extend(url.map(|url| ("Project-URL", format!("{label}, {url}"))));

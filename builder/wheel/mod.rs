@@ -87,13 +87,13 @@ pub fn plan(dir: &Path, options: &Options) -> Result<Vec<Wheel>> {
 /// In the loader's order of preference.
 fn read_variants(dir: &Path, patterns: &[glob::Pattern]) -> Result<Vec<Variant>> {
     let mut folders = discover::variants(dir)?.variants;
-    if let Some(pattern) = patterns.iter().find(|pattern| !folders.iter().any(|it| pattern.matches(&file_name(it)))) {
-        let built: String = folders.iter().map(|folder| format!("\n{}", file_name(folder))).collect();
+    if let Some(pattern) = patterns.iter().find(|pattern| !folders.iter().any(|it| pattern.matches(&files::name(it)))) {
+        let built: String = folders.iter().map(|folder| format!("\n{}", files::name(folder))).collect();
         return Err(
             Error::new(format!("no built variant matches `{pattern}`")).hint(format!("these are built:{built}"))
         );
     }
-    folders.retain(|it| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&file_name(it))));
+    folders.retain(|it| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&files::name(it))));
     let (mut variants, mut problems) = (Vec::new(), Vec::new());
     for folder in &folders {
         match Variant::read(folder) {
@@ -123,11 +123,7 @@ fn licence_files(dir: &Path) -> Result<Vec<PathBuf>> {
         let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it)) && !name.contains("..");
         is_plain && LICENCE_FILES.iter().any(|start| name.to_uppercase().starts_with(start))
     };
-    Ok(files::entries(dir)?.into_iter().filter(|path| path.is_file() && is_licence(file_name(path))).collect())
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    Ok(files::entries(dir)?.into_iter().filter(|path| path.is_file() && is_licence(files::name(path))).collect())
 }
 
 /// A distribution's name in the normal form of PEP 503.

@@ -28,7 +28,7 @@ pub struct Variant {
 
 impl Variant {
     pub fn read(folder: &Path) -> Result<Self> {
-        let label = super::file_name(folder);
+        let label = files::name(folder);
         let name = label.parse().ok().filter(|name| *name != VariantName::MlxNoarch);
         let (name, offer) = name.zip(Offer::parse(&label)).ok_or_else(|| {
             Error::new(format!("cannot pack {label}: this release does not know what a variant of that name needs"))
@@ -42,10 +42,7 @@ impl Variant {
 
     fn check(&self) -> Result<()> {
         let Self { folder, label, metadata, files, .. } = self;
-        if metadata.trial {
-            return Err(Error::new(format!("{label} is a trial build: it lacks GPU architectures that users have"))
-                .hint("build it again without --archs; `cuda-capabilities` in build.toml narrows a real build"));
-        }
+        metadata.refuse_trial(label)?;
         for file in files {
             if !folder.join(file).is_file() {
                 return Err(Error::new(format!("{} is not a file, or a link to one", folder.join(file).display()))

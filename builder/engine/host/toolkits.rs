@@ -143,7 +143,7 @@ pub fn rocm(environment: &mut Environment, system: System) -> Result<Found> {
         compilers: &["llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/clang++"],
     };
     let (root, compiler) = search.run(environment)?;
-    let header = "include/hip/hip_version.h";
+    let header = claim::HIP_VERSION;
     let text = fs::read_to_string(first(&root, [header.to_owned()], header)?).unwrap_or_default();
     let version = claim::hip_version(&text).unwrap_or_default();
     let runtime = system.link_library("amdhip64");

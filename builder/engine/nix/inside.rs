@@ -227,7 +227,7 @@ fn logged(root: &Path, plan: &Plan, unit: Option<&Unit>, work: impl FnOnce() -> 
 fn copy_sources(from: &Path, to: &Path, prefix: &str, hashes: &mut BTreeMap<String, Sha256>) -> Result<()> {
     files::create_dir(&to.join(prefix))?;
     for path in files::entries(&from.join(prefix))? {
-        let name = format!("{prefix}{}", path.file_name().unwrap_or_default().display());
+        let name = format!("{prefix}{}", files::name(&path));
         if path.is_dir() {
             copy_sources(from, to, &format!("{name}/"), hashes)?;
             continue;

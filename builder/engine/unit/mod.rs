@@ -168,9 +168,12 @@ pub fn compile(
     if plan.is_hipified(unit) {
         sources = hipify::convert(&sources, &unit.source, recipe, workspace, runner)?;
     }
-    let attempt = || attempt(plan, native, unit, &sources, workspace, runner);
+
     let overlay = recipe.trim.then(|| trimmed(&names(plan, native, unit, &sources, workspace)?)).transpose()?;
     let overlay = overlay.map(|overlay| overlay.files).unwrap_or_default();
+    // Compiles are long and many run at once, so they hold only what cannot be read again.
+    sources.retain(|_, _| plan.is_hipified(unit));
+    let attempt = || attempt(plan, native, unit, &sources, workspace, runner);
     let mut fell_back = None;
     if !overlay.is_empty() {
         workspace.reset()?;
@@ -204,7 +207,7 @@ pub fn link(plan: &Plan, workspace: &Workspace, runner: &dyn Runner) -> Result<O
     Ok(outcome.into_inner().expect("no holder panics"))
 }
 
-/// `sources` are the unit's own files, by path.
+/// `sources` are what hipify made of the unit's files, by path.
 fn attempt(
     plan: &Plan,
     native: &Native,

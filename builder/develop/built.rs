@@ -1,0 +1,32 @@
+//! Built variants as the loader sees them, which is less than an upload needs.
+
+use std::path::{Path, PathBuf};
+
+use super::loader::Offer;
+use crate::{
+    layout::{discover, metadata},
+    support::{Error, Result, files},
+};
+
+/// Like the loader, this goes by folders' names: old variants have no metadata.
+pub fn offers(dir: &Path) -> Result<Vec<(PathBuf, Offer)>> {
+    for folder in discover::places(dir).iter().filter(|folder| folder.is_dir()) {
+        let offer = |path: PathBuf| Offer::parse(path.file_name()?.to_str()?).map(|offer| (path, offer));
+        let found: Vec<_> = files::entries(folder)?.into_iter().filter(|it| it.is_dir()).filter_map(offer).collect();
+        if !found.is_empty() {
+            return Ok(found);
+        }
+    }
+    Err(Error::new(format!("found no built variants in {}", dir.display())).hint("run `kernel-builder build` first"))
+}
+
+/// The GPUs that its metadata lists, if any.
+pub fn archs(variant: &Path) -> Result<Vec<String>> {
+    let path = variant.join(metadata::FILE_NAME);
+    if !path.exists() {
+        return Ok(Vec::new());
+    }
+    let metadata: serde_json::Value = serde_json::from_str(&files::read_text(&path)?)
+        .map_err(|cause| Error::new(format!("{} is not valid: {cause}", path.display())))?;
+    Ok(serde_json::from_value(metadata["backend"]["archs"].clone()).unwrap_or_default())
+}

@@ -1,0 +1,36 @@
+//! Runs git on the repository that holds a folder.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    Error, IoContext, Result,
+    process::{Command, is_secret},
+};
+
+/// Git sets these for its hooks. They would make it read another repository than the folder's.
+const REDIRECTING: [&str; 5] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
+
+/// With the user's configuration, wherever that is kept.
+pub fn command(folder: &Path) -> Command {
+    Command::new("git")
+        .inheriting(|name| !is_secret(name) && !REDIRECTING.contains(&name) && !name.ends_with("_PATHSPECS"))
+        // Otherwise `git status` writes to the index.
+        .variable("GIT_OPTIONAL_LOCKS", "0")
+        .arguments([Path::new("-C"), folder])
+}
+
+/// What git prints on stdout.
+pub fn ask(folder: &Path, arguments: &[&str]) -> Result<String> {
+    let output = command(folder).arguments(arguments).prepare().output().doing("run", Path::new("git"))?;
+    if !output.status.success() {
+        let error = Error::new(format!("`git {}` failed in {}", arguments[0], folder.display()));
+        return Err(error.note(String::from_utf8_lossy(&output.stderr)));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The top of the working tree, with links resolved.
+pub fn top(folder: &Path) -> Result<PathBuf> {
+    let top = PathBuf::from(ask(folder, &["rev-parse", "--show-toplevel"])?.trim_end_matches(['\r', '\n']));
+    top.canonicalize().doing("find", &top)
+}

@@ -120,8 +120,12 @@ impl Outliner<'_, '_> {
         Some(brace + 1)
     }
 
-    fn expand(&mut self, words: &[Word], position: usize) -> Option<Expansion> {
-        let find = |word| (self.find_macro)(word, position);
+    /// Each macro is as it is at the first of `positions` that has one of its name.
+    fn expand(&mut self, words: &[Word], positions: &[usize]) -> Option<Expansion> {
+        let find = |word| {
+            let mut found = positions.iter().map(|&position| (self.find_macro)(word, position));
+            found.find(|definitions| !definitions.is_empty()).unwrap_or_default()
+        };
         let mut expander = Expander::new(&find, self.dictionary);
         Some(Expansion { words: expander.expand(words, 0)?, ambiguous: expander.ambiguous })
     }
@@ -134,7 +138,7 @@ impl Outliner<'_, '_> {
             Some(_) => return None,
             None => start + 1,
         };
-        let expanded = self.expand(&words[start..end], start)?;
+        let expanded = self.expand(&words[start..end], &[start])?;
         let is_pragma = matches!(expanded.words[..], [PRAGMA | MSVC_PRAGMA, .., END_PAREN]);
         if !is_pragma && !matches!(expanded.words[..], [.., SEMICOLON | BRACE | END_BRACE]) {
             return None;
@@ -169,7 +173,7 @@ impl Outliner<'_, '_> {
         }
         if head.form == Form::MacroCall
             && context.ends.is_some()
-            && let Some(expanded) = self.expand(own, position).filter(|expanded| imbalance(&expanded.words) == 0)
+            && let Some(expanded) = self.expand(own, &[position]).filter(|expanded| imbalance(&expanded.words) == 0)
         {
             self.macro_call(range, expanded, false, context);
             return head.end;
@@ -237,8 +241,13 @@ impl Outliner<'_, '_> {
             self.declarations(&words[..head.body.end - 1], head.body.start + 1, inside);
         } else if head.form == Form::Enum {
             let is_scoped = context.class.is_some() || head.has(CLASS) || head.has(STRUCT);
-            // A macro that lists them is often defined just inside the brace.
-            self.enumerators(id, own, is_scoped, context.ends.map_or(position, |_| head.body.start + 1), context);
+            // A macro that lists them is often defined within the braces, just before the call that takes it.
+            let calls = head.body.clone().filter(|index| at(words, index + 1) == PAREN);
+            let positions: Vec<usize> = match context.ends {
+                Some(_) => [head.body.start + 1].into_iter().chain(calls).collect(),
+                None => vec![position],
+            };
+            self.enumerators(id, own, is_scoped, &positions, context);
         }
         self.items[id].end = self.items.len();
         head.end
@@ -257,8 +266,8 @@ impl Outliner<'_, '_> {
     }
 
     /// Enumerators are declared, not mentioned, however many macros it takes to list them.
-    fn enumerators(&mut self, id: ItemId, words: &[Word], is_scoped: bool, position: usize, context: Context) {
-        let Some(Expansion { mut words, ambiguous }) = self.expand(words, position) else {
+    fn enumerators(&mut self, id: ItemId, words: &[Word], is_scoped: bool, positions: &[usize], context: Context) {
+        let Some(Expansion { mut words, ambiguous }) = self.expand(words, positions) else {
             self.items[id].kind = Kind::Fixed;
             return;
         };

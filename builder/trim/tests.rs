@@ -124,6 +124,18 @@ fn a_macro_call_stays_if_anything_that_it_declares_is_needed() {
 }
 
 #[test]
+fn enumerators_count_wherever_the_macro_that_lists_them_is_defined() {
+    let header = "#define FOR_ALL(_) _(ONE) _(TWO)
+        enum Token { START = 256 /* KEEP */,
+        #define DECLARE(name) name,
+            FOR_ALL(DECLARE /* KEEP */)
+        #undef DECLARE
+        };
+        enum Other { THREE /* DROP */ };";
+    check(header, "int x = TWO;");
+}
+
+#[test]
 fn what_is_not_understood_stays_with_its_specialisations() {
     let header = "FOREIGN_MACRO(x /* KEEP */)
         template <class T> struct Trait { /* KEEP */ };

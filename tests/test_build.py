@@ -5,7 +5,20 @@ import sys
 import zipfile
 
 import pytest
-from harness import CPU, ROOT, build, commit, counts, evaluate, example, kernel_builder, read_tree, run, tiny_kernel, write_tree
+from harness import (
+    CPU,
+    ROOT,
+    build,
+    commit,
+    counts,
+    evaluate,
+    example,
+    kernel_builder,
+    read_tree,
+    run,
+    tiny_kernel,
+    write_tree,
+)
 
 
 def git(kernel, *arguments):

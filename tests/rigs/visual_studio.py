@@ -42,6 +42,9 @@ class VisualStudio:
         self.programs, self.spool = folder / "Program Files (x86)", folder / "spool"
         self.installation = folder / "Visual Studio é"
         self.calls = []
+        # While it is set, a compile of the kernel's sources never ends.
+        self.hangs = False
+        self.hanging = threading.Event()
         scripts = self.installation / "VC/Auxiliary/Build"
         vswhere = self.programs / "Microsoft Visual Studio/Installer/vswhere.exe"
         for needed in (self.spool, vswhere.parent, scripts / "bin"):
@@ -67,6 +70,9 @@ class VisualStudio:
                 request.unlink()
                 name, folder = Path(linux(program)).stem, Path(linux(folder))
                 self.calls.append([name, *words])
+                if self.hangs and name == "cl" and any("/src/" in linux(word) for word in expanded(folder, words)):
+                    self.hanging.set()
+                    continue
                 try:
                     status, output = getattr(self, name)(folder, list(expanded(folder, words)))
                 except Exception as error:

@@ -11,12 +11,15 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from benchmark.measure import read  # noqa: E402
 from harness import ROOT, example, run, write_tree  # noqa: E402
 from installed import conda  # noqa: E402
+from running import PATIENCE, birth, until  # noqa: E402
 from visual_studio import TOOLS_VERSION, VisualStudio, windows  # noqa: E402
 
 KEPT = Path(sys.argv[1] if sys.argv[1:] else ROOT / "target/test/wine").absolute()
@@ -86,6 +89,10 @@ def windows_binary():
     return KEPT / "target/x86_64-pc-windows-gnu/debug/kernel-builder.exe"
 
 
+def programs():
+    return {read(path).strip() for path in Path("/proc").glob("[0-9]*/comm") if birth(path.parent.name)}
+
+
 def check(scratch, binary, python, studio):
     # As long as it can be: wine 8 resolves no path beyond 260 characters.
     kernel = example("stable-scale", scratch / ("long" * 35) / "my $kernel é")
@@ -125,6 +132,15 @@ def check(scratch, binary, python, studio):
     answer = wine(python / "python.exe", "-c", CALL, windows(scratch / "out"), env=variables).stdout
     assert answer.split(maxsplit=1)[1].strip() == "[3.0, -6.0]", answer
     print("called it in Windows torch:", answer)
+
+    studio.hangs = True
+    threading.Thread(
+        target=lambda: kernel_builder("build", windows(kernel), "--no-cache", status=None), daemon=True
+    ).start()
+    assert studio.hanging.wait(PATIENCE) and {"cl.exe", "ninja.exe"} <= programs()
+    wine("taskkill", "/f", "/im", binary.name)
+    until(lambda: not {"cl.exe", "ninja.exe"} & programs())
+    print("a kill ended Ninja and the compilers")
 
 
 KEPT.mkdir(parents=True, exist_ok=True)

@@ -235,3 +235,10 @@ def test_build_and_copy_is_build(tmp_path):
         "torch-rocm",
         "torch-xpu",
     ]
+
+
+def test_a_setting_that_is_empty_is_not_set(tmp_path):
+    ours = ["CACHE_SIZE", "CONDA_CHANNEL", "ENGINE", "GITHUB", "HTTP_TIMEOUT", "PYTHON", "TEST_PACKAGES"]
+    empty = dict.fromkeys(["MAX_JOBS", "NVCC_THREADS", *(f"KERNEL_BUILDER_{name}" for name in ours)], "")
+    # With no Nix on the path, the default engine is ours.
+    assert build(tiny_kernel(tmp_path), env={**empty, "PATH": tmp_path}).json["engine"] == "local"

@@ -13,7 +13,7 @@ pub use prune::{Usage, prune, usage};
 
 use crate::{
     catalogue::Component,
-    support::{Error, IoContext, Result, files, files::Lock},
+    support::{Error, IoContext, Result, files, files::Lock, variables},
 };
 
 pub const LOCATION_VARIABLE: &str = "KERNEL_BUILDER_CACHE";
@@ -28,13 +28,12 @@ pub struct Cache {
 
 /// Where the cache is, whether or not it exists yet.
 pub fn location() -> Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let platform = || match env::consts::OS {
-        "windows" => variable("LOCALAPPDATA"),
+        "windows" => variables::path("LOCALAPPDATA"),
         "macos" => Some(env::home_dir()?.join("Library/Caches")),
-        _ => variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache"))),
+        _ => variables::path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache"))),
     };
-    let root = variable(LOCATION_VARIABLE).or_else(|| Some(platform()?.join("kernel-builder")));
+    let root = variables::path(LOCATION_VARIABLE).or_else(|| Some(platform()?.join("kernel-builder")));
     files::absolute(
         &root.ok_or_else(|| {
             Error::new("there is no home folder for the cache").hint(format!("set {LOCATION_VARIABLE}"))

@@ -2,14 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Error, Result, digest::Sha256, files, size};
+use crate::support::{Error, Result, digest::Sha256, files, size, variables};
 
 const LIMIT_VARIABLE: &str = "KERNEL_BUILDER_CACHE_SIZE";
 const DEFAULT_LIMIT: u64 = 10 << 30;
@@ -38,12 +38,8 @@ impl Objects {
 
     /// The size that the user allows.
     pub fn limit() -> Result<u64> {
-        match env::var(LIMIT_VARIABLE) {
-            Ok(text) if !text.trim().is_empty() => {
-                size::parse(&text).map_err(|why| Error::new(why).context(LIMIT_VARIABLE))
-            }
-            _ => Ok(DEFAULT_LIMIT),
-        }
+        let parse = |text: String| size::parse(&text).map_err(|why| Error::new(why).context(LIMIT_VARIABLE));
+        variables::text(LIMIT_VARIABLE).map_or(Ok(DEFAULT_LIMIT), parse)
     }
 
     fn path(&self, key: Sha256) -> PathBuf {

@@ -13,6 +13,8 @@ use crate::{
     variants::Kernel,
 };
 
+pub const ENGINE_VARIABLE: &str = "KERNEL_BUILDER_ENGINE";
+
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -26,7 +28,7 @@ pub struct Arguments {
     #[arg(long = "unit", value_name = "GLOB")]
     units: Vec<glob::Pattern>,
     /// What runs the build
-    #[arg(long, value_enum, default_value_t, env = "KERNEL_BUILDER_ENGINE")]
+    #[arg(long, value_enum, default_value_t, env = ENGINE_VARIABLE)]
     engine: EngineChoice,
     /// Compilers to run at once [default: MAX_JOBS, or the number of cores]
     #[arg(short = 'j', long, value_name = "N")]
@@ -61,6 +63,8 @@ pub struct Arguments {
 pub enum EngineChoice {
     /// The best that works here
     #[default]
+    // What an empty variable gives.
+    #[value(alias = "")]
     Auto,
     /// Our own scheduler and cache, in a bubblewrap sandbox
     Local,

@@ -1,14 +1,14 @@
 //! `doctor`: what this machine can build, and what to do about each lack.
 
-use std::{env, path::Path};
+use std::path::Path;
 
-use super::build::EngineChoice;
+use super::build::{ENGINE_VARIABLE, EngineChoice};
 use crate::{
     cache::{self, Cache},
     develop::gpu,
     engine::{self, host::Host, local, machine, nix::Nix},
     plan::Language,
-    support::{Error, Result, files, size, ui},
+    support::{Error, Result, files, size, ui, variables},
     target::System,
     toolchain::Toolchains,
     upload::account,
@@ -41,8 +41,8 @@ fn show(topic: &str, finding: Result<String>) {
 }
 
 fn engine() -> Result<String> {
-    let told = env::var("KERNEL_BUILDER_ENGINE").ok().filter(|name| !name.is_empty() && name != "auto");
-    let told = told.map(|name| format!("{name}, as KERNEL_BUILDER_ENGINE says; otherwise ")).unwrap_or_default();
+    let told = variables::text(ENGINE_VARIABLE).filter(|name| name != "auto");
+    let told = told.map(|name| format!("{name}, as {ENGINE_VARIABLE} says; otherwise ")).unwrap_or_default();
     let (found, without) = if EngineChoice::Auto.is_host() {
         (Host::find(System::host()).map(|host| format!("host, with a torch for {}", host.backend())), "host")
     } else {

@@ -4,7 +4,10 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
 
-use super::{build::EngineChoice, shell::Subject};
+use super::{
+    build::{ENGINE_VARIABLE, EngineChoice},
+    shell::Subject,
+};
 use crate::{
     cache::Cache,
     develop::{
@@ -27,7 +30,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PYTHON")]
     python: Option<PathBuf>,
     /// What runs the build; `auto` is `local` here, and `host` on Windows
-    #[arg(long, value_enum, default_value_t, env = "KERNEL_BUILDER_ENGINE")]
+    #[arg(long, value_enum, default_value_t, env = ENGINE_VARIABLE)]
     engine: EngineChoice,
     /// For pytest, which runs in the kernel's folder
     #[arg(last = true, value_name = "PYTEST_ARGS")]

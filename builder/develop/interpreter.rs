@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{loader::Runtime, shell::Shell};
 use crate::{
     engine::host::PYTHON_VARIABLE,
-    support::{Error, IoContext, Result, assets, children, files, ui},
+    support::{Error, IoContext, Result, assets, children, files, ui, variables},
     target::{Compute, System, Version},
 };
 
@@ -35,8 +35,8 @@ impl Interpreter {
 
     /// The one that the host engine's variable names, or else the one on `PATH`.
     pub fn usual() -> Result<Self> {
-        match std::env::var_os(PYTHON_VARIABLE).filter(|name| !name.is_empty()) {
-            Some(name) => Self::find(Path::new(&name)),
+        match variables::path(PYTHON_VARIABLE) {
+            Some(name) => Self::find(&name),
             None => Self::find(Path::new("python")).or_else(|_| Self::find(Path::new("python3"))),
         }
     }

@@ -6,7 +6,6 @@
 
 use std::{
     collections::BTreeSet,
-    env,
     path::{Path, PathBuf},
 };
 
@@ -15,7 +14,7 @@ use crate::{
     cache::Cache,
     catalogue::Catalogue,
     manifest::python_distribution,
-    support::{Error, Result, digest::Sha256, files, files::Lock, process::Command, process::Finished, ui},
+    support::{Error, Result, digest::Sha256, files, files::Lock, process::Command, process::Finished, ui, variables},
     target::{Backend, Compute, Version},
     toolchain::{Check, Toolchains, index},
     variants::{Entry, Kernel},
@@ -65,7 +64,7 @@ fn torch_backend(entry: Entry) -> Option<String> {
 
 /// What the kernel and its tests need beside torch.
 pub fn requirements(kernel: &Kernel, backend: Backend) -> Result<BTreeSet<String>> {
-    let extra = env::var(PACKAGES_VARIABLE).unwrap_or_default();
+    let extra = variables::text(PACKAGES_VARIABLE).unwrap_or_default();
     if let Some(option) = extra.split_whitespace().find(|word| word.starts_with('-')) {
         return Err(Error::new(format!("{PACKAGES_VARIABLE} has `{option}`, which is an option, not a requirement"))
             .hint("list packages with spaces between them, such as \"einops scipy>=1.14\""));
@@ -165,7 +164,7 @@ impl Maker<'_> {
             .arguments([prefix])
             .arguments([PYTHON, "pip"])
             .arguments(packages);
-        if let Some(certificates) = env::var_os("SSL_CERT_FILE") {
+        if let Some(certificates) = variables::path("SSL_CERT_FILE") {
             command = command.variable("CURL_CA_BUNDLE", certificates);
         }
         command.run()

@@ -1,11 +1,11 @@
 //! How many jobs and how much memory a build may use.
 
-use std::{env, fs, num::NonZeroUsize, path::Path};
+use std::{fs, num::NonZeroUsize, path::Path};
 
 use super::Options;
 use crate::{
     plan::Language,
-    support::{Error, IoContext, Result, files, parallel, process::Finished},
+    support::{Error, IoContext, Result, files, parallel, process::Finished, variables},
 };
 
 /// Left for this program and for what estimates miss.
@@ -77,8 +77,8 @@ pub fn check_space(succeeded: bool, output: &str, folder: &Path) -> Result<()> {
 }
 
 fn count(name: &str) -> Result<Option<usize>> {
-    let Some(text) = env::var(name).ok().filter(|text| !text.trim().is_empty()) else { return Ok(None) };
-    let parsed = text.trim().parse::<NonZeroUsize>();
+    let Some(text) = variables::text(name) else { return Ok(None) };
+    let parsed = text.parse::<NonZeroUsize>();
     parsed
         .map(|count| Some(count.get()))
         .map_err(|_| Error::new(format!("{name} is `{text}`")).hint("give a whole number from 1 up, or unset it"))

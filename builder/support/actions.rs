@@ -5,14 +5,14 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use super::error::Location;
+use super::{error::Location, variables};
 
 pub fn is_running() -> bool {
     env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
 }
 
 pub fn summary_file() -> Option<PathBuf> {
-    env::var_os("GITHUB_STEP_SUMMARY").filter(|path| is_running() && !path.is_empty()).map(PathBuf::from)
+    variables::path("GITHUB_STEP_SUMMARY").filter(|_| is_running())
 }
 
 /// The command that shows a message on the run's page, and beside its line in a pull request.
@@ -31,7 +31,7 @@ fn escaped(text: &str) -> String {
 
 /// The file as the repository names it, if it is in the repository.
 fn in_workspace(file: &Path) -> Option<String> {
-    let workspace = env::var_os("GITHUB_WORKSPACE").map_or_else(|| PathBuf::from("."), PathBuf::from);
+    let workspace = variables::path("GITHUB_WORKSPACE").unwrap_or_else(|| ".".into());
     let file = file.canonicalize().ok()?;
     let within = file.strip_prefix(workspace.canonicalize().ok()?).ok()?;
     Some(within.to_str()?.replace(path::MAIN_SEPARATOR, "/"))

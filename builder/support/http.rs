@@ -1,13 +1,14 @@
 //! The HTTP client: the system's certificates, the usual proxy variables, and a limit on silence.
 
-use std::{env, time::Duration};
+use std::time::Duration;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use ureq::{
     Agent,
     tls::{RootCerts, TlsConfig, TlsProvider},
 };
 
-use super::{Error, Result};
+use super::{Error, Result, variables};
 
 /// Seconds that a connection may stay silent.
 pub const TIMEOUT_VARIABLE: &str = "KERNEL_BUILDER_HTTP_TIMEOUT";
@@ -15,14 +16,14 @@ pub const TIMEOUT_VARIABLE: &str = "KERNEL_BUILDER_HTTP_TIMEOUT";
 /// A client that returns 4xx and 5xx as responses, and drops `Authorization` on a redirect.
 /// `silence` applies unless the user has set [`TIMEOUT_VARIABLE`].
 pub fn agent(silence: Duration) -> Result<Agent> {
-    let silence = match env::var(TIMEOUT_VARIABLE) {
-        Ok(text) if !text.trim().is_empty() => {
-            let seconds = text.trim().parse::<std::num::NonZeroU32>().map_err(|_| {
+    let silence = match variables::text(TIMEOUT_VARIABLE) {
+        Some(text) => {
+            let seconds = text.parse::<std::num::NonZeroU32>().map_err(|_| {
                 Error::new(format!("{TIMEOUT_VARIABLE} is `{text}`")).hint("give a whole number of seconds, such as 60")
             })?;
             Duration::from_secs(seconds.get().into())
         }
-        _ => silence,
+        None => silence,
     };
     let provider = if cfg!(windows) { TlsProvider::NativeTls } else { TlsProvider::Rustls };
     let config = Agent::config_builder()
@@ -48,6 +49,12 @@ pub fn redact(url: &str) -> String {
 /// `url` up to its path.
 pub fn origin(url: &str) -> String {
     url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/")
+}
+
+/// One segment of a path, or one value of a query.
+pub fn percent_encode(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    percent_encoding::utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// `a%20b` as `a b`.

@@ -13,6 +13,7 @@ pub mod process;
 pub mod python;
 pub mod size;
 pub mod ui;
+pub mod variables;
 
 pub use error::{Error, IoContext, Result};
 

@@ -1,10 +1,7 @@
 //! A component that is the files of one commit. They come from a local checkout, a wheel or GitHub,
 //! and count only if they have the pinned NAR hash.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
 use super::{
     Toolchains,
@@ -13,12 +10,12 @@ use super::{
 };
 use crate::{
     catalogue::{Component, Tree},
-    support::{Error, Result, digest::Sha256, files, git, ui},
+    support::{Error, Result, digest::Sha256, files, git, ui, variables},
 };
 
 pub fn unpack(toolchains: &Toolchains, component: &Component, tree: &Tree, folder: &Path) -> Result<()> {
     let mut not_used = None;
-    if let Some(checkout) = env::var_os(&tree.variable).filter(|value| !value.is_empty()).map(PathBuf::from) {
+    if let Some(checkout) = variables::path(&tree.variable) {
         if from_checkout(component, tree, &checkout, folder)? {
             ui::status("Copied", format_args!("{} {} from {}", tree.github, tree.tag, checkout.display()));
             return Ok(());
@@ -89,7 +86,7 @@ fn from_github(toolchains: &Toolchains, component: &Component, tree: &Tree, fold
     ui::status("Downloading", &name);
     // GitHub does not promise an archive's bytes, so it has no pinned hash and is not kept.
     let archive = folder.with_extension("tar");
-    let server = env::var("KERNEL_BUILDER_GITHUB").unwrap_or_else(|_| "https://github.com".to_owned());
+    let server = variables::text("KERNEL_BUILDER_GITHUB").unwrap_or_else(|| "https://github.com".to_owned());
     let url = format!("{}/{}/archive/{}.tar.gz", server.trim_end_matches('/'), tree.github, tree.commit);
     download::fetch(&Address { url, setting: hint(tree) }, &name, None, None, &archive)?;
     Unpacker::new(component, folder, Some("*"), None)?.archive(&archive)?;

@@ -1,25 +1,21 @@
 //! Finds an archive's address. Wheels are found by a pinned `uv`, so the user's index settings apply.
 
-use std::{env, path::PathBuf, sync::OnceLock};
+use std::{env, sync::OnceLock};
 
 use super::{Check, Toolchains, download::Address};
 use crate::{
     catalogue::{Catalogue, Origin},
-    support::{Error, Result, files, http, process::Command},
+    support::{Error, Result, files, http, process::Command, variables},
 };
 
 const CHANNEL_VARIABLE: &str = "KERNEL_BUILDER_CONDA_CHANNEL";
 const INDEX_HINT: &str =
     "for another package index, set UV_DEFAULT_INDEX or PIP_INDEX_URL (credentials go in the address)";
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
 /// conda-forge, or the user's mirror of it.
 pub fn conda_channel() -> String {
-    let channel = variable(CHANNEL_VARIABLE).unwrap_or_else(|| env!("DEFAULT_CONDA_CHANNEL").to_owned());
-    channel.trim().trim_end_matches('/').to_owned()
+    let channel = variables::text(CHANNEL_VARIABLE).unwrap_or_else(|| env!("DEFAULT_CONDA_CHANNEL").to_owned());
+    channel.trim_end_matches('/').to_owned()
 }
 
 pub fn locate(toolchains: &Toolchains, origin: &Origin) -> Result<Address> {
@@ -51,8 +47,8 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
     if let Some(index) = index() {
         uv = uv.variable("UV_DEFAULT_INDEX", index);
     }
-    if let Some(seconds) = variable(http::TIMEOUT_VARIABLE) {
-        uv = uv.variable("UV_HTTP_TIMEOUT", seconds.trim());
+    if let Some(seconds) = variables::text(http::TIMEOUT_VARIABLE) {
+        uv = uv.variable("UV_HTTP_TIMEOUT", seconds);
     }
     Ok(uv)
 }
@@ -120,11 +116,11 @@ fn with_credentials(url: &str, index: &str) -> String {
 
 /// The index that the environment or pip's configuration names. uv reads its own files.
 fn index() -> Option<String> {
-    ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"].into_iter().find_map(variable).or_else(|| {
+    ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"].into_iter().find_map(variables::text).or_else(|| {
         let home = env::home_dir().unwrap_or_default();
-        let user = variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+        let user = variables::path("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
         let standard = [user.join("pip/pip.conf"), home.join(".pip/pip.conf"), "/etc/pip.conf".into()];
-        let mut paths = variable("PIP_CONFIG_FILE").map(PathBuf::from).into_iter().chain(standard);
+        let mut paths = variables::path("PIP_CONFIG_FILE").into_iter().chain(standard);
         paths.find_map(|path| {
             files::read_text(&path).ok()?.lines().find_map(|line| {
                 let (key, value) = line.split_once(['=', ':'])?;

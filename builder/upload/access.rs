@@ -4,12 +4,11 @@ use serde_json::{Value, json};
 
 use super::{
     Options,
-    client::escape,
     destination::{Destination, MAIN},
     repository::{Refs, Repository},
     token::Token,
 };
-use crate::support::{Error, Result, ui};
+use crate::support::{Error, Result, http::percent_encode, ui};
 
 /// The repository's refs, or `None` if it is yet to be created. Fails if the options cannot be honoured.
 pub fn inspect(repository: &Repository, destination: &Destination, options: &Options) -> Result<Option<Refs>> {
@@ -51,7 +50,8 @@ pub fn check_token(repository: &Repository, refs: Option<&Refs>, branch: &str, c
 /// Asks how a file would be uploaded, which needs the right to upload it.
 fn check_write(repository: &Repository, refs: &Refs, branch: &str, create_pr: bool) -> Result<()> {
     let branch = if refs.branches.contains_key(branch) { branch } else { MAIN };
-    let url = format!("{}/preupload/{}{}", repository.api, escape(branch), super::pull_request_query(create_pr));
+    let url =
+        format!("{}/preupload/{}{}", repository.api, percent_encode(branch), super::pull_request_query(create_pr));
     let reply = repository.client.post(&url, &json!({"files": [{"path": "README.md", "size": 0, "sample": ""}]}));
     reply.map(drop).map_err(|failure| failure.error.context(format_args!("cannot upload to {}", repository.id)))
 }

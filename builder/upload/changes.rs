@@ -9,6 +9,7 @@ use super::{
     repository::Tree,
 };
 use crate::{
+    develop::loader,
     support::{Error, Result, digest::Sha256},
     target::VariantName,
 };
@@ -126,11 +127,7 @@ fn variant_of(path: &str) -> Option<&str> {
 /// Whether `old` is a stable-ABI variant that the loader picks for users whom `new` was built for.
 fn shadows(old: VariantName, new: VariantName) -> bool {
     let VariantName::StableAbi { abi, compute, system } = old else { return false };
-    let toolkit_fits = match (compute.toolkit, new.compute().toolkit) {
-        (Some(old), Some(new)) if compute.backend == crate::target::Backend::Xpu => old == new,
-        (Some(old), Some(new)) => old.major == new.major && old.minor <= new.minor,
-        _ => true,
-    };
+    let toolkit_fits = new.compute().toolkit.is_none() || loader::serves(compute, new.compute());
     let is_preferred = match new {
         VariantName::Torch { torch, .. } => abi <= torch,
         VariantName::StableAbi { abi: other, .. } => abi > other,

@@ -1,7 +1,6 @@
 //! HTTP to the Hub and to its storage: who sees the token, which failures are retried, and how they read.
 
 use std::{
-    env,
     hash::{BuildHasher, RandomState},
     io::Read,
     thread,
@@ -16,7 +15,7 @@ use ureq::{
 };
 
 use super::token::Token;
-use crate::support::{Error, Result, http, ui};
+use crate::support::{Error, Result, http, ui, variables};
 
 /// The Hub gives a commit a minute before it answers.
 const SILENCE: Duration = Duration::from_secs(120);
@@ -71,8 +70,8 @@ pub struct Failure {
 impl Client {
     /// A client for `HF_ENDPOINT`, with no token yet.
     pub fn new() -> Result<Self> {
-        let given = env::var("HF_ENDPOINT").ok().filter(|text| !text.trim().is_empty());
-        let endpoint = given.as_deref().unwrap_or("https://huggingface.co").trim().trim_end_matches('/');
+        let given = variables::text("HF_ENDPOINT");
+        let endpoint = given.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/');
         if origin(endpoint).is_none() {
             return Err(Error::new(format!("HF_ENDPOINT is `{}`, which is not a web address", http::redact(endpoint)))
                 .hint("write it with its scheme, such as https://huggingface.co"));
@@ -295,17 +294,7 @@ pub fn origin(url: &str) -> Option<(bool, String, u16)> {
 
 /// `link` as an absolute address, if it starts at the root of `base`.
 pub fn resolve(base: &str, link: &str) -> String {
-    let root = base.match_indices('/').nth(2).map_or(base, |(end, _)| &base[..end]);
-    if link.starts_with('/') { format!("{root}{link}") } else { link.to_owned() }
-}
-
-/// Percent-encodes one segment of a path, or one value of a query.
-pub fn escape(text: &str) -> String {
-    let escaped = |byte: u8| match byte {
-        b'-' | b'.' | b'_' | b'~' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escaped).collect()
+    if link.starts_with('/') { http::origin(base) + link } else { link.to_owned() }
 }
 
 #[cfg(test)]

@@ -13,12 +13,12 @@ use ureq::http::Method;
 
 use super::{
     changes::Changes,
-    client::{Body, Failure, Reply, escape},
+    client::{Body, Failure, Reply},
     file::LocalFile,
     lfs, pull_request_query,
     repository::Repository,
 };
-use crate::support::{Error, IoContext, Result, ui};
+use crate::support::{Error, IoContext, Result, http::percent_encode, ui};
 
 const FILES_PER_CALL: usize = 256;
 const SAMPLE: u64 = 512;
@@ -88,7 +88,7 @@ fn ask_modes(repository: &Repository, branch: &str, create_pr: bool, files: &[&L
         file.open(0, file.size.min(SAMPLE))?.read_to_end(&mut sample).doing("read", &file.source)?;
         described.push(json!({"path": file.path, "size": file.size, "sample": BASE64_STANDARD.encode(sample)}));
     }
-    let url = format!("{}/preupload/{}{}", repository.api, escape(branch), pull_request_query(create_pr));
+    let url = format!("{}/preupload/{}{}", repository.api, percent_encode(branch), pull_request_query(create_pr));
     let answers = repository.client.post(&url, &json!({"files": described}))?.json::<Answers>()?.files;
     let ignored: Vec<_> = answers.iter().filter(|answer| answer.should_ignore).map(|answer| &*answer.path).collect();
     if !ignored.is_empty() {
@@ -119,7 +119,8 @@ impl Commit<'_> {
             Ok(Box::new(bar.wrap_read(&spool)) as Box<dyn Read>)
         };
         let body = Body::Stream { media_type: Some("application/x-ndjson"), length, open: &open };
-        let url = format!("{}/commit/{}{}", repository.api, escape(self.branch), pull_request_query(self.create_pr));
+        let url =
+            format!("{}/commit/{}{}", repository.api, percent_encode(self.branch), pull_request_query(self.create_pr));
         repository.client.send_once(&repository.client.call(Method::POST, &url, body))
     }
 

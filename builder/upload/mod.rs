@@ -30,7 +30,7 @@ pub use report::{BranchChanges, PartialFailure, PullRequest, Report, Status};
 pub use repository::RepoType;
 use repository::{Refs, Repository};
 
-use crate::support::{Error, Result, files, ui};
+use crate::support::{Error, Result, files, http::percent_encode, ui};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -137,7 +137,7 @@ impl Upload<'_> {
     }
 
     fn ship(&mut self, repository: &Repository, shipments: &[Shipment]) -> Result<()> {
-        let page = repository.page(&format!("/tree/{}", client::escape(shipments[0].branch)));
+        let page = repository.page(&format!("/tree/{}", percent_encode(shipments[0].branch)));
         for shipment in shipments {
             self.save_progress()?;
             let branch = shipment.branch.to_owned();

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 
 use super::{
-    client::{self, Body, Client, Failure, escape},
+    client::{self, Body, Client, Failure},
     token::Token,
 };
-use crate::support::{Error, Result, http};
+use crate::support::{Error, Result, http, http::percent_encode};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum RepoType {
@@ -151,7 +151,7 @@ impl Repository {
         let failed = |error: Error| error.context(format_args!("cannot list the files of {}", self.id));
         let mut tree = Tree::new();
         let mut seen = BTreeSet::new();
-        let mut next = Some(format!("{}/tree/{}?recursive=true", self.api, escape(commit)));
+        let mut next = Some(format!("{}/tree/{}?recursive=true", self.api, percent_encode(commit)));
         while let Some(url) = next {
             if !self.client.is_hub(&url) || !seen.insert(url.clone()) {
                 let problem = format!("the next page, {}, is off the Hub or was read before", http::redact(&url));
@@ -184,7 +184,7 @@ impl Repository {
     }
 
     fn branch_url(&self, name: &str) -> String {
-        format!("{}/branch/{}", self.api, escape(name))
+        format!("{}/branch/{}", self.api, percent_encode(name))
     }
 
     /// The numbers of the open pull requests with this title.

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::json;
 use ureq::http::{HeaderValue, Method};
 
-use super::client::{Body, Call, Client, escape};
-use crate::support::{Error, IoContext, Result};
+use super::client::{Body, Call, Client};
+use crate::support::{Error, IoContext, Result, http::percent_encode, variables};
 
 /// It has no `Debug` and no `Display`, so that it cannot slip into a message.
 pub struct Token {
@@ -40,7 +40,7 @@ impl Token {
 
     /// What a trusted publisher asks a token for.
     pub fn exchange_resource() -> Option<String> {
-        variable("HF_OIDC_RESOURCE")
+        variables::text("HF_OIDC_RESOURCE")
     }
 
     pub fn missing() -> Error {
@@ -75,7 +75,7 @@ impl Token {
     }
 
     fn from_variable(name: &str) -> Result<Option<Self>> {
-        Self::new(&variable(name).unwrap_or_default(), name)
+        Self::new(&variables::text(name).unwrap_or_default(), name)
     }
 
     /// A trusted publisher trades its CI job's identity for a short-lived token (RFC 8693).
@@ -110,11 +110,12 @@ impl Token {
         struct Minted {
             value: String,
         }
-        let url = variable("ACTIONS_ID_TOKEN_REQUEST_URL");
+        let url = variables::text("ACTIONS_ID_TOKEN_REQUEST_URL");
         let (Some(url), Some(key)) = (url, Self::from_variable("ACTIONS_ID_TOKEN_REQUEST_TOKEN")?) else {
             return Ok(None);
         };
-        let url = format!("{url}{}audience={}", if url.contains('?') { '&' } else { '?' }, escape(&client.endpoint));
+        let url =
+            format!("{url}{}audience={}", if url.contains('?') { '&' } else { '?' }, percent_encode(&client.endpoint));
         let reply = client.send(&Call { method: Method::GET, url: &url, body: Body::None, token: Some(&key) })?;
         Self::new(&reply.json::<Minted>()?.value, "GitHub's reply")
     }
@@ -122,18 +123,14 @@ impl Token {
 
 const DISABLE: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
 
-fn variable(name: &str) -> Option<String> {
-    Some(env::var_os(name)?.to_string_lossy().into_owned()).filter(|value| !value.trim().is_empty())
-}
-
 /// A switch of the official client's.
 pub fn is_on(name: &str) -> bool {
-    variable(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+    variables::text(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
 }
 
 fn stored_path() -> Option<PathBuf> {
     let path = |name| {
-        let given = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
+        let given = variables::path(name)?;
         match given.strip_prefix("~") {
             Ok(rest) => Some(env::home_dir()?.join(rest)),
             Err(_) => Some(given),

@@ -5,13 +5,8 @@ use std::{thread, time::Duration};
 use serde::Deserialize;
 use xet::xet_session::{HeaderMap, SessionError, Sha256Policy, XetConfig, XetSessionBuilder, header};
 
-use super::{
-    client::{escape, origin},
-    file::LocalFile,
-    lfs, pull_request_query,
-    repository::Repository,
-};
-use crate::support::{Error, Result, http};
+use super::{client::origin, file::LocalFile, lfs, pull_request_query, repository::Repository};
+use crate::support::{Error, Result, http, http::percent_encode};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,7 +18,7 @@ struct Grant {
 
 pub fn send(repository: &Repository, branch: &str, create_pr: bool, files: &[&LocalFile]) -> Result<()> {
     let client = &repository.client;
-    let url = format!("{}/xet-write-token/{}{}", repository.api, escape(branch), pull_request_query(create_pr));
+    let url = format!("{}/xet-write-token/{}{}", repository.api, percent_encode(branch), pull_request_query(create_pr));
     let grant: Grant = client.get(&url)?.json()?;
     // The library also takes `local://`, by which a remote Hub could have us write anywhere on this disk.
     let is_loopback = origin(&url).is_some_and(|(_, host, _)| ["localhost", "127.0.0.1", "[::1]"].contains(&&*host));

@@ -7,7 +7,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use zip::ZipArchive;
 
 use super::{
@@ -15,11 +14,9 @@ use super::{
     metadata::GENERATOR,
 };
 use crate::{
-    support::{Error, IoContext, Result, digest::Sha256, files, ui},
+    support::{Error, IoContext, Result, digest::Sha256, files, http, ui},
     target::Compute,
 };
-
-const ESCAPED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Lists every wheel of ours in `folder`, so that versions, systems and kernels can be added one run at a time.
 pub fn write(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -77,5 +74,5 @@ fn page(toolkit: &str, links: &str) -> String {
 
 fn link(name: &str, sha256: Sha256) -> String {
     let text = name.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    format!("<a href=\"{}#sha256={sha256}\">{text}</a><br>\n", utf8_percent_encode(name, ESCAPED_IN_URL))
+    format!("<a href=\"{}#sha256={sha256}\">{text}</a><br>\n", http::percent_encode(name))
 }

@@ -93,6 +93,7 @@ def test_develop_compiles_the_kernel_and_runs_its_tests(nix, mirror, tmp_path):
 def test_scripts_copy_and_upload_a_kernel_in_an_odd_folder(nix, hub, tmp_path):
     name = """a "b" ${c}"""
     tiny_kernel(tmp_path / "flake" / name, general='hub = { repo-id = "acme/tiny" }')
+    write_tree(tmp_path / "flake" / name, {"CARD.md": "# {{ repo_id }}", "benchmarks/benchmark.py": ""})
     flake = add_flake(tmp_path / "flake", ONLY_CPU)
     text = (flake / "flake.nix").read_text()
     write_tree(
@@ -100,10 +101,11 @@ def test_scripts_copy_and_upload_a_kernel_in_an_odd_folder(nix, hub, tmp_path):
         {"flake.nix": text.replace("./.", "./. + " + json.dumps(f"/{name}").replace("$", "\\$")), "build/other": ""},
     )
     nix.on_flake("run", flake, "build-and-copy")
-    assert sorted(path.name for path in (flake / "build").iterdir()) == ["other", CPU]
+    assert sorted(path.name for path in (flake / "build").iterdir()) == ["CARD.md", "benchmarks", "other", CPU]
     assert evaluate("kernel.library.answer()", flake / "build") == "42"
     done = nix.on_flake("run", flake, "build-and-upload", env=hub.env())
-    assert "acme/tiny" in done.stdout
+    assert "acme/tiny" in done.stdout and hub.files("acme/tiny", "main") == {"README.md": b"# acme/tiny"}
+    assert {"benchmarks/benchmark.py", f"build/{CPU}/metadata.json"} <= set(hub.files("acme/tiny", "v1"))
 
 
 def test_the_projects_flake_takes_a_built_binary_and_needs_no_nixpkgs(nix, mirror, tmp_path):

@@ -12,10 +12,10 @@ use crate::{
         inside::{Action, Derivation, SOURCES},
     },
     layout::{
-        card,
+        card, discover,
         metadata::{Metadata, Revision},
     },
-    manifest::Manifest,
+    manifest::{self, Manifest},
     plan::{self, Plan, Planner, Sources},
     support::{Error, Result, files, ui},
     target::{System, Version},
@@ -38,7 +38,7 @@ struct Bundle {
     revision: Option<Revision>,
     /// With the card and the benchmarks.
     whole: bool,
-    /// With `build.toml`, which tells `upload` where to.
+    /// Laid out as a built kernel, whose `build.toml` tells `upload` where to.
     manifest: bool,
 }
 
@@ -110,7 +110,8 @@ fn kernel_graph(root: &Path, Wanted { variants, lenient, ptxas }: Wanted, out: &
 
 /// The commit enters only here, so a new one compiles and links nothing.
 fn bundle(derivation: &Derivation, bundle: &Bundle) -> Result<()> {
-    let out = &derivation.out;
+    // Beside `build.toml`, a card would be taken for its template.
+    let out = &if bundle.manifest { discover::build_folder(&derivation.out) } else { derivation.out.clone() };
     for name in &bundle.variants {
         let folder = out.join(name);
         copy_folder(&derivation.inputs[name].join(name), &folder)?;
@@ -128,7 +129,10 @@ fn bundle(derivation: &Derivation, bundle: &Bundle) -> Result<()> {
     if root.join("benchmarks").is_dir() {
         copy_folder(&root.join("benchmarks"), &out.join("benchmarks"))?;
     }
-    if bundle.manifest { files::copy(&root.join("build.toml"), &out.join("build.toml")) } else { Ok(()) }
+    if bundle.manifest {
+        files::copy(&root.join(manifest::FILE_NAME), &derivation.out.join(manifest::FILE_NAME))?;
+    }
+    Ok(())
 }
 
 fn copy_folder(from: &Path, to: &Path) -> Result<()> {

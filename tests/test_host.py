@@ -40,6 +40,13 @@ def test_only_what_changed_is_compiled_again(tmp_path):
     kernel_builder("check-builds", kernel)
 
 
+def test_a_virtual_environment_on_conda_has_condas_torch(tmp_path):
+    run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", tmp_path / "venv")
+    kernel = tiny_kernel(tmp_path / "kernel")
+    host_build(kernel, env=host(KERNEL_BUILDER_PYTHON=tmp_path / "venv/bin/python"))
+    assert evaluate("kernel.library.answer()", kernel) == "42"
+
+
 def test_compilers_get_the_environment_without_credentials(tmp_path):
     secrets = "HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_OIDC_RESOURCE ACTIONS_ID_TOKEN_REQUEST_URL GH_TOKEN npm_authToken"
     spy = write_tree(tmp_path, {"spy": f'#!/bin/sh\nenv >> {tmp_path}/seen\nexec c++ "$@"\n'}) / "spy"

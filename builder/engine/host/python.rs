@@ -56,9 +56,12 @@ impl Python {
         Err(error.hint(format!("activate the environment that has torch, or set {VARIABLE} to its Python")))
     }
 
-    /// conda keeps torch's headers and libraries in its prefix.
-    fn torch_places(&self, name: &str) -> [PathBuf; 3] {
-        [&self.torch.folder, &self.prefix, &self.prefix.join("Library")].map(|folder| folder.join(name))
+    /// conda keeps torch's headers and libraries in its prefix, which a virtual environment may be built on.
+    fn torch_places(&self, name: &str) -> Vec<PathBuf> {
+        let base = self.torch.folder.starts_with(&self.base_prefix).then_some(&self.base_prefix);
+        let prefixes =
+            base.into_iter().chain([&self.prefix]).flat_map(|prefix| [prefix.clone(), prefix.join("Library")]);
+        [self.torch.folder.clone()].into_iter().chain(prefixes).map(|folder| folder.join(name)).collect()
     }
 
     pub fn includes(&self, folders: &mut Folders) -> Result<Vec<String>> {

@@ -242,3 +242,23 @@ def test_a_setting_that_is_empty_is_not_set(tmp_path):
     empty = dict.fromkeys(["MAX_JOBS", "NVCC_THREADS", *(f"KERNEL_BUILDER_{name}" for name in ours)], "")
     # With no Nix on the path, the default engine is ours.
     assert build(tiny_kernel(tmp_path), env={**empty, "PATH": tmp_path}).json["engine"] == "local"
+
+
+def test_the_standard_streams_work_though_part_of_the_library_is_static(tmp_path):
+    source = """
+        #include <fstream>
+        #include <iostream>
+        #include <sstream>
+        extern "C" int say() {
+          std::stringstream text;
+          text << 1.5 << ' ' << std::hex << 255;
+          std::ifstream file;
+          file.exceptions(std::ios::failbit);
+          try { file.open("/none"); } catch (const std::ios_base::failure&) { text << " caught"; }
+          std::cout << text.str() << std::endl;
+          return 0;
+        }
+        """
+    kernel = tiny_kernel(tmp_path, {"say.cpp": source})
+    build(kernel)
+    assert evaluate("kernel.library.say()", kernel) == "1.5 ff caught\n0"

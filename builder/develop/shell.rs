@@ -103,7 +103,7 @@ impl Shell {
         Ok(())
     }
 
-    /// Lets tests reach the variant in `folder`, through the loader or by `import`.
+    /// Lets tests reach the variant in `folder`, through the loader or, if it has the compat package, by `import`.
     pub fn add_variant(&mut self, kernel: &Kernel, folder: &Path) -> Result<()> {
         without_colon(folder)?;
         self.set("PYTHONPATH", in_front_of("PYTHONPATH", &[files::absolute(folder)?])?);

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::{
-    plan::{NAME_GUARD, NAME_MACRO, Plan, Unit, join},
-    support::{Error, error::Location, files},
+    plan::{NAME_GUARD, NAME_MACRO, Plan, Unit},
+    support::{Error, error::Location, files, relative::join},
     target::{Backend, VariantName},
 };
 

@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::{document::Severity, table::Field};
-use crate::support::{Error, IoContext, Result, error::nearest};
+use crate::support::{Error, IoContext, Result, error::nearest, relative::join};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -36,18 +36,9 @@ pub fn relative(field: &Field, owner: &str) -> Option<String> {
 }
 
 fn normalise(text: &str) -> Option<String> {
-    if matches!(text.as_bytes(), [b'/' | b'\\', ..] | [b'a'..=b'z' | b'A'..=b'Z', b':', ..]) {
-        return None;
-    }
-    let mut parts = Vec::new();
-    for part in text.split(['/', '\\']) {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()?),
-            _ => parts.push(part),
-        }
-    }
-    Some(if parts.is_empty() { ".".to_owned() } else { parts.join("/") })
+    let has_drive = matches!(text.as_bytes(), [b'a'..=b'z' | b'A'..=b'Z', b':', ..]);
+    let path = join("", &text.replace('\\', "/")).filter(|_| !has_drive)?;
+    Some(if path.is_empty() { ".".to_owned() } else { path })
 }
 
 type Listing = HashMap<String, FileType>;

@@ -71,22 +71,6 @@ fn skip_blanks_back(mut text: &str) -> &str {
     }
 }
 
-/// `name` seen from `folder`, without `.` and `..` parts. `None` if it leaves the kernel's folder.
-pub fn join(folder: &str, name: &str) -> Option<String> {
-    if name.starts_with('/') {
-        return None;
-    }
-    let mut parts = Vec::new();
-    for part in folder.split('/').chain(name.split('/')) {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()?),
-            _ => parts.push(part),
-        }
-    }
-    Some(parts.join("/"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -100,11 +84,5 @@ mod tests {
         assert_eq!(names, [("a.h", true), ("b/c.h", false), ("d.h", true), ("e.h", false), ("f.h", false)]);
         assert!(found.probes && !found.computed);
         assert!(scan(b"#include NAME(x)\n").computed);
-    }
-
-    #[test]
-    fn paths_stay_inside_the_kernel() {
-        assert_eq!(join("a/b", "../c/./d.h").as_deref(), Some("a/c/d.h"));
-        assert_eq!(join("a", "../../d.h"), None);
     }
 }

@@ -16,7 +16,6 @@ use std::{
     sync::Arc,
 };
 
-pub use includes::join;
 pub use model::*;
 pub use sources::{NAME_MACRO, REGISTRATION_HEADER, Sources};
 
@@ -24,6 +23,7 @@ use self::{
     backend::{Context, Remarks},
     units::{Shared, Table},
 };
+pub use crate::support::relative::join;
 use crate::{
     catalogue::Component,
     manifest::Section,

@@ -9,7 +9,7 @@ use std::{
 use super::includes::{self, Includes};
 use crate::{
     manifest::Manifest,
-    support::{Error, Result, digest::Sha256, files, parallel},
+    support::{Error, Result, digest::Sha256, files, parallel, relative},
 };
 
 /// Generated, and reached as if it were in the kernel's folder.
@@ -127,7 +127,7 @@ impl<'a> Resolver<'a> {
             }
             for (name, quoted) in &source.includes.names {
                 let bases = quoted.then(|| folder_of(path)).into_iter().chain(self.folders.iter().map(String::as_str));
-                for (base, target) in bases.filter_map(|base| Some((base, includes::join(base, name)?))) {
+                for (base, target) in bases.filter_map(|base| Some((base, relative::join(base, name)?))) {
                     if target == REGISTRATION_HEADER {
                         reach.registration_bases.insert(base.to_owned());
                         break;

@@ -11,6 +11,7 @@ pub mod http;
 pub mod parallel;
 pub mod process;
 pub mod python;
+pub mod relative;
 pub mod size;
 pub mod ui;
 pub mod variables;

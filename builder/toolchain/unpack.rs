@@ -11,8 +11,7 @@ use glob::Pattern;
 use super::{claim, stub};
 use crate::{
     catalogue::Component,
-    plan::join,
-    support::{Error, IoContext, Result, files},
+    support::{Error, IoContext, Result, files, relative::join},
 };
 
 /// As many as Linux follows in one path.

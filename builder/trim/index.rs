@@ -22,7 +22,7 @@ use super::{
     outline::Outliner,
     words::{Dictionary, Word, is_name},
 };
-use crate::support::{Result, files};
+use crate::support::{Result, files, relative};
 
 /// The second folder on the include path, within the first.
 pub const API_FOLDER: &str = "torch/csrc/api/include/";
@@ -112,7 +112,8 @@ impl Index {
         if let Some(known) = self.resolved.get(path) {
             return *known;
         }
-        let plain = normalise(path).filter(|plain| OWN_FOLDERS.iter().any(|folder| plain.starts_with(folder)))?;
+        let plain =
+            relative::join("", path).filter(|plain| OWN_FOLDERS.iter().any(|folder| plain.starts_with(folder)))?;
         let found = if plain != path {
             self.resolve(&plain)
         } else if self.has(path) {
@@ -224,17 +225,4 @@ fn closure(files: &[File], roots: &[FileId], may_run: impl Fn(&Line) -> bool) ->
         }
     }
     seen
-}
-
-/// `None` if it leaves the folder.
-fn normalise(path: &str) -> Option<String> {
-    let mut parts = Vec::new();
-    for part in path.split('/') {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()?),
-            _ => parts.push(part),
-        }
-    }
-    Some(parts.join("/"))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Options;
 use crate::{
-    manifest::Manifest,
+    manifest::{FILE_NAME, Manifest},
     support::{Error, Result, ui},
 };
 
@@ -19,7 +19,7 @@ pub struct Destination {
 
 /// The `build.toml` of `dir`, if it has one. A broken one is fatal unless the options replace all that it would say.
 pub fn manifest(dir: &Path, options: &Options) -> Result<Option<Manifest>> {
-    if dir.join(crate::manifest::FILE_NAME).symlink_metadata().is_err() {
+    if dir.join(FILE_NAME).symlink_metadata().is_err() {
         return Ok(None);
     }
     match Manifest::read_without_sources(dir) {

@@ -12,8 +12,8 @@ use std::{
 
 use super::diagnose;
 use crate::{
-    plan::{Language, Native, Plan, Recipe, Sources, Unit, join},
-    support::{IoContext, Result, digest::Sha256, files, process, process::Finished},
+    plan::{Language, Native, Plan, Recipe, Sources, Unit},
+    support::{IoContext, Result, digest::Sha256, files, process, process::Finished, relative::join},
     trim,
 };
 

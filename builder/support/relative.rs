@@ -1,0 +1,28 @@
+//! Paths below a root, as text with `/`. No file is looked at.
+
+/// `name` seen from `folder`, without `.` and `..` parts. `None` if it leaves the root.
+pub fn join(folder: &str, name: &str) -> Option<String> {
+    if name.starts_with('/') {
+        return None;
+    }
+    let mut parts = Vec::new();
+    for part in folder.split('/').chain(name.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()?),
+            _ => parts.push(part),
+        }
+    }
+    Some(parts.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_stay_inside_the_root() {
+        assert_eq!(join("a/b", "../c/./d.h").as_deref(), Some("a/c/d.h"));
+        assert_eq!(join("a", "../../d.h"), None);
+    }
+}

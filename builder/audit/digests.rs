@@ -10,12 +10,6 @@ use crate::{
     support::{Error, Result, files, ui},
 };
 
-pub(super) fn read_json(variant: &Path) -> Result<Value> {
-    let path = variant.join(metadata::FILE_NAME);
-    serde_json::from_str(&files::read_text(&path)?)
-        .map_err(|cause| Error::new(format!("{} is not JSON: {cause}", path.display())).hint("build the variant again"))
-}
-
 /// Fails where the loader would: on invalid metadata, and on a file that is changed, missing or extra.
 pub fn check_digest(variant: &Path) -> Result<()> {
     let Some(digest) = Metadata::read(variant)?.digest else {
@@ -35,7 +29,7 @@ pub fn write_digest(variant: &Path) -> Result<()> {
         return Ok(());
     }
     let path = variant.join(metadata::FILE_NAME);
-    let Value::Object(mut keys) = read_json(variant)? else {
+    let Value::Object(mut keys) = metadata::read_json(variant)? else {
         return Err(Error::new(format!("{} is not a JSON object", path.display())).hint("build the variant again"));
     };
     let position = |wanted: &str| keys.keys().position(|key| key == wanted);

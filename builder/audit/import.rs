@@ -32,7 +32,7 @@ pub fn variants(folders: &[PathBuf]) -> Result<()> {
     });
     let mut untried = Vec::new();
     for folder in folders {
-        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let name = files::name(folder);
         match &found {
             Some((python, installed)) if name.parse().is_ok_and(|name| installed.suits(name)) => {
                 import(python, folder, &name)?

@@ -102,7 +102,7 @@ pub fn existing(folder: &Path, policy: &Policy) -> Result<usize> {
         ));
     }
     // Old metadata lacks keys that `Metadata` requires.
-    let metadata = digests::read_json(folder)?;
+    let metadata = metadata::read_json(folder)?;
     let libraries = libraries(folder)?;
     let id = metadata["id"].as_str().filter(|id| libraries.iter().any(|file| module_name(file) == *id));
     let backend = &metadata["backend"];

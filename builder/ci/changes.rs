@@ -54,6 +54,7 @@ impl Changes {
         let inputs: Vec<PathBuf> = pinned.chain(linked).chain([root.clone()]).collect();
         // A submodule that holds an input shows as its own folder.
         let is_input = |file: &PathBuf| inputs.iter().any(|input| file.starts_with(input) || input.starts_with(file));
-        Ok(self.files.iter().any(|file| is_input(file) && !file.starts_with(discover::build_folder(&root))))
+        let built = discover::build_folder(&root);
+        Ok(self.files.iter().any(|file| is_input(file) && !file.starts_with(&built)))
     }
 }

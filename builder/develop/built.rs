@@ -22,11 +22,8 @@ pub fn offers(dir: &Path) -> Result<Vec<(PathBuf, Offer)>> {
 
 /// The GPUs that its metadata lists, if any.
 pub fn archs(variant: &Path) -> Result<Vec<String>> {
-    let path = variant.join(metadata::FILE_NAME);
-    if !path.exists() {
+    if !variant.join(metadata::FILE_NAME).exists() {
         return Ok(Vec::new());
     }
-    let metadata: serde_json::Value = serde_json::from_str(&files::read_text(&path)?)
-        .map_err(|cause| Error::new(format!("{} is not valid: {cause}", path.display())))?;
-    Ok(serde_json::from_value(metadata["backend"]["archs"].clone()).unwrap_or_default())
+    Ok(serde_json::from_value(metadata::read_json(variant)?["backend"]["archs"].clone()).unwrap_or_default())
 }

@@ -12,6 +12,7 @@ use super::{choice::Choice, clangd, once, python::Environment};
 use crate::{
     cache::Cache,
     catalogue::Catalogue,
+    layout::discover,
     plan::{self, Planner, Sources},
     support::{Error, IoContext, Result, digest::Sha256, files, process::quoted, ui},
     toolchain::{Check, Toolchains},
@@ -52,7 +53,7 @@ impl Shell {
             let name = format!("generated-{}", Sha256::of_value(&native.generated).short(12));
             mounts.insert("generated".to_owned(), once::folder(cache, &name, |to| native.write_generated(to))?);
             mounts.insert("src".to_owned(), root.clone());
-            clangd::write(&plan, native, &mounts, &root.join("build/compile_commands.json"))?;
+            clangd::write(&plan, native, &mounts, &discover::build_folder(&root).join("compile_commands.json"))?;
         }
         // Links, since the folders of these programs hold others that would hide the user's own.
         let name = format!("programs-{}", Sha256::of(format!("{programs:?}")).short(12));

@@ -146,6 +146,13 @@ impl Digest {
     }
 }
 
+/// The file as it is, with keys that [`Metadata`] lacks and without those that it requires.
+pub fn read_json(variant: &Path) -> Result<serde_json::Value> {
+    let path = variant.join(FILE_NAME);
+    serde_json::from_str(&files::read_text(&path)?)
+        .map_err(|cause| Error::new(format!("{} is not JSON: {cause}", path.display())).hint("build the variant again"))
+}
+
 pub fn is_bytecode(name: &str) -> bool {
     name.ends_with(".pyc") || name.split('/').any(|part| part == "__pycache__")
 }

@@ -17,6 +17,7 @@ use std::{
 };
 
 pub use model::*;
+pub use package::Package;
 pub use sources::{NAME_MACRO, REGISTRATION_HEADER, Sources};
 
 use self::{

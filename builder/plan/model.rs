@@ -12,10 +12,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::sources::{NAME_MACRO, TVM_FFI_NAME_MACRO};
+use super::{
+    Package,
+    sources::{NAME_MACRO, TVM_FFI_NAME_MACRO},
+};
 use crate::{
     catalogue::Component,
-    manifest::{BuildLayout, RuntimeDepends},
     support::{Result, digest::Sha256, files},
     target::{Capability, System, VariantName},
     variants::Installed,
@@ -44,24 +46,6 @@ pub struct Plan {
     /// What build.toml asks for and does not get.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-}
-
-/// What ships beside the library, and what the metadata says.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Package {
-    pub name: String,
-    pub version: u64,
-    pub license: String,
-    pub upstream: Option<String>,
-    pub source: Option<String>,
-    pub layout: BuildLayout,
-    pub depends: RuntimeDepends,
-    pub archs: Option<Vec<String>>,
-    pub trial: bool,
-    /// Path in the variant, to path in the kernel and hash.
-    pub copied: BTreeMap<String, (String, Sha256)>,
-    /// Path in the variant, to text.
-    pub generated: BTreeMap<String, String>,
 }
 
 /// The sources and units. Variants of one backend share them.

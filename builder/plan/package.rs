@@ -1,12 +1,34 @@
 //! The Python side of a plan.
 
-use super::{Package, sources::Sources};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::sources::Sources;
 use crate::{
-    manifest::{BuildLayout, Framework},
-    support::assets,
+    manifest::{BuildLayout, Framework, RuntimeDepends},
+    support::{assets, digest::Sha256},
     target::{Backend, VariantName},
     variants::Kernel,
 };
+
+/// What ships beside the library, and what the metadata says.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub version: u64,
+    pub license: String,
+    pub upstream: Option<String>,
+    pub source: Option<String>,
+    pub layout: BuildLayout,
+    pub depends: RuntimeDepends,
+    pub archs: Option<Vec<String>>,
+    pub trial: bool,
+    /// Path in the variant, to path in the kernel and hash.
+    pub copied: BTreeMap<String, (String, Sha256)>,
+    /// Path in the variant, to text.
+    pub generated: BTreeMap<String, String>,
+}
 
 /// The package, with `@ID@` where the ops name goes.
 pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Package {

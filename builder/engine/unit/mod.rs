@@ -3,6 +3,7 @@
 
 pub mod hipify;
 mod nvcc;
+mod trimming;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,6 @@ use std::{
     sync::Mutex,
 };
 
-use super::diagnose;
 use crate::{
     plan::{Language, Native, Plan, Recipe, Sources, Unit},
     support::{IoContext, Result, digest::Sha256, files, process, process::Finished, relative::join},
@@ -110,18 +110,6 @@ impl Outcome {
         Ok(finished.status.success())
     }
 
-    /// The overlay was chosen for the files that we knew of. If another was read, it cannot be trusted.
-    fn why_untrusted(&self, native: &Native, unit: &Unit) -> Option<String> {
-        if self.failure.is_some() {
-            return Some(diagnose::first_error(&self.output));
-        }
-        let is_torchs = |path: &&str| {
-            ["ATen/", "c10/", "torch/"].iter().any(|top| path.starts_with(&format!("torch/include/{top}")))
-        };
-        let mut stray = self.unforeseen(native, unit).chain(self.read.iter().map(String::as_str).filter(is_torchs));
-        stray.next().map(|path| format!("{path} was read, which no plain #include names"))
-    }
-
     /// The kernel's files that were read, and that the plan did not foresee.
     pub fn unforeseen<'a>(&'a self, native: &'a Native, unit: &'a Unit) -> impl Iterator<Item = &'a str> {
         let foreseen = &native.header_sets[unit.headers].files;
@@ -169,7 +157,8 @@ pub fn compile(
         sources = hipify::convert(&sources, &unit.source, recipe, workspace, runner)?;
     }
 
-    let overlay = recipe.trim.then(|| trimmed(&names(plan, native, unit, &sources, workspace)?)).transpose()?;
+    let overlay =
+        recipe.trim.then(|| trimmed(&trimming::names(plan, native, unit, &sources, workspace)?)).transpose()?;
     let overlay = overlay.map(|overlay| overlay.files).unwrap_or_default();
     // Compiles are long and many run at once, so they hold only what cannot be read again.
     sources.retain(|_, _| plan.is_hipified(unit));
@@ -239,31 +228,6 @@ fn attempt(
     let outcome: Outcome = outcome.into_inner().expect("no holder panics");
     let output = outcome.output.replace(hipify::FOLDER, "src");
     Ok(Outcome { read: files_read(&workspace.folder.join("out"))?, output, ..outcome })
-}
-
-/// What the unit's own text mentions: its command line, its files, and the headers that the author pins.
-fn names(
-    plan: &Plan,
-    native: &Native,
-    unit: &Unit,
-    sources: &BTreeMap<String, Vec<u8>>,
-    workspace: &Workspace,
-) -> Result<trim::Names> {
-    let mut names = trim::Names::default();
-    // The ops name is left out: the same sources get the same overlay in every build.
-    names.add(plan.command(native, unit).join("\n").replace(&plan.id, "").as_bytes());
-    if !native.header_sets[unit.headers].generated_folders.is_empty() {
-        native.generated.values().for_each(|text| names.add(text.as_bytes()));
-    }
-    sources.values().for_each(|text| names.add(text));
-    for (mount, component) in plan.toolchain.iter().filter(|(_, component)| component.is_authors()) {
-        for folder in component.include.iter().map(|include| workspace.mounts[mount].join(include)) {
-            for path in files::walk(&folder)?.iter().map(|name| folder.join(name)).filter(|path| path.is_file()) {
-                names.add(&files::read(&path)?);
-            }
-        }
-    }
-    Ok(names)
 }
 
 fn files_read(out: &Path) -> Result<BTreeSet<String>> {

@@ -77,7 +77,7 @@ def test_a_new_branch_never_shows_the_build_of_main(hub, unbuilt, upload):
 
 
 def test_hundreds_of_files_land_in_one_commit(hub, unbuilt, upload):
-    files = {f"s/{n}.py": str(n) for n in range(800)} | {f"l/{n}.bin": noise(9, n) for n in range(260)}
+    files = {f"s/{n}.py": str(n) for n in range(700)} | {f"l/{n}.bin": noise(9, n) for n in range(260)}
     variant = make_variant(unbuilt / "build" / NOARCH, files)
     upload()
     assert len(hub.calls("commit")) == 1 and hub.files(REPO, "v1") == published(variant)

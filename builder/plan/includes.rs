@@ -1,5 +1,9 @@
 //! Reads `#include` lines without a preprocessor. Conditions are ignored, so it finds too much, never too little.
 
+use std::{collections::BTreeSet, iter};
+
+use memchr::memmem;
+
 /// What a source text asks the preprocessor for.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Includes {
@@ -11,63 +15,111 @@ pub struct Includes {
     pub probes: bool,
 }
 
+/// Finds the includes of `text`, reading each byte a fixed number of times.
+///
+/// Comments and strings are not told from code, so every line is tried as a directive. Many lines can lead into one
+/// comment; each step keeps a set of positions, so that what follows that comment is read once.
 pub fn scan(text: &[u8]) -> Includes {
     let text = String::from_utf8_lossy(text).replace("\\\r\n", "").replace("\\\n", "");
+    let gaps = Gaps::new(&text);
     let mut found = Includes::default();
-    for (start, word) in text.match_indices("include") {
-        let (before, after) = (&text[..start], &text[start + word.len()..]);
-        let after = after.strip_prefix("_next").unwrap_or(after);
-        if after.starts_with(|next: char| next.is_alphanumeric() || next == '_') {
-            continue;
+
+    let mut hashes = BTreeSet::new();
+    let later_lines = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).map(|newline| newline + 1);
+    for line in iter::once(0).chain(later_lines) {
+        let first = gaps.skip(text.len() - text[line..].trim_start_matches('\u{feff}').len());
+        if text[first..].starts_with('#') {
+            hashes.insert(first);
         }
-        let argument = if before.ends_with("__has_") {
+    }
+    let directives: BTreeSet<usize> = hashes.into_iter().map(|hash| gaps.skip(hash + 1)).collect();
+    let mut arguments = BTreeSet::new();
+    for directive in directives {
+        if let Some(end) = end_of_include(&text, directive) {
+            arguments.insert(gaps.skip(end));
+        }
+    }
+
+    let mut after_probes = BTreeSet::new();
+    for probe in memmem::find_iter(text.as_bytes(), "__has_include") {
+        if let Some(end) = end_of_include(&text, probe + "__has_".len()) {
             found.probes = true;
-            match skip_blanks(after).strip_prefix('(') {
-                Some(argument) => skip_blanks(argument),
-                None => continue,
-            }
-        } else if starts_directive(before) {
-            skip_blanks(after)
-        } else {
-            continue;
-        };
-        let line = || argument[1..].split('\n').next().unwrap_or_default();
-        match argument.chars().next() {
-            Some('"') => found.names.extend(line().split_once('"').map(|(name, _)| (name.to_owned(), true))),
-            Some('<') => found.names.extend(line().split_once('>').map(|(name, _)| (name.to_owned(), false))),
-            Some(first) => found.computed |= first.is_alphabetic() || first == '_',
-            None => {}
+            after_probes.insert(gaps.skip(end));
         }
+    }
+    for position in after_probes {
+        if text[position..].starts_with('(') {
+            arguments.insert(gaps.skip(position + 1));
+        }
+    }
+
+    for argument in arguments {
+        found.add(&text[argument..]);
     }
     found
 }
 
-/// Whether `before` ends in a `#` that is the first thing on its line.
-fn starts_directive(before: &str) -> bool {
-    let Some(rest) = skip_blanks_back(before).strip_suffix('#') else { return false };
-    let rest = skip_blanks_back(rest).trim_end_matches('\u{feff}');
-    rest.is_empty() || rest.ends_with(['\n', '\r'])
-}
-
-const BLANKS: [char; 4] = [' ', '\t', '\x0b', '\x0c'];
-
-fn skip_blanks(mut text: &str) -> &str {
-    loop {
-        text = text.trim_start_matches(BLANKS);
-        match text.strip_prefix("/*").and_then(|comment| comment.split_once("*/")) {
-            Some((_, rest)) => text = rest,
-            None => return text,
+impl Includes {
+    /// Records the argument with which `text` starts.
+    fn add(&mut self, text: &str) {
+        let (opening, closing) = match text.chars().next() {
+            Some('"') => (b'"', b'"'),
+            Some('<') => (b'<', b'>'),
+            first => {
+                self.computed |= first.is_some_and(|first| first.is_alphabetic() || first == '_');
+                return;
+            }
+        };
+        let rest = &text[1..];
+        // Stopping at another opening keeps names from overlapping. A name that holds one may be any file.
+        let Some(end) = memchr::memchr3(closing, opening, b'\n', rest.as_bytes()) else { return };
+        if rest.as_bytes()[end] == closing {
+            self.names.push((rest[..end].to_owned(), closing == b'"'));
+        } else if rest.as_bytes()[end] == opening {
+            self.computed = true;
         }
     }
 }
 
-fn skip_blanks_back(mut text: &str) -> &str {
-    loop {
-        text = text.trim_end_matches(BLANKS);
-        match text.strip_suffix("*/").and_then(|comment| comment.rsplit_once("/*")) {
-            Some((rest, _)) => text = rest,
-            None => return text,
+/// Where the word at `start` ends, if it is `include` or `include_next`.
+fn end_of_include(text: &str, start: usize) -> Option<usize> {
+    let after = text[start..].strip_prefix("include")?;
+    let after = after.strip_prefix("_next").unwrap_or(after);
+    if after.starts_with(|next: char| next.is_alphanumeric() || next == '_') {
+        return None;
+    }
+    Some(text.len() - after.len())
+}
+
+/// Skips the blanks and block comments between two words, without reading the comments.
+struct Gaps<'a> {
+    text: &'a str,
+    /// The position of every `*/`, in order.
+    closings: Vec<usize>,
+    /// For each of them, where the gap that goes on after it ends.
+    ends: Vec<usize>,
+}
+
+impl<'a> Gaps<'a> {
+    fn new(text: &'a str) -> Self {
+        let closings: Vec<usize> = memmem::find_iter(text.as_bytes(), "*/").collect();
+        let mut gaps = Self { text, ends: vec![0; closings.len()], closings };
+        // From the back, since each end depends only on later ones.
+        for index in (0..gaps.closings.len()).rev() {
+            gaps.ends[index] = gaps.skip(gaps.closings[index] + 2);
         }
+        gaps
+    }
+
+    /// The end of the gap that starts at `start`. A comment that is never closed is not skipped.
+    fn skip(&self, start: usize) -> usize {
+        let rest = self.text[start..].trim_start_matches([' ', '\t', '\x0b', '\x0c']);
+        let position = self.text.len() - rest.len();
+        if !rest.starts_with("/*") {
+            return position;
+        }
+        let closing = self.closings.partition_point(|&closing| closing < position + 2);
+        self.ends.get(closing).copied().unwrap_or(position)
     }
 }
 
@@ -84,5 +136,25 @@ mod tests {
         assert_eq!(names, [("a.h", true), ("b/c.h", false), ("d.h", true), ("e.h", false), ("f.h", false)]);
         assert!(found.probes && !found.computed);
         assert!(scan(b"#include NAME(x)\n").computed);
+    }
+
+    #[test]
+    fn a_comment_ends_at_its_first_closing() {
+        for text in ["/* a /* b */ #include <a.h>", "#/*/ \n */include/**//**/<a.h>", "// /*\n#include <a.h>\n*/"] {
+            assert_eq!(scan(text.as_bytes()).names, [("a.h".to_owned(), false)], "{text}");
+        }
+        assert_eq!(scan(b"/* a */ b /* c */ #include <a.h>\n#include /* <b.h>"), Includes::default());
+    }
+
+    /// Each of these would take minutes if a search started anew for every piece.
+    #[test]
+    fn text_that_repeats_an_unfinished_include_is_read_to_its_end() {
+        let pieces = ["#include /*\n", "*/ include\n", "/*\n", "#/*\n", "__has_include(<", "__has_include/*", "/**/"];
+        for piece in pieces {
+            for ending in [String::new(), "*/ /*".repeat(50_000) + "*/#" + &" ".repeat(200_000)] {
+                let text = format!("{}{ending}\n#include \"last.h\"\n", piece.repeat(200_000));
+                assert_eq!(scan(text.as_bytes()).names, [("last.h".to_owned(), true)], "{piece}");
+            }
+        }
     }
 }

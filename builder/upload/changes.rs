@@ -111,8 +111,13 @@ impl<'a> Changes<'a> {
         self.added.iter().chain(&self.updated).copied()
     }
 
+    /// The number of files that are written or deleted.
+    pub fn len(&self) -> usize {
+        self.added.len() + self.updated.len() + self.deleted.len()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.written().next().is_none() && self.deleted.is_empty()
+        self.len() == 0
     }
 
     pub fn summary(&self) -> String {
@@ -120,7 +125,8 @@ impl<'a> Changes<'a> {
     }
 }
 
-fn variant_of(path: &str) -> Option<&str> {
+/// The variant whose folder holds `path`, if any.
+pub fn variant_of(path: &str) -> Option<&str> {
     Some(path.strip_prefix("build/")?.split_once('/')?.0)
 }
 

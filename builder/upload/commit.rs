@@ -22,8 +22,6 @@ use crate::support::{Error, IoContext, Result, http::percent_encode, ui};
 
 const FILES_PER_CALL: usize = 256;
 const SAMPLE: u64 = 512;
-const MOST_LARGE_FILES: usize = 25_000;
-const MOST_INLINE_BYTES: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -54,17 +52,12 @@ impl<'a> Prepared<'a> {
             let modes = ask_modes(repository, branch, create_pr, files)?;
             self.0.extend(files.iter().map(|file| file.path.as_str()).zip(modes));
         }
-        let (large, inline): (Vec<_>, Vec<_>) = changes.written().partition(|file| self.is_large(file));
-        if large.len() > MOST_LARGE_FILES || inline.iter().map(|file| file.size).sum::<u64>() > MOST_INLINE_BYTES {
-            return Err(Error::new("the changes do not fit in one commit")
-                .note(format!("the Hub takes {MOST_LARGE_FILES} large files and 1 GB of small ones"))
-                .hint("upload a few variants at a time: the others stay on the branch"));
-        }
         let unsent: Vec<_> = new.into_iter().filter(|file| self.is_large(file)).collect();
         lfs::send(repository, branch, create_pr, &unsent)
     }
 
-    fn is_large(&self, file: &LocalFile) -> bool {
+    /// Whether a commit only names the file, in place of holding its bytes.
+    pub fn is_large(&self, file: &LocalFile) -> bool {
         self.0.get(file.path.as_str()) == Some(&Mode::Lfs)
     }
 }

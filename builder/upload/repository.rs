@@ -35,6 +35,9 @@ pub struct Refs {
     pub pull_requests: BTreeMap<u64, String>,
 }
 
+/// The titles of the open pull requests, by number.
+pub type OpenPullRequests = BTreeMap<u64, String>;
+
 /// Every file of a commit, by path.
 pub type Tree = BTreeMap<String, RemoteFile>;
 
@@ -187,8 +190,8 @@ impl Repository {
         format!("{}/branch/{}", self.api, percent_encode(name))
     }
 
-    /// The numbers of the open pull requests with this title.
-    pub fn open_pull_requests(&self, title: &str) -> Result<Vec<u64>> {
+    /// Lists the pull requests that are neither merged nor closed.
+    pub fn open_pull_requests(&self) -> Result<OpenPullRequests> {
         #[derive(Deserialize)]
         struct Page {
             discussions: Vec<Discussion>,
@@ -212,7 +215,28 @@ impl Repository {
                 break;
             }
         }
-        Ok(all.into_iter().filter(|found| found.title == title).map(|found| found.num).collect())
+        Ok(all.into_iter().map(|found| (found.num, found.title)).collect())
+    }
+
+    /// Gives a pull request another title. Like a commit, this is sent once and may take effect despite a failure.
+    pub fn rename_pull_request(&self, number: u64, title: &str) -> Result<(), Failure> {
+        self.change_pull_request(number, "title", &json!({"title": title}))
+    }
+
+    /// Merges a pull request into its branch. Like a commit, this is sent once and may take effect despite a failure.
+    pub fn merge_pull_request(&self, number: u64) -> Result<(), Failure> {
+        self.change_pull_request(number, "merge", &json!({}))
+    }
+
+    /// Closes a pull request without merging it.
+    pub fn close_pull_request(&self, number: u64) -> Result<()> {
+        self.client.post(&format!("{}/discussions/{number}/status", self.api), &json!({"status": "closed"}))?;
+        Ok(())
+    }
+
+    fn change_pull_request(&self, number: u64, action: &str, request: &Value) -> Result<(), Failure> {
+        let url = format!("{}/discussions/{number}/{action}", self.api);
+        self.client.send_once(&self.client.call(Method::POST, &url, Body::Json(request))).map(drop)
     }
 
     /// Asks whether the Hub would take `card` as a README. Only a clear no is an error.

@@ -2,6 +2,7 @@
 
 It is stricter than the real one: listings come in short pages, a commit must name its parent, a binary may not be
 inlined, a large file's bytes must have arrived and match their hash, and storage refuses any request with a token.
+It refuses a commit that is larger than the official clients would send, and `Hub.time_out` makes smaller ones too slow.
 """
 
 from .server import Hub

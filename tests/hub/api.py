@@ -14,6 +14,9 @@ from .storage import Storage
 from .wire import Request, Response, require
 
 LARGEST_INLINE = 1 << 20
+# What `huggingface_hub` puts in one commit at most.
+MOST_OPERATIONS = 1000
+MOST_INLINE_BYTES = 100 << 20
 
 
 def must_be_large(size: int, sample: bytes) -> bool:
@@ -58,6 +61,27 @@ class RepoApi:
         ]
         start = int(request.query["p"])
         return Response({"discussions": wanted[start : start + 1], "count": len(wanted), "start": start})
+
+    def rename(self, request: Request, number: str) -> Response:
+        pull_request, title = self._open_pull_request(int(number)), request.json()["title"]
+        require(3 <= len(title) <= 200 and title != pull_request.title, "not a new title")
+        pull_request.title = title
+        return Response({"newTitle": {}})
+
+    def close(self, request: Request, number: str) -> Response:
+        require(request.json()["status"] == "closed", "not a status")
+        self._open_pull_request(int(number)).is_open = False
+        return Response({"newStatus": {}})
+
+    def merge(self, request: Request, number: str) -> Response:
+        self._open_pull_request(int(number))
+        self.repo.merge(int(number))
+        return Response({})
+
+    def _open_pull_request(self, number: int) -> PullRequest:
+        require(number in self.repo.pull_requests, "no such discussion", 404)
+        require(self.repo.pull_requests[number].is_open, "the pull request is not open")
+        return self.repo.pull_requests[number]
 
     def tree(self, request: Request, revision: str, folder: str = "") -> Response:
         files = self.repo.tree(revision)
@@ -117,14 +141,20 @@ class RepoApi:
         require(header["key"] == "header" and header["value"]["summary"], "the header must come first")
         require(header["value"].get("parentCommit"), "a commit must name its parent")
         require(header["value"]["parentCommit"] == self.repo.refs[revision], "the branch has moved", 412)
+        require(len(operations) <= MOST_OPERATIONS, "too many files in one commit", 413)
+        inline = sum(len(base64.b64decode(each["value"].get("content", ""))) for each in operations)
+        require(inline <= MOST_INLINE_BYTES, "too many bytes in one commit", 413)
+        if revision.startswith("refs/pr/"):
+            require("create_pr" not in request.query, "a pull request needs a branch")
+            self._open_pull_request(int(revision.removeprefix("refs/pr/")))
         tree = dict(self.repo.tree(revision))
         for operation in operations:
             self._apply(tree, operation["key"], operation["value"])
         require(tree != self.repo.tree(revision), "the commit changes nothing")
         reply = {}
         if "create_pr" in request.query:
-            number = len(self.repo.pull_requests) + 1
-            self.repo.pull_requests[number] = PullRequest(header["value"]["summary"], revision)
+            number, title = len(self.repo.pull_requests) + 1, header["value"]["summary"]
+            self.repo.pull_requests[number] = PullRequest(title, revision, self.repo.refs[revision], request.token)
             revision, reply = f"refs/pr/{number}", {"pullRequestUrl": f"{self.page}/discussions/{number}"}
         commit = self.repo.commit(revision, tree)
         return Response(reply | {"commitOid": commit, "commitUrl": f"{self.page}/commit/{commit}"})

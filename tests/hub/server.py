@@ -2,11 +2,13 @@
 
 import os
 import re
+import sys
 import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote
 
 from .api import RepoApi
@@ -27,6 +29,9 @@ ROUTES = {
     "info": f"GET {API}(?:/revision/(?P<revision>[^/]+))?",
     "refs": f"GET {API}/refs",
     "discussions": f"GET {API}/discussions",
+    "rename": rf"POST {API}/discussions/(?P<number>\d+)/title",
+    "close": rf"POST {API}/discussions/(?P<number>\d+)/status",
+    "merge": rf"POST {API}/discussions/(?P<number>\d+)/merge",
     "create_branch": f"POST {API}/branch/(?P<branch>[^/]+)",
     "delete_branch": f"DELETE {API}/branch/(?P<branch>[^/]+)",
     "tree": f"GET {API}/tree/(?P<revision>[^/]+)(?:/(?P<folder>.+))?",
@@ -42,8 +47,9 @@ STORAGE_ROUTES = {
     "complete": r"POST /complete/(?P<oid>\w+)",
     "verify": "POST /lfs/verify",
 }
-WRITES = {"create_repo", "create_branch", "delete_branch", "commit", "object", "part", "complete"}
-NEED_WRITE_ACCESS = {"create_branch", "delete_branch", "preupload", "commit", "xet_token"}
+REPO_WRITES = {"create_branch", "delete_branch", "commit", "rename", "close", "merge"}
+WRITES = REPO_WRITES | {"create_repo", "object", "part", "complete"}
+NEED_WRITE_ACCESS = REPO_WRITES | {"preupload", "xet_token"}
 
 Action = Callable[[Request, Callable[[], Response]], Response | None]
 """Gets the request and the function that would answer it. None hangs up."""
@@ -141,6 +147,30 @@ class Hub:
         """The request takes effect, and the client never hears."""
         self.intercept(call, lambda request, answer: answer() and None, **when)
 
+    def time_out(self, lands: Literal["at once", "late", "never"], above: int = 0) -> None:
+        """Answers 504 to every commit of more than `above` files, as the real Hub does after 60 s.
+
+        A commit that lands late does so when the next one arrives, after the client has looked for it.
+        """
+        pending: list[tuple[Request, bytes, Callable[[], Response]]] = []
+
+        def action(request: Request, answer: Callable[[], Response]) -> Response:
+            while pending:
+                earlier, body, land = pending.pop()
+                earlier.put_back(body)
+                land()
+            body = b"".join(request.chunks())
+            request.put_back(body)
+            if len(body.splitlines()) - 1 <= above:
+                return answer()
+            if lands == "at once":
+                answer()
+            elif lands == "late":
+                pending.append((request, body, answer))
+            return Response(b"Gateway Time-out", 504, {"Retry-After": "0"})
+
+        self.intercept("commit", action, times=sys.maxsize)
+
     def clear_faults(self) -> int:
         """Returns how many were still to happen."""
         pending, self._faults = sum(fault.times for fault in self._faults), []
@@ -185,7 +215,7 @@ class Hub:
         return None
 
     def _dispatch(self, request: Request, arguments: dict[str, str]) -> Response:
-        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        token = request.token
         known = ("", self.TOKEN, self.READ_TOKEN, self.GUEST_TOKEN)
         # Echoes the token, as a careless server might.
         require(token in known or request.call == "identity", f"invalid credentials: {token}", 401)
@@ -196,6 +226,9 @@ class Hub:
         require(repo and (token or not repo.private), "no such repository", 404 if token else 401, "RepoNotFound")
         if request.call in NEED_WRITE_ACCESS | {"batch"}:
             is_proposal = token == self.GUEST_TOKEN and ("create_pr" in request.query or request.call == "batch")
+            number = arguments.get("number") or arguments.get("revision", "").removeprefix("refs/pr/")
+            own = {str(each) for each, opened in repo.pull_requests.items() if opened.token == token}
+            is_proposal |= number in own and request.call != "merge"
             require(token == self.TOKEN or is_proposal, "no write access", 403 if token else 401)
         api = RepoApi(repo, repo_id, self.url, self._page(kind, repo_id), self.storage, self.page_size)
         return getattr(api, request.call)(request, **arguments)

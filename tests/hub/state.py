@@ -63,6 +63,11 @@ class Blobs:
 class PullRequest:
     title: str
     base: str
+    """The branch that it is for."""
+    parent: str
+    """The commit that it started from."""
+    token: str
+    """Stands for its author."""
     is_open: bool = True
 
 
@@ -87,6 +92,19 @@ class Repo:
 
     def tree(self, revision: str) -> dict[str, File]:
         return self.commits[self.resolve(revision)]
+
+    def merge(self, number: int) -> None:
+        """Merges whole files, where git would merge lines."""
+        pull_request = self.pull_requests[number]
+        old, new = self.tree(pull_request.parent), self.tree(f"refs/pr/{number}")
+        merged = dict(self.tree(pull_request.base))
+        for path in {*old, *new}:
+            if old.get(path) != new.get(path):
+                require(merged.get(path) in (old.get(path), new.get(path)), f"{path} has a conflict", 409)
+                merged.pop(path, None)
+                merged |= {path: new[path]} if path in new else {}
+        self.commit(pull_request.base, merged)
+        pull_request.is_open = False
 
     def move(self, ref: str, commit: str) -> None:
         self.refs[ref] = commit

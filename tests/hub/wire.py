@@ -1,5 +1,6 @@
 """HTTP plumbing: requests, responses, and a loopback server that hands one to a function for the other."""
 
+import io
 import json
 import threading
 from collections.abc import Callable, Iterator
@@ -20,6 +21,14 @@ class Request:
     length: int
     unread: int
     call: str = "unknown"
+
+    @property
+    def token(self) -> str:
+        return self.headers.get("Authorization", "").removeprefix("Bearer ")
+
+    def put_back(self, body: bytes) -> None:
+        """Lets a body that has been read be read again, even after the client has gone."""
+        self.stream, self.unread = io.BytesIO(body), len(body)
 
     def chunks(self) -> Iterator[bytes]:
         while self.unread:

@@ -1,6 +1,8 @@
 //! `CARD.md`, the Jinja template that becomes a kernel's page on the Hub.
 
-use std::path::Path;
+mod limits;
+
+use std::{ops::Range, path::Path};
 
 use minijinja::{
     Environment, ErrorKind, UndefinedBehavior, Value, context, escape_formatter, syntax::SyntaxConfig, value::ValueKind,
@@ -21,24 +23,44 @@ pub fn render(manifest: &Manifest) -> Result<Option<String>> {
         return Ok(None);
     }
     files::refuse_outside(&manifest.root, &path)?;
-    let template = files::read_text(&path)?;
+    let template = limits::read(&path)?;
+    limits::check_tags(&path, &template, syntax())?;
     let variables = variables(manifest)?;
-    let place = |cause: &minijinja::Error| cause.range().map(|span| Place::new(&path, &template, span));
+    let own_path = path.clone();
+    let card = limits::confined(&path, move || fill(&own_path, &template, variables))?;
+    limits::check_card(&path, &card)?;
+    Ok(Some(card))
+}
 
-    let card = environment().render_named_str(FILE_NAME, &template, variables.clone());
-    if manifest.repo_id.is_none()
-        && let Some(cause) = use_of_repo_id(&template, variables)
+fn fill(path: &Path, template: &str, variables: Value) -> Result<String> {
+    let place = |cause: &minijinja::Error| span_of(cause, template).map(|span| Place::new(path, template, span));
+
+    let card = environment().render_named_str(FILE_NAME, template, variables.clone());
+    if variables.get_attr("repo_id").is_ok_and(|repo_id| repo_id.is_undefined())
+        && let Some(cause) = use_of_repo_id(template, variables)
     {
         return Err(Error::new("the card needs the kernel's repository, which build.toml does not name")
             .at(place(&cause))
             .hint("add `repo-id = \"OWNER/NAME\"` under [general.hub]"));
     }
-    card.map(Some).map_err(|cause| {
+    card.map_err(|cause| {
+        if let Some(error) = limits::exceeded(path, &cause) {
+            return error.at(place(&cause));
+        }
         let detail = cause.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
         Error::new(format!("cannot render {}: {}{detail}", path.display(), cause.kind()))
             .at(place(&cause))
             .hint("the card is a Jinja template: put literal braces between {% raw %} and {% endraw %}")
     })
+}
+
+/// The bytes of the template that caused an error. For some instructions the engine knows only the line.
+fn span_of(cause: &minijinja::Error, template: &str) -> Option<Range<usize>> {
+    if let Some(span) = cause.range() {
+        return Some(span);
+    }
+    let start = template.split_inclusive('\n').take(cause.line()?.saturating_sub(1)).map(str::len).sum();
+    Some(start..start)
 }
 
 /// Where the template uses the value of a missing `repo_id`. Merely testing for it is fine.
@@ -54,9 +76,14 @@ fn use_of_repo_id(template: &str, variables: Value) -> Option<minijinja::Error> 
     probe.render_str(template, variables).err().filter(|cause| cause.kind() == ErrorKind::UndefinedError)
 }
 
+fn syntax() -> SyntaxConfig {
+    SyntaxConfig::builder().trim_blocks(true).build().expect("the delimiters are the defaults")
+}
+
 fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
-    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).build().expect("the delimiters are the defaults"));
+    environment.set_syntax(syntax());
+    environment.set_fuel(Some(limits::MAX_STEPS));
     // Errors have their span only with this, which is off in a release build.
     environment.set_debug(true);
     // Existing cards were written for `none` and `true`, not for Python's spelling.

@@ -9,17 +9,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     engine::host::Host,
-    layout::metadata::Revision,
+    layout::metadata::{self, Metadata, Revision},
     manifest::{BuildLayout, Manifest, python_distribution},
     pipeline,
     plan::REGISTRATION_HEADER,
-    support::{Error, IoContext, Result, assets, files, ui},
+    support::{
+        Error, IoContext, Result, assets,
+        digest::Sha256,
+        files, ui,
+        written::{MARK, is_ours},
+    },
     variants::Kernel,
 };
 
 const SETTINGS: &str = "cmake/kernel-builder.json";
-/// Is in the first lines of every text file that we write, and only those are ours to delete.
-const MARK: &str = "Written by kernel-builder";
+const OPS: &str = "_ops.py";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -38,7 +42,7 @@ struct Settings {
 pub enum Destination {
     /// A folder of variants.
     Variants(PathBuf),
-    /// A Python package's folder, which is replaced.
+    /// A Python package's folder, which is replaced if it holds only copies and an earlier build.
     Package(PathBuf),
     /// The kernel's own package gets the library and `_ops.py`.
     InPlace,
@@ -72,7 +76,8 @@ pub fn create(
     let header = assets::text("templates/registration.h");
     contents.extend(manifest.binding().map(|_| (REGISTRATION_HEADER, header.to_owned())));
 
-    let present: Vec<&str> = contents.iter().map(|(name, _)| *name).filter(|name| target.join(name).exists()).collect();
+    let present: Vec<&str> =
+        contents.iter().map(|(name, _)| *name).filter(|name| target.join(name).symlink_metadata().is_ok()).collect();
     if !force && !present.is_empty() {
         return Err(Error::new(format!("{} already has {}", target.display(), present.join(", ")))
             .hint("--force overwrites them"));
@@ -103,26 +108,33 @@ pub fn written(manifest: &Manifest, target: &Path) -> Result<Vec<PathBuf>> {
     let names =
         assets::under("pyproject/").map(|(name, _)| name).chain([SETTINGS, "pyproject.toml", REGISTRATION_HEADER]);
     let mut ours = Vec::new();
-    for path in names.map(|name| target.join(name)).chain([package.join("_ops.py")]).filter(|path| path.is_file()) {
-        if String::from_utf8_lossy(&files::read(&path)?).lines().take(2).any(|line| line.contains(MARK)) {
+    for path in names.map(|name| target.join(name)).chain([package.join(OPS)]).filter(|path| path.is_file()) {
+        if is_ours(&path) {
             ours.push(path);
         } else {
             ui::notice(format_args!("{} stays: kernel-builder did not write it", path.display()));
         }
     }
-    ours.extend(libraries(manifest, &package)?);
-    Ok(ours)
+    // The library goes first, since only `_ops.py` shows it to be ours.
+    Ok([libraries(&package)?, ours].concat())
 }
 
-/// The kernel's built libraries in `folder`.
-fn libraries(manifest: &Manifest, folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_library = |name: &str| {
-        let is_ours = |backend| name.starts_with(&format!("_{}_{backend}_", manifest.module()));
-        manifest.backends.iter().any(is_ours) && (name.ends_with(".abi3.so") || name.ends_with(".pyd"))
-    };
-    let mut paths = files::entries(folder)?;
-    paths.retain(|path| path.file_name().is_some_and(|name| is_library(&name.to_string_lossy())));
-    Ok(paths)
+/// The library that we built in `folder`, which is the one that our `_ops.py` there names.
+fn libraries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut libraries = Vec::new();
+    if !is_ours(&folder.join(OPS)) {
+        return Ok(libraries);
+    }
+    let ops = files::read_text(&folder.join(OPS))?;
+    for path in files::entries(folder)? {
+        let name = files::name(&path);
+        if let Some(id) = name.strip_suffix(".abi3.so").or(name.strip_suffix(".pyd"))
+            && ops.contains(&format!("torch.ops.{id}\n"))
+        {
+            libraries.push(path);
+        }
+    }
+    Ok(libraries)
 }
 
 /// Builds the project in `project` on the host engine.
@@ -151,14 +163,62 @@ pub fn build(project: &Path, mut options: pipeline::Options, destination: Destin
         return Err(Error::new("the kernel has no variant for the installed torch, so there is nothing to install")
             .hint("CMAKE_ARGS=-DGPU_LANG=CPU builds its CPU variant, if it has one"));
     };
-    let copy = |name: &Path, package: &Path| files::copy(&variant.join(name), &package.join(name));
-    if let Destination::Package(package) = destination {
-        files::remove(&package)?;
-        return files::walk(variant)?.iter().try_for_each(|name| copy(name.as_ref(), &package));
+    let sources = kernel.manifest.root.join(kernel.manifest.package_folder());
+    match destination {
+        Destination::Package(package) => replace_package(variant, &sources, &package),
+        _ => install_in_place(variant, &sources),
     }
-    let package = kernel.manifest.root.join(kernel.manifest.package_folder());
-    libraries(&kernel.manifest, &package)?.iter().try_for_each(|old| files::remove(old))?;
-    let built = libraries(&kernel.manifest, variant)?;
-    let mut names = built.iter().filter_map(|path| path.file_name()).chain(["_ops.py".as_ref()]);
-    names.try_for_each(|name| copy(name.as_ref(), &package))
+}
+
+/// Makes `package` a copy of `variant`. `sources` is the kernel's own package.
+fn replace_package(variant: &Path, sources: &Path, package: &Path) -> Result<()> {
+    if package.exists() {
+        refuse_users_files(variant, sources, package)?;
+    }
+    files::remove(package)?;
+    for name in files::walk(variant)? {
+        files::copy(&variant.join(&name), &package.join(&name))?;
+    }
+    Ok(())
+}
+
+/// setuptools lets the user name any folder. Ours has what it copied from `sources`, and what we built before.
+fn refuse_users_files(variant: &Path, sources: &Path, package: &Path) -> Result<()> {
+    let hint = "give setuptools another build folder, or remove this one if nothing in it is needed";
+    if package.canonicalize().ok() == sources.canonicalize().ok() {
+        return Err(Error::new(format!("{} is the kernel's own package", package.display()))
+            .hint("`python setup.py build_ext --inplace` builds into it"));
+    }
+    let earlier = Metadata::read(package).ok().and_then(|metadata| metadata.digest);
+    for name in files::walk(package)? {
+        let was_built =
+            earlier.as_ref().is_some_and(|digest| name == metadata::FILE_NAME || digest.files.contains_key(&name));
+        if was_built || metadata::is_bytecode(&name) {
+            continue;
+        }
+        let hash = Sha256::of_file(&package.join(&name))?;
+        let is_copy_from = |folder: &Path| Sha256::of_file(&folder.join(&name)).is_ok_and(|other| other == hash);
+        if !is_copy_from(sources) && !is_copy_from(variant) {
+            let folder = package.display();
+            return Err(Error::new(format!("{folder} has {name}, which kernel-builder did not write")).hint(hint));
+        }
+    }
+    Ok(())
+}
+
+/// Gives the kernel's own `package` the library and the `_ops.py` of `variant`.
+fn install_in_place(variant: &Path, package: &Path) -> Result<()> {
+    let ops = package.join(OPS);
+    if ops.symlink_metadata().is_ok() && !is_ours(&ops) {
+        return Err(Error::new(format!("{} is in the way: kernel-builder did not write it", ops.display()))
+            .hint("builds generate that file, so rename yours or remove it"));
+    }
+    for old in libraries(package)? {
+        files::remove(&old)?;
+    }
+    files::write_atomic(&ops, files::read(&variant.join(OPS))?)?;
+    for library in libraries(variant)? {
+        files::copy(&library, &package.join(files::name(&library)))?;
+    }
+    Ok(())
 }

@@ -13,28 +13,38 @@ from running import PATIENCE
 
 
 class Mirror(ThreadingHTTPServer):
-    """Serves `content` at every path. Each request first takes a fault from `faults`, if there is one."""
+    """Serves `content` at every path, or else only `files`, by how their paths end.
+
+    Each request first takes a fault from `faults`, if there is one.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.content, self.faults, self.requests, self.closing = b"", [], [], threading.Event()
+        self.files = {}
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         mirror = self.server
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        start = int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0] or 0)
         mirror.requests.append((self.path, start, self.headers.get("Authorization")))
         fault = mirror.faults.pop(0) if mirror.faults else None
         if isinstance(fault, int):
             return self.send_error(fault)
         if fault == "silence":
             return mirror.closing.wait(PATIENCE)
-        body = mirror.content[start:]
+        found = [content for end, content in mirror.files.items() if self.path.partition("?")[0].endswith(end)]
+        if mirror.files and not found:
+            return self.send_error(404)
+        body = (found[0] if found else mirror.content)[start:]
         self.send_response(206 if start else 200)
+        self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
+        if self.command == "HEAD":
+            return
         half = body[: len(body) // 2]
         sent = {"drop": half, "pause": half, "alter": body[::-1], "stall": b"", "hang up": b""}.get(fault, body)
         self.wfile.write(sent)
@@ -63,10 +73,10 @@ class HardLink(PurePosixPath):
     pass
 
 
-def tar(entries):
+def tar(entries, compression="gz"):
     """Text is a file's content, and a `Path` is where a link leads."""
     data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+    with tarfile.open(fileobj=data, mode=f"w:{compression}") as archive:
         for name, content in entries.items():
             info = tarfile.TarInfo(name)
             if isinstance(content, PurePosixPath):

@@ -136,25 +136,16 @@ def locked(path):
 
 
 class Gate:
-    """Puts a named pipe in a file's place, so that whoever reads it next stops there until the test lets them on."""
+    """Takes a lease on a file, so that whoever opens it next stops there until the test lets them on."""
 
     def __init__(self, path):
-        self.path, self.content = path, path.read_bytes()
-        path.unlink()
-        os.mkfifo(path)
+        self.file = path.open("rb")
+        # The usual signal that someone waits would end the tests. This one is ignored.
+        fcntl.fcntl(self.file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
 
     def await_reader(self):
-        """Returns the pipe, which has not been written to."""
+        until(lambda: fcntl.fcntl(self.file, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
 
-        def attempt():
-            with contextlib.suppress(OSError):
-                return os.open(self.path, os.O_WRONLY | os.O_NONBLOCK)
-
-        descriptor = until(attempt)
-        os.set_blocking(descriptor, True)
-        return open(descriptor, "wb", buffering=0)
-
-    def remove(self):
-        """Later readers get the file again."""
-        self.path.unlink()
-        self.path.write_bytes(self.content)
+    def open(self):
+        self.file.close()

@@ -77,16 +77,21 @@ def test_an_interrupted_unpacking_is_swept_up_and_keeps_its_download(
     folder = Path(fetch(kernel, env=own_cache.variables).json[CPU]["headers-library"])
     shutil.rmtree(folder)
 
-    gate = Gate(cache / "downloads" / sha256)
+    # Once it has been opened for its hash, the download becomes a pipe, in which the unpacking stops halfway.
+    download = cache / "downloads" / sha256
+    gate = Gate(download)
     first = start_build(kernel, env=own_cache.variables)
-    with gate.await_reader() as to_hash:
-        to_hash.write(gate.content)
+    gate.await_reader()
+    download.unlink()
+    os.mkfifo(download)
+    gate.open()
     first.says("Unpacking library")
-    with gate.await_reader() as to_unpack:
-        to_unpack.write(gate.content[: len(gate.content) // 2])
+    with download.open("wb", buffering=0) as to_unpack:
+        to_unpack.write(mirror.content[: len(mirror.content) // 2])
         until(lambda: list(cache.glob("work/*/*/large")))
         first.interrupt(interruption)
-    gate.remove()
+    download.unlink()
+    download.write_bytes(mirror.content)
     assert not folder.exists()
 
     assert "Waiting" not in build(kernel, env=own_cache.variables).stderr

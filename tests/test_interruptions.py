@@ -56,15 +56,18 @@ def installing(tmp_path, own_cache, start_build):
         running = start_build(kernel, env=own_cache.variables)
         running.says("Waiting for `kernel-builder cache prune` to finish")
         gate = Gate(kernel / "torch-ext/tiny/__init__.py")
-    with gate.await_reader() as pipe:
-        gate.remove()
+    gate.await_reader()
 
-        def finish():
-            pipe.write(gate.content)
-            pipe.close()
-            return running.finish()
+    def finish():
+        gate.open()
+        return running.finish()
 
-        yield SimpleNamespace(kernel=kernel, good=good, interrupt=running.interrupt, finish=finish)
+    def interrupt(how):
+        running.interrupt(how)
+        gate.open()
+
+    yield SimpleNamespace(kernel=kernel, good=good, interrupt=interrupt, finish=finish)
+    gate.open()
 
 
 def test_an_interrupted_install_leaves_the_last_good_variant(installing, own_cache, interruption):

@@ -1,5 +1,6 @@
 //! The cache folder. Nothing in it holds an absolute path, so it can be moved.
 
+mod contents;
 mod objects;
 mod prune;
 
@@ -8,8 +9,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use contents::Part;
 pub use objects::{Objects, Record};
-pub use prune::{Usage, prune, usage};
+pub use prune::{Pruning, Usage, prune, usage};
 
 use crate::{
     catalogue::Component,
@@ -19,7 +21,14 @@ use crate::{
 pub const LOCATION_VARIABLE: &str = "KERNEL_BUILDER_CACHE";
 /// Held shared by whoever has opened the cache, and exclusively to remove toolchains and downloads.
 const IN_USE: &str = "in-use.lock";
-const WORK: &str = "work";
+/// The file in each toolchain that lists its files and their sizes, so that damage is noticed.
+pub const INVENTORY: &str = ".inventory";
+/// The file in each environment that says where it was when it was finished.
+pub const ENVIRONMENT_MARK: &str = ".finished-at";
+/// The folder among the environments that has the caches of micromamba and uv.
+pub const INSTALLERS: &str = "packages";
+/// Starts the name of each scratch folder. Nothing else tells one from a user's folder that has a lock.
+const SCRATCH_PREFIX: &str = "kernel-builder-scratch-";
 
 #[derive(Debug)]
 pub struct Cache {
@@ -43,7 +52,7 @@ pub fn location() -> Result<PathBuf> {
 
 /// Where a component unpacks to in the cache at `root`.
 pub fn toolchain_folder(root: &Path, component: &Component) -> PathBuf {
-    root.join("toolchains").join(format!("{}-{}", component.name, component.id().short(12)))
+    root.join(Part::Toolchains.name()).join(format!("{}-{}", component.name, component.id().short(12)))
 }
 
 impl Cache {
@@ -66,10 +75,10 @@ impl Cache {
 
     /// A new folder on the cache's file system. What killed runs left behind is removed first.
     pub fn scratch(&self) -> Result<Scratch> {
-        let work = self.root.join(WORK);
+        let work = self.root.join(Part::Work.name());
         files::create_dir(&work)?;
-        sweep(&work)?;
-        let (_, name) = (tempfile::Builder::new().prefix("").suffix(".lock").tempfile_in(&work))
+        sweep(&work);
+        let (_, name) = (tempfile::Builder::new().prefix(SCRATCH_PREFIX).suffix(".lock").tempfile_in(&work))
             .and_then(|file| file.keep().map_err(|failure| failure.error))
             .doing("write in", &work)?;
         let scratch = Scratch { _lock: Lock::exclusive(&name, "a scratch folder")?, folder: name.with_extension("") };
@@ -78,16 +87,16 @@ impl Cache {
     }
 }
 
-/// Removes the scratch folders that no process holds. One without a lock beside it is not ours.
-fn sweep(work: &Path) -> Result<()> {
-    for folder in files::entries(work)?.into_iter().filter(|entry| entry.is_dir()) {
+/// Removes the scratch folders that no process holds.
+fn sweep(work: &Path) {
+    for folder in contents::listed(work) {
         let lock = folder.with_added_extension("lock");
+        let is_ours = files::name(&folder).starts_with(SCRATCH_PREFIX) && folder.is_dir() && contents::is_lock(&lock);
         // In a cache that several users share, another's lock may not open.
-        if let Some(Ok(Some(lock))) = lock.is_file().then(|| Lock::try_exclusive(&lock)) {
+        if is_ours && let Ok(Some(lock)) = Lock::try_exclusive(&lock) {
             drop(Scratch { folder, _lock: lock });
         }
     }
-    Ok(())
 }
 
 /// A folder that is removed when dropped.

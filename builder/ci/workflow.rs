@@ -6,7 +6,7 @@ use minijinja::{Environment, context, syntax::SyntaxConfig};
 
 use super::matrix;
 use crate::{
-    support::{Error, IoContext, Result, assets, files, git},
+    support::{Error, IoContext, Result, assets, files, git, secrets},
     target::System,
 };
 
@@ -56,6 +56,10 @@ fn render(kernels: &str, options: &Options) -> Result<String> {
     let hosts: Vec<_> =
         hosts.map(|(system, runner)| context! { system => system.as_str(), runner => *runner }).collect();
     let (builder_git, builder_rev) = match &options.builder {
+        Some((git, _)) if secrets::hide(git) != *git => {
+            return Err(Error::new(format!("{git} has a credential, which every reader of the workflow would see"))
+                .hint("give --builder-git the address alone, and have the workflow log git in from a secret"));
+        }
         Some((git, revision)) => (scalar(git)?, scalar(revision)?),
         None => ("${{ vars.KERNEL_BUILDER_GIT }}".to_owned(), "${{ vars.KERNEL_BUILDER_REV }}".to_owned()),
     };

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 
 use crate::{
-    cache::{self, Objects},
+    cache::{self, Objects, Pruning},
     support::{Result, size, ui},
 };
 
@@ -37,7 +37,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut usage = cache::usage(&root);
     if let Some(Action::Prune { max_size, all }) = arguments.action {
         let before = total(&usage);
-        cache::prune(&root, max_size.map_or_else(Objects::limit, Ok)?, all)?;
+        let pruning = match max_size {
+            _ if all => Pruning::Everything,
+            Some(limit) => Pruning::KeepObjects(limit),
+            None => Pruning::KeepObjects(Objects::limit()?),
+        };
+        cache::prune(&root, pruning)?;
         usage = cache::usage(&root);
         ui::status("Removed", size::show(before.saturating_sub(total(&usage))));
     }
@@ -46,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         return Ok(());
     }
     ui::data(root.display());
-    let rows = usage.iter().filter(|part| part.bytes > 0).map(|part| (part.part, part.bytes));
+    let rows = usage.iter().filter(|part| part.bytes > 0).map(|part| (part.part.name(), part.bytes));
     ui::data_lines(
         rows.chain([("total", total(&usage))]).map(|(name, bytes)| format!("{:>12}  {name}", size::show(bytes))),
     );

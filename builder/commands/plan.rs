@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cache, cmake, pipeline,
-    support::{Error, Result, files, process, ui},
+    support::{Error, Result, files, process, ui, written},
     variants::{self, Kernel, Variant},
 };
 
@@ -131,6 +131,10 @@ fn write_cmake(planned: &Planned, folder: &Path) -> Result<()> {
         let sources = ("src".to_owned(), files::absolute(&planned.kernel.manifest.root)?);
         let mounts = toolchain.chain(installed).chain([sources]).collect();
         let project = folder.join(plan.variant.to_string());
+        if !files::entries(&project)?.is_empty() && !written::is_ours(&project.join("CMakeLists.txt")) {
+            return Err(Error::new(format!("{} is not a project that kernel-builder wrote", project.display()))
+                .hint("move it, or name another folder with --cmake"));
+        }
         cmake::write(plan, native, &mounts, &project)?;
         ui::status("Wrote", project.display());
     }

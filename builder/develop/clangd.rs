@@ -5,25 +5,31 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     plan::{Language, Native, Plan, Recipe, Unit},
-    support::{Result, files},
+    support::{Error, Result, files, ui},
 };
 
 /// Our own options that clang refuses, or that would hide its own headers from it.
 const GCC_ONLY: [&str; 3] = ["-fno-gnu-unique", "-fno-canonical-system-headers", "-no-canonical-prefixes"];
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Entry {
     directory: String,
     file: String,
     arguments: Vec<String>,
 }
 
-/// `mounts` has the toolchain's folders, `src` and `generated`.
+/// `mounts` has the toolchain's folders, `src` and `generated`. A file that another program wrote stays.
 pub fn write(plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>, path: &Path) -> Result<()> {
+    if path.symlink_metadata().is_ok() && !is_ours(path) {
+        let kept = Error::new(format!("{} stays: kernel-builder did not write it", path.display()));
+        ui::warning(&kept.hint("for clangd to see the pinned toolchain, remove it and enter the shell again"));
+        return Ok(());
+    }
     let place = |path: &str| {
         let (mount, rest) = path.split_once('/').unwrap_or((path, ""));
         // There is no overlay here, and a folder that is not there does no harm.
@@ -47,6 +53,21 @@ pub fn write(plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>, p
     };
     let entries: Vec<Entry> = native.units.iter().map(entry).collect();
     files::write_atomic(path, serde_json::to_vec_pretty(&entries).expect("the entries are text"))
+}
+
+/// clangd refuses a key that it does not know, so the file can have no mark. Ours are told by the options that
+/// [`standard_library`] adds to every entry.
+fn is_ours(path: &Path) -> bool {
+    let Ok(entries) = serde_json::from_slice::<Vec<Entry>>(&files::read(path).unwrap_or_default()) else {
+        return false;
+    };
+    for entry in &entries {
+        let has = |start: &str| entry.arguments.iter().any(|argument| argument.starts_with(start));
+        if !(has("-nostdinc++") && has("--sysroot=") && has("-idirafter")) {
+            return false;
+        }
+    }
+    !path.is_symlink()
 }
 
 /// clangd does not run a compiler to ask for its headers, so they are spelled out.

@@ -9,20 +9,18 @@ use std::{
 };
 
 use crate::{
-    cache::Cache,
+    cache::{Cache, ENVIRONMENT_MARK, Part},
     support::{Result, files, files::Lock},
 };
 
-const MARK: &str = ".finished-at";
-
 pub fn environments(cache: &Cache) -> PathBuf {
-    cache.root().join("environments")
+    cache.root().join(Part::Environments.name())
 }
 
 /// The folder `name`. If it is not finished, `make` creates it.
 pub fn folder(cache: &Cache, name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = environments(cache).join(name);
-    let (mark, place) = (folder.join(MARK), folder.as_os_str().as_encoded_bytes());
+    let (mark, place) = (folder.join(ENVIRONMENT_MARK), folder.as_os_str().as_encoded_bytes());
     let is_finished = || fs::read(&mark).is_ok_and(|marked| marked == place);
     if is_finished() {
         return Ok(folder);

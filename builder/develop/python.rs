@@ -3,6 +3,9 @@
 //! micromamba supplies Python, and torch too if it is for the CPU and conda-forge has that release: the
 //! package index's torch brings gigabytes of CUDA. uv adds the rest. Both link files out of their caches,
 //! so a further environment with the same torch costs little.
+//!
+//! Those caches hold the addresses that files came from. For a mirror with a token they are not kept, since our cache
+//! is one that people share and save in CI.
 
 use std::{
     collections::BTreeSet,
@@ -11,10 +14,12 @@ use std::{
 
 use super::once;
 use crate::{
-    cache::Cache,
+    cache::{Cache, INSTALLERS},
     catalogue::Catalogue,
     manifest::python_distribution,
-    support::{Error, Result, digest::Sha256, files, files::Lock, process::Command, process::Finished, ui, variables},
+    support::{
+        Error, Result, digest::Sha256, files, files::Lock, process::Command, process::Finished, secrets, ui, variables,
+    },
     target::{Backend, Compute, Version},
     toolchain::{Check, Toolchains, index},
     variants::{Entry, Kernel},
@@ -90,8 +95,12 @@ impl Environment {
             }
             let listed = requirements.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
             ui::status("Installing", format_args!("Python with torch {torch} ({backend}), {listed}"));
-            Maker { toolchains: Toolchains::new(cache, false), packages: once::environments(cache).join("packages") }
-                .make(prefix, entry, &requirements)
+            let (packages, scratch) = (once::environments(cache).join(INSTALLERS), cache.scratch()?);
+            Maker { toolchains: Toolchains::new(cache, false), packages, scratch: &scratch.folder }.make(
+                prefix,
+                entry,
+                &requirements,
+            )
         })?;
         Ok(Self { prefix })
     }
@@ -115,6 +124,8 @@ struct Maker<'a> {
     toolchains: Toolchains<'a>,
     /// The installers' caches.
     packages: PathBuf,
+    /// Takes their place for a mirror with a token.
+    scratch: &'a Path,
 }
 
 impl Maker<'_> {
@@ -133,7 +144,7 @@ impl Maker<'_> {
             .map_err(|error| error.hint("for a mirror of conda-forge, set KERNEL_BUILDER_CONDA_CHANNEL"))?;
 
         let mut uv = index::uv(&self.toolchains)?
-            .variable("UV_CACHE_DIR", self.packages.join("uv"))
+            .variable("UV_CACHE_DIR", self.folder_for(&index::index().unwrap_or_default()).join("uv"))
             // A package without a wheel is built, which takes the user's compiler.
             .inheriting(|name| name == "PATH")
             .arguments(["pip", "install", "--python"])
@@ -152,14 +163,16 @@ impl Maker<'_> {
 
     fn micromamba(&self, prefix: &Path, packages: &[&str]) -> Result<Finished> {
         let folder = self.toolchains.get(Catalogue::get().tool("micromamba")?, Check::Intact)?;
+        let channel = index::conda_channel();
+        let home = self.folder_for(&channel);
         let mut command = Command::new(folder.join("bin/micromamba"))
             .inheriting(index::is_network_variable)
             // It would otherwise list the environment in the user's own ~/.conda.
-            .variable("HOME", &self.packages)
-            .variable("MAMBA_ROOT_PREFIX", self.packages.join("conda"))
+            .variable("HOME", home)
+            .variable("MAMBA_ROOT_PREFIX", home.join("conda"))
             .variable("PATH", "/usr/bin:/bin")
             // Not on the command line, where other users could read a password in it.
-            .variable("CONDA_CHANNELS", index::conda_channel())
+            .variable("CONDA_CHANNELS", channel)
             .arguments(["create", "--yes", "--no-rc", "--prefix"])
             .arguments([prefix])
             .arguments([PYTHON, "pip"])
@@ -167,8 +180,24 @@ impl Maker<'_> {
         if let Some(certificates) = variables::path("SSL_CERT_FILE") {
             command = command.variable("CURL_CA_BUNDLE", certificates);
         }
-        command.run()
+        let finished = command.run()?;
+        hide_channel(prefix)?;
+        Ok(finished)
     }
+
+    /// Where an installer that takes its files from `mirror` has its cache.
+    fn folder_for(&self, mirror: &str) -> &Path {
+        if secrets::hide_in_mirrors(mirror) == mirror { &self.packages } else { self.scratch }
+    }
+}
+
+/// micromamba records in the environment where each package came from.
+fn hide_channel(prefix: &Path) -> Result<()> {
+    for record in files::entries(&prefix.join("conda-meta"))? {
+        let text = String::from_utf8_lossy(&files::read(&record)?).into_owned();
+        files::update(&record, secrets::hide_in_mirrors(&text))?;
+    }
+    Ok(())
 }
 
 /// Whether the channel answered, and has Python but not such a torch.
@@ -180,5 +209,5 @@ fn is_unsolvable(finished: &Finished) -> bool {
 fn succeeded(finished: &Finished, failure: &str) -> Result<()> {
     let lines: Vec<&str> = finished.output.trim().lines().collect();
     let tail = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
-    if finished.status.success() { Ok(()) } else { Err(Error::new(failure).note(tail)) }
+    if finished.status.success() { Ok(()) } else { Err(Error::new(failure).note(secrets::hide_in_mirrors(&tail))) }
 }

@@ -1,6 +1,6 @@
 //! `metadata.json`, which tells the loader what a variant is and what its files hash to.
 
-use std::{collections::BTreeMap, fs::File, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
@@ -159,6 +159,6 @@ pub fn is_bytecode(name: &str) -> bool {
 
 fn hash_file<H: sha2::Digest>(path: &Path) -> Result<String> {
     let mut hasher = H::new();
-    File::open(path).and_then(|file| each_chunk(file, |chunk| hasher.update(chunk))).doing("read", path)?;
+    each_chunk(files::open(path)?, |chunk| hasher.update(chunk)).doing("read", path)?;
     Ok(BASE64_STANDARD.encode(hasher.finalize()))
 }

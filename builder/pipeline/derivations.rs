@@ -8,7 +8,7 @@ use super::{finish, show_notices};
 use crate::{
     audit,
     engine::nix::{
-        graph::Graph,
+        graph::{Downloader, Graph},
         inside::{Action, Derivation, SOURCES},
     },
     layout::{
@@ -87,6 +87,7 @@ fn kernel_graph(root: &Path, Wanted { variants, lenient, ptxas }: Wanted, out: &
     let options = plan::Options::default();
     let mut planner = Planner::new(&kernel, &sources, &options);
     let mut graph = Graph::new(root, out);
+    graph.downloader = Downloader::Nix;
     let mut skipped = Error::new("none of these variants can be built");
     let is_empty = variants.is_empty();
     let selection = Selection { system: System::host(), variants, backends: Vec::new() };

@@ -23,6 +23,7 @@ use crate::{
     plan::{self, Plan, Planner, Sources},
     support::{Error, Result, ui},
     target::System,
+    toolchain::path_pin,
     variants::{self, Kernel, Selection, State, Variant},
 };
 
@@ -56,6 +57,7 @@ fn build_variants(
         return Ok(report.in_order_of(variants));
     }
 
+    path_pin::check_all(plans.iter().flat_map(|plan| plan.toolchain.values()))?;
     let card = card::render(manifest)?;
     let revision = revision.or_else(|| provenance::revision(&manifest.root, sources.paths()));
     let output = Output::open(&report.folder, &cache::location()?)?;

@@ -1,6 +1,6 @@
 //! SHA-256, of bytes, files and values.
 
-use std::{fmt, fs::File, io, io::Read, path::Path, str::FromStr};
+use std::{fmt, fs, io, io::Read, path::Path, str::FromStr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ impl Sha256 {
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
-        File::open(path).and_then(Self::of_reader).doing("read", path)
+        Self::of_reader(files::open(path)?).doing("read", path)
     }
 
     /// The hash that Nix gives a file or folder.
@@ -43,14 +43,7 @@ impl Sha256 {
         let mut facts = Vec::new();
         for name in files::walk(folder).ok()?.into_iter().filter(|name| !is_ignored(name)) {
             let found = folder.join(&name).metadata().ok()?;
-            #[cfg(unix)]
-            let changed = {
-                use std::os::unix::fs::MetadataExt;
-                (found.ino(), found.ctime(), found.ctime_nsec())
-            };
-            #[cfg(not(unix))]
-            let changed = found.modified().ok()?;
-            facts.push((name, found.len(), changed));
+            facts.push((name, found.len(), last_change(&found)));
         }
         Some(Self::of_value(&facts))
     }
@@ -63,6 +56,18 @@ impl Sha256 {
     pub fn base64(&self) -> String {
         BASE64_STANDARD.encode(self.0)
     }
+}
+
+/// A value that is another after each change to a file or to its mode.
+#[cfg(unix)]
+pub fn last_change(file: &fs::Metadata) -> impl Serialize + use<> {
+    use std::os::unix::fs::MetadataExt;
+    (file.ino(), file.ctime(), file.ctime_nsec())
+}
+
+#[cfg(not(unix))]
+pub fn last_change(file: &fs::Metadata) -> impl Serialize + use<> {
+    file.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok())
 }
 
 /// Streams `reader` through `consume`.

@@ -1,8 +1,12 @@
 //! One type for errors and warnings: what went wrong, where, and what to try.
+//!
+//! Credentials are taken out of each text as it comes in, so an error is safe to print, and to put in a report.
 
 use std::{fmt, io, ops::Range, path::Path, path::PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+use super::secrets;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -22,6 +26,8 @@ struct Details {
 
 /// Bytes of a line that are kept on each side of a span's start.
 const SURROUNDINGS: usize = 200;
+/// Bytes before those that are searched for the start of an address.
+const LONGEST_ADDRESS: usize = 4000;
 
 /// A span in a file. It keeps the line it starts on, or a part of it if that is long, not the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +54,10 @@ impl Place {
         let line_start = source[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let first = source.floor_char_boundary(start.saturating_sub(SURROUNDINGS)).max(line_start);
         let text = source[first..source.floor_char_boundary(start + SURROUNDINGS)].lines().next().unwrap_or_default();
+        let searched = source.floor_char_boundary(first.saturating_sub(LONGEST_ADDRESS)).max(line_start);
+        let line = source[searched..source.floor_char_boundary(start + LONGEST_ADDRESS)].split('\n').next();
+        let blanked = secrets::blank(line.unwrap_or_default());
+        let text = blanked.get(first - searched..first - searched + text.len()).unwrap_or_default();
         let within = |offset: usize| text.floor_char_boundary(offset.max(start) - first);
         Self {
             path: path.to_owned(),
@@ -61,7 +71,7 @@ impl Place {
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self(Box::new(Details { message: message.into(), ..Details::default() }))
+        Self(Box::new(Details { message: secrets::hide(&message.into()), ..Details::default() }))
     }
 
     /// Several problems, reported together. `Ok` if there are none.
@@ -85,13 +95,13 @@ impl Error {
 
     /// Adds evidence, such as a compiler's output.
     pub fn note(mut self, note: impl Into<String>) -> Self {
-        self.0.notes.push(note.into());
+        self.0.notes.push(secrets::hide(&note.into()));
         self
     }
 
     /// Adds what to try.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.0.hints.push(hint.into());
+        self.0.hints.push(secrets::hide(&hint.into()));
         self
     }
 
@@ -105,7 +115,7 @@ impl Error {
 
     /// Says what was being done: `doing: message`.
     pub fn context(mut self, doing: impl fmt::Display) -> Self {
-        self.0.message = format!("{doing}: {}", self.0.message);
+        self.0.message = format!("{}: {}", secrets::hide(&doing.to_string()), self.0.message);
         self
     }
 

@@ -11,8 +11,26 @@ use super::{Error, IoContext, Result, error::Place, ui};
 /// Starts the name of what is still being written. Whoever has its folder to themselves may remove it.
 pub const UNFINISHED: &str = ".unfinished-";
 
+/// Opens a file to read it. Whatever reads a user's file comes through here, since a named pipe or a device would
+/// keep it waiting, or never end.
+pub fn open(path: &Path) -> Result<File> {
+    refuse_special(path, fs::metadata(path).doing("read", path)?.file_type())?;
+    File::open(path).doing("read", path)
+}
+
+/// An error if `kind`, which is that of `path`, is not a regular file, a folder or a link.
+pub fn refuse_special(path: &Path, kind: fs::FileType) -> Result<()> {
+    if kind.is_file() || kind.is_dir() || kind.is_symlink() {
+        return Ok(());
+    }
+    Err(Error::new(format!("{} is not a regular file", path.display()))
+        .hint("a named pipe, a socket or a device will not do: remove it, or put a file in its place"))
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).doing("read", path)
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut open(path)?, &mut bytes).doing("read", path)?;
+    Ok(bytes)
 }
 
 /// A text file as people save it: the byte-order mark goes, and CRLF becomes LF.
@@ -51,7 +69,10 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 
 /// Leaves a file that is already right alone, so that its time tells a build tool nothing new.
 pub fn update(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    if fs::read(path).is_ok_and(|old| old == contents.as_ref()) { Ok(()) } else { write(path, contents) }
+    if let Ok(found) = fs::metadata(path) {
+        refuse_special(path, found.file_type())?;
+    }
+    if read(path).is_ok_and(|old| old == contents.as_ref()) { Ok(()) } else { write(path, contents) }
 }
 
 /// A file beside `path` that is to replace it, and is removed if it is dropped first.
@@ -79,7 +100,7 @@ pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 
 /// Copies the content alone: the copy is writable and not executable, whatever the original is.
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    let mut source = File::open(from).doing("read", from)?;
+    let mut source = open(from)?;
     io::copy(&mut source, &mut create(to)?).map(drop).doing("write", to)
 }
 

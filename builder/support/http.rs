@@ -38,12 +38,18 @@ pub fn agent(silence: Duration) -> Result<Agent> {
     Ok(config.into())
 }
 
-/// `url` without the credentials and query that it may hold, for messages.
+/// `url` without the login and the query that it may hold.
 pub fn redact(url: &str) -> String {
     let url = url.split(['?', '#']).next().unwrap_or_default();
     let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
     let authority = rest.split('/').next().unwrap_or_default();
     format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+}
+
+/// The address of `path` below `base`. A query of `base`, which may be its token, stays at the end.
+pub fn join(base: &str, path: &str) -> String {
+    let (folder, query) = base.split_at(base.find('?').unwrap_or(base.len()));
+    format!("{}/{path}{query}", folder.trim_end_matches('/'))
 }
 
 /// `url` up to its path.

@@ -12,9 +12,11 @@ pub mod parallel;
 pub mod process;
 pub mod python;
 pub mod relative;
+pub mod secrets;
 pub mod size;
 pub mod ui;
 pub mod variables;
+pub mod written;
 
 pub use error::{Error, IoContext, Result};
 

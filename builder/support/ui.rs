@@ -9,7 +9,7 @@ use std::{
 use annotate_snippets::Level;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{Error, actions};
+use super::{Error, actions, secrets};
 
 #[derive(Clone, Copy)]
 pub enum Verbosity {
@@ -44,9 +44,10 @@ fn colour() -> bool {
     has_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// A line on stderr as it is, such as a child's output.
+/// A line on stderr as it is, such as a child's output, but for any credentials.
 pub fn line(text: impl Display) {
-    if actions::is_running() { to_stderr(actions::defused(&text.to_string())) } else { to_stderr(text) }
+    let text = secrets::hide(&text.to_string());
+    if actions::is_running() { to_stderr(actions::defused(&text)) } else { to_stderr(text) }
 }
 
 fn to_stderr(text: impl Display) {

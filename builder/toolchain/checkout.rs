@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     catalogue::{Component, Tree},
-    support::{Error, Result, digest::Sha256, files, git, ui, variables},
+    support::{Error, Result, digest::Sha256, files, git, http, ui, variables},
 };
 
 pub fn unpack(toolchains: &Toolchains, component: &Component, tree: &Tree, folder: &Path) -> Result<()> {
@@ -87,7 +87,7 @@ fn from_github(toolchains: &Toolchains, component: &Component, tree: &Tree, fold
     // GitHub does not promise an archive's bytes, so it has no pinned hash and is not kept.
     let archive = folder.with_extension("tar");
     let server = variables::text("KERNEL_BUILDER_GITHUB").unwrap_or_else(|| "https://github.com".to_owned());
-    let url = format!("{}/{}/archive/{}.tar.gz", server.trim_end_matches('/'), tree.github, tree.commit);
+    let url = http::join(&server, &format!("{}/archive/{}.tar.gz", tree.github, tree.commit));
     download::fetch(&Address { url, setting: hint(tree) }, &name, None, None, &archive)?;
     Unpacker::new(component, folder, Some("*"), None)?.archive(&archive)?;
     files::remove(&archive)

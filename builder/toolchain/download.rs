@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::support::{Error, IoContext, Result, digest::Sha256, files, http, size, ui};
+use crate::support::{Error, IoContext, Result, digest::Sha256, files, http, secrets, size, ui};
 
 const SILENCE: Duration = Duration::from_secs(30);
 /// In a row without a byte gained.
@@ -71,7 +71,7 @@ pub fn fetch(address: &Address, name: &str, size: Option<u64>, sha256: Option<Sh
         furthest = furthest.max(length());
         match failure {
             Failure::Passing(cause) | Failure::Silent(cause) if failures < ATTEMPTS => {
-                ui::status("Retrying", format_args!("{name}: {cause}"));
+                ui::status("Retrying", secrets::hide_in_mirrors(&format!("{name}: {cause}")));
                 thread::sleep(Duration::from_millis(250 << (2 * failures.min(2))));
             }
             Failure::Silent(cause) => drop(silent().insert(server.clone(), cause)),
@@ -79,7 +79,7 @@ pub fn fetch(address: &Address, name: &str, size: Option<u64>, sha256: Option<Sh
             Failure::Local(error) => return Err(error),
         }
     };
-    Err(Error::new(format!("cannot download {}: {cause}", http::redact(&address.url)))
+    Err(Error::new(secrets::hide_in_mirrors(&format!("cannot download {}: {cause}", address.url)))
         .hint(&address.setting)
         .hint(format!("HTTPS_PROXY, SSL_CERT_FILE and {} (seconds of silence) also apply", http::TIMEOUT_VARIABLE)))
 }

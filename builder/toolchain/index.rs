@@ -5,7 +5,7 @@ use std::{env, sync::OnceLock};
 use super::{Check, Toolchains, download::Address};
 use crate::{
     catalogue::{Catalogue, Origin},
-    support::{Error, Result, files, http, process::Command, variables},
+    support::{Error, Result, files, http, process::Command, secrets, variables},
 };
 
 const CHANNEL_VARIABLE: &str = "KERNEL_BUILDER_CONDA_CHANNEL";
@@ -21,7 +21,7 @@ pub fn conda_channel() -> String {
 pub fn locate(toolchains: &Toolchains, origin: &Origin) -> Result<Address> {
     Ok(match origin {
         Origin::Conda(path) => Address {
-            url: format!("{}/{path}", conda_channel()),
+            url: http::join(&conda_channel(), path),
             setting: format!("for a mirror of conda-forge, set {CHANNEL_VARIABLE} (credentials go in the address)"),
         },
         Origin::Wheel(file) => Address { url: wheel_url(toolchains, file)?, setting: INDEX_HINT.to_owned() },
@@ -42,6 +42,8 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
         |name: &str| name.starts_with("UV_") || name.starts_with("XDG_") || name == "HOME" || is_network_variable(name);
     let mut uv = Command::new(program)
         .inheriting(wanted)
+        // An address that is broken over two lines could not have its token hidden.
+        .variable("UV_NO_WRAP", "1")
         .variable("UV_SYSTEM_CERTS", "1")
         .variable("UV_PYTHON_DOWNLOADS", "never");
     if let Some(index) = index() {
@@ -56,8 +58,9 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
 fn wheel_url(toolchains: &Toolchains, file: &str) -> Result<String> {
     /// What uv said when the index stayed silent. Other wheels do not wait for it again.
     static SILENCE: OnceLock<String> = OnceLock::new();
-    let failure =
-        |what: &str, said: &str| Error::new(format!("cannot find {file}: {what}")).note(said.trim()).hint(INDEX_HINT);
+    let failure = |what: &str, said: &str| {
+        Error::new(format!("cannot find {file}: {what}")).note(secrets::hide_in_mirrors(said.trim())).hint(INDEX_HINT)
+    };
     let silent = |said: &String| {
         failure("the package index does not answer", said)
             .hint(format!("{} sets the seconds to wait", http::TIMEOUT_VARIABLE))
@@ -115,7 +118,7 @@ fn with_credentials(url: &str, index: &str) -> String {
 }
 
 /// The index that the environment or pip's configuration names. uv reads its own files.
-fn index() -> Option<String> {
+pub fn index() -> Option<String> {
     ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"].into_iter().find_map(variables::text).or_else(|| {
         let home = env::home_dir().unwrap_or_default();
         let user = variables::path("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));

@@ -5,6 +5,7 @@ pub mod claim;
 mod download;
 pub mod index;
 pub mod interpreter;
+pub mod path_pin;
 mod stub;
 pub mod unpack;
 
@@ -16,15 +17,13 @@ use std::{
 };
 
 use crate::{
-    cache::{self, Cache},
+    cache::{self, Cache, INVENTORY, Part},
     catalogue::{Archive, Component, Origin},
     support::{Error, IoContext, Result, digest::Sha256, files, files::Lock, parallel, size, ui},
 };
 
 pub const PARALLEL_DOWNLOADS: usize = 4;
 const PARALLEL_COMPONENTS: usize = 3;
-/// Lists a component's files and sizes, so that damage is noticed.
-const INVENTORY: &str = ".inventory";
 
 /// How closely an unpacked component is looked at before it is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +80,7 @@ impl<'a> Toolchains<'a> {
     }
 
     fn install(&self, component: &Component, folder: &Path) -> Result<()> {
+        path_pin::check_all([component])?;
         if is_intact(folder) {
             return Ok(());
         }
@@ -96,6 +96,8 @@ impl<'a> Toolchains<'a> {
         let staged = scratch.folder.join("new");
         self.unpack(component, &staged)
             .map_err(|error| error.context(format_args!("cannot install {}", component.name)))?;
+        // A pin that was edited meanwhile must not be kept under its old hash.
+        path_pin::check_all([component])?;
         write_inventory(&staged)?;
         if folder.exists() {
             files::rename(folder, &scratch.folder.join("old"))?;
@@ -129,12 +131,12 @@ impl<'a> Toolchains<'a> {
 
     /// Where `archive` is kept once it is downloaded.
     pub fn download_path(&self, archive: &Archive) -> PathBuf {
-        self.cache.root().join("downloads").join(archive.sha256.to_string())
+        self.cache.root().join(Part::Downloads.name()).join(archive.sha256.to_string())
     }
 
     pub fn archive(&self, archive: &Archive) -> Result<PathBuf> {
         if let Origin::Path(path) = &archive.origin {
-            return local(path, archive.sha256);
+            return path_pin::check(path, archive.sha256);
         }
         let path = self.download_path(archive);
         let name = archive.file_name();
@@ -158,18 +160,6 @@ impl<'a> Toolchains<'a> {
         Err(Error::new(format!("{name} is not in the cache, and --offline is given"))
             .hint("run `kernel-builder fetch` for this kernel while there is a network"))
     }
-}
-
-/// The real path of an author's own archive or folder, if it has the pinned hash.
-pub fn local(path: &Path, expected: Sha256) -> Result<PathBuf> {
-    let real = path.canonicalize().doing("find", path)?;
-    let found = if real.is_dir() { Sha256::of_nar(&real)? } else { Sha256::of_file(&real)? };
-    if found != expected {
-        return Err(Error::new(format!("{} does not have the pinned hash", path.display()))
-            .note(format!("pinned: {expected}\nfound:  {found}"))
-            .hint("if the change is meant, put the found hash in kernel-builder.toml"));
-    }
-    Ok(real)
 }
 
 fn write_inventory(folder: &Path) -> Result<()> {

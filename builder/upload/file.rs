@@ -13,6 +13,7 @@ use super::repository::RemoteFile;
 use crate::support::{
     Error, IoContext, Result,
     digest::{Sha256, each_chunk},
+    files,
 };
 
 pub struct LocalFile {
@@ -47,7 +48,7 @@ impl LocalFile {
     /// Exactly `length` bytes from `offset`: a file that ends early is an error.
     pub fn open(&self, offset: u64, length: u64) -> Result<impl Read + use<>> {
         self.check_unchanged()?;
-        let mut file = File::open(&self.source).doing("read", &self.source)?;
+        let mut file = files::open(&self.source)?;
         file.seek(SeekFrom::Start(offset)).doing("read", &self.source)?;
         Ok(Exact(file.take(length)))
     }

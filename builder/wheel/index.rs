@@ -25,8 +25,9 @@ pub fn write(folder: &Path) -> Result<Vec<PathBuf>> {
         |wanted: &'static str| present.iter().filter(move |it| it.extension() == Some(wanted.as_ref()));
     let mut links: BTreeMap<String, String> = BTreeMap::new();
     for wheel in with_extension("whl") {
-        let toolkits =
-            toolkits(wheel).doing("read", wheel).map_err(|error| error.hint("remove it, or pack it again"))?;
+        let toolkits = toolkits(files::open(wheel)?)
+            .doing("read", wheel)
+            .map_err(|error| error.hint("remove it, or pack it again"))?;
         if toolkits.is_empty() {
             ui::notice(format_args!("{} is on no page: it holds no variant", wheel.display()));
             continue;
@@ -38,7 +39,7 @@ pub fn write(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     let pages: BTreeMap<PathBuf, String> =
         links.iter().map(|(toolkit, links)| (folder.join(format!("{toolkit}.html")), page(toolkit, links))).collect();
-    let is_ours = |path: &&PathBuf| std::fs::read_to_string(path).is_ok_and(|text| text.starts_with(&head()));
+    let is_ours = |path: &&PathBuf| files::read_text(path).is_ok_and(|text| text.starts_with(&head()));
     let (ours, others): (Vec<_>, Vec<_>) = with_extension("html").partition(is_ours);
     if let Some(path) = others.iter().find(|path| pages.contains_key(**path)) {
         return Err(Error::new(format!("{} is in the way of an index page", path.display())).hint("move it"));
@@ -47,9 +48,14 @@ pub fn write(folder: &Path) -> Result<Vec<PathBuf>> {
     pages.into_iter().map(|(path, text)| files::write_atomic(&path, text).map(|()| path)).collect()
 }
 
+/// Whether `path` is a wheel that we packed.
+pub(super) fn is_our_wheel(path: &Path) -> bool {
+    files::open(path).is_ok_and(|wheel| toolkits(wheel).is_ok_and(|toolkits| !toolkits.is_empty()))
+}
+
 /// None for a wheel that is not ours.
-fn toolkits(wheel: &Path) -> io::Result<BTreeSet<String>> {
-    let mut archive = ZipArchive::new(io::BufReader::new(File::open(wheel)?))?;
+fn toolkits(wheel: File) -> io::Result<BTreeSet<String>> {
+    let mut archive = ZipArchive::new(io::BufReader::new(wheel))?;
     for index in 0..archive.len() {
         let entry = archive.by_index_raw(index)?;
         let is_contents =

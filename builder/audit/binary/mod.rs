@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, fs::File, path::Path};
 use object::{FileKind, ReadCache};
 
 use crate::{
-    support::{Error, IoContext, Result},
+    support::{Error, Result, files},
     target::Version,
 };
 
@@ -73,7 +73,7 @@ impl Library {
 }
 
 fn with_file<T>(path: &Path, read: impl FnOnce(Data, &File) -> Result<T, Damage>) -> Result<T> {
-    let file = File::open(path).doing("read", path)?;
+    let file = files::open(path)?;
     read(&ReadCache::new(&file), &file).map_err(|Damage(cause)| {
         Error::new(format!("is not a readable library: {cause}"))
             .note(path.display().to_string())

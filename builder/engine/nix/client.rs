@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cache::Cache,
     engine::Options,
-    support::{Error, IoContext, Result, files, process::Command},
+    support::{Error, IoContext, Result, files, process::Command, secrets},
 };
 
 #[derive(Debug)]
@@ -101,7 +101,8 @@ impl Nix {
         let output = command.prepare().output().doing("run", &command.program)?;
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         if !output.status.success() {
-            return Err(Error::new(format!("{} failed", command.program.display())).note(stderr.trim()));
+            let said = secrets::hide_in_mirrors(stderr.trim());
+            return Err(Error::new(format!("{} failed", command.program.display())).note(said));
         }
         Ok((stdout, stderr))
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    cache::Cache,
+    cache::{Cache, Part},
     support::{Error, IoContext, Result, assets, digest::Sha256, files, files::Lock, process::Command},
     target::System,
     toolchain::interpreter,
@@ -22,7 +22,7 @@ pub fn cached(cache: &Cache) -> Result<PathBuf> {
     let program = this_program()?;
     let found = fs::metadata(&program).doing("examine", &program)?;
     let identity = Sha256::of_value(&(program.to_string_lossy(), found.len(), found.modified().ok()));
-    let folder = cache.root().join("nix").join(identity.short(16));
+    let folder = cache.root().join(Part::Nix.name()).join(identity.short(16));
     let _lock = Lock::exclusive(&folder.with_extension("lock"), "another build to prepare Nix")?;
     // It is written again if it is not as we left it.
     let (note, state) = (folder.with_extension("state"), || Some(Sha256::of_state(&folder, |_| false)?.to_string()));

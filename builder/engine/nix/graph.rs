@@ -15,7 +15,7 @@ use super::inside::{Action, HEADERS, LIBC, OBJECTS, SOURCES};
 use crate::{
     catalogue::{Archive, Catalogue, Component, Origin},
     plan::{Language, Native, Package, Plan, Sources, Unit},
-    support::{IoContext, Result, digest::Sha256, files},
+    support::{IoContext, Result, digest::Sha256, files, secrets},
     target::{System, VariantName},
 };
 
@@ -71,6 +71,15 @@ pub enum Role {
     Variant(VariantName),
 }
 
+/// Who downloads the archives that the author pins by `url`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Downloader {
+    /// We add them to the store, so their derivations never run.
+    Builder,
+    /// The derivations do. The kernel is a flake, so its pins are in the store already.
+    Nix,
+}
+
 #[derive(Serialize)]
 pub struct Graph {
     nodes: BTreeMap<Key, Node>,
@@ -85,6 +94,8 @@ pub struct Graph {
     #[serde(skip)]
     pub salt: Option<String>,
     #[serde(skip)]
+    pub downloader: Downloader,
+    #[serde(skip)]
     roles: BTreeMap<Key, Role>,
 }
 
@@ -97,7 +108,8 @@ impl Role {
 impl Graph {
     pub fn new(root: &Path, folder: &Path) -> Self {
         let (root, folder) = (root.to_owned(), folder.to_owned());
-        Self { nodes: BTreeMap::new(), roots: BTreeMap::new(), root, folder, salt: None, roles: BTreeMap::new() }
+        let (nodes, roots, roles) = Default::default();
+        Self { nodes, roots, root, folder, salt: None, downloader: Downloader::Builder, roles }
     }
 
     pub fn write(&self) -> Result<()> {
@@ -195,14 +207,19 @@ impl Graph {
     fn archive(&mut self, archive: &Archive) -> Result<Key> {
         let sha256 = archive.sha256;
         if let Origin::Path(path) = &archive.origin {
-            let real = crate::toolchain::local(path, sha256)?;
+            let real = crate::toolchain::path_pin::check(path, sha256)?;
             let root = self.root.canonicalize().doing("find", &self.root)?;
             let pin = real.strip_prefix(root).unwrap_or(&real).to_owned();
             return Ok(self.add(Node::Pin { pin, fixed: Fixed { sha256, recursive: real.is_dir() } }, Role::Source));
         }
         let archive = Archive { inside: None, into: None, ..archive.clone() };
         let finders = self.finders(std::slice::from_ref(&archive))?;
-        let step = Step::new(&archive.file_name(), Action::Download, &archive, finders);
+        let mut job = archive.clone();
+        if let (Origin::Url(url), Downloader::Builder) = (&mut job.origin, self.downloader) {
+            // Every user of the machine can read a derivation.
+            *url = secrets::hide_in_mirrors(url);
+        }
+        let step = Step::new(&archive.file_name(), Action::Download, &job, finders);
         let fixed = Some(Fixed { sha256, recursive: false });
         Ok(self.add(Node::Step(Step { fixed, ..step }), Role::Download(archive)))
     }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     engine::{End, Request, Tally, diagnose, progress::Progress},
-    support::{Error, ui},
+    support::{Error, secrets, ui},
 };
 
 // Nix's numbers for the kinds of activities, of their results, and for the levels of messages.
@@ -77,7 +77,7 @@ impl<'a> Log<'a> {
         let field = |index: usize| event.fields.get(index).and_then(Value::as_str).unwrap_or_default();
         match (event.action.as_str(), event.kind) {
             ("start", BUILD) => self.start(event.id, field(0), field(1)),
-            ("start", SUBSTITUTE) => ui::detail("Copying", format_args!("{} from {}", field(0), field(1))),
+            ("start", SUBSTITUTE) => ui::detail("Copying", format_args!("{} from {}", field(0), plain(field(1)))),
             ("result", LOG_LINE) => self.build_line(event.id, field(0)),
             ("msg", _) if event.level == ERROR => self.error(plain(&event.msg)),
             ("msg", _) if event.level == WARNING => ui::line(plain(&event.msg)),
@@ -165,9 +165,10 @@ impl<'a> Log<'a> {
     }
 }
 
-/// Without the colours that Nix puts in its messages.
+/// Without the colours that Nix puts in its messages, and the tokens in the addresses of binary caches.
 fn plain(text: &str) -> String {
     let mut parts = text.split("\x1b[");
     let first = parts.next().unwrap_or_default();
-    [first].into_iter().chain(parts.map(|part| part.split_once('m').map_or(part, |(_, rest)| rest))).collect()
+    let rest: String = parts.map(|part| part.split_once('m').map_or(part, |(_, rest)| rest)).collect();
+    secrets::hide_in_mirrors(&format!("{first}{rest}"))
 }

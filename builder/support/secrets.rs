@@ -1,0 +1,227 @@
+//! Keeps the credentials in addresses out of what we show and write.
+//!
+//! Every [`Error`](super::Error) and every line on stderr passes through [`hide`], so a message is safe whoever wrote
+//! it. Two things are hidden: the parts of any address that can hold a credential, and the credentials of the user's
+//! own mirrors wherever they stand, since a program may quote one without its address.
+
+use std::{env, ops::Range, sync::LazyLock};
+
+use super::http;
+
+const HIDDEN: &str = "***";
+/// The variables that hold the addresses of mirrors. Those of proxies are told by their ending.
+const ADDRESS_VARIABLES: [&str; 9] = [
+    "HF_ENDPOINT",
+    "KERNEL_BUILDER_CONDA_CHANNEL",
+    "KERNEL_BUILDER_GITHUB",
+    "PIP_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "UV_EXTRA_INDEX_URL",
+    "UV_FIND_LINKS",
+    "UV_INDEX",
+    "UV_INDEX_URL",
+];
+/// A shorter credential is hidden only in an address, since it could be a word of any message.
+const SHORTEST_CREDENTIAL: usize = 8;
+
+static CREDENTIALS: LazyLock<Vec<String>> = LazyLock::new(credentials_in_environment);
+
+/// Which folders of an address's path count as secret.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Folders {
+    /// The one after `/t/`, which is where conda's servers take a token.
+    AfterT,
+    /// Also any that looks like a token. That would be too much for the name of a repository.
+    LikeTokens,
+}
+
+/// `text` without credentials.
+pub fn hide(text: &str) -> String {
+    replace(text, secret_ranges(text, Folders::AfterT), |_| HIDDEN.to_owned())
+}
+
+/// Like [`hide`], for a text whose addresses are those of mirrors. Some take a token as any folder of their path.
+pub fn hide_in_mirrors(text: &str) -> String {
+    replace(text, secret_ranges(text, Folders::LikeTokens), |_| HIDDEN.to_owned())
+}
+
+/// Like [`hide`], but every other byte keeps its offset.
+pub fn blank(text: &str) -> String {
+    replace(text, secret_ranges(text, Folders::AfterT), |length| "*".repeat(length))
+}
+
+fn secret_ranges(text: &str, folders: Folders) -> Vec<Range<usize>> {
+    let mut ranges = ranges_in_addresses(text, folders);
+    for credential in CREDENTIALS.iter() {
+        for (start, _) in text.match_indices(credential) {
+            ranges.push(start..start + credential.len());
+        }
+    }
+    ranges
+}
+
+/// Ranges may overlap. `stand_in` is given the number of bytes that it replaces.
+fn replace(text: &str, mut ranges: Vec<Range<usize>>, stand_in: impl Fn(usize) -> String) -> String {
+    ranges.sort_by_key(|range| range.start);
+    let mut merged: Vec<Range<usize>> = Vec::new();
+    for range in ranges {
+        match merged.last_mut() {
+            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+            _ if range.is_empty() => {}
+            _ => merged.push(range),
+        }
+    }
+    let mut shown = String::with_capacity(text.len());
+    let mut position = 0;
+    for range in merged {
+        shown += &text[position..range.start];
+        shown += &stand_in(range.len());
+        position = range.end;
+    }
+    shown + &text[position..]
+}
+
+fn ranges_in_addresses(text: &str, folders: Folders) -> Vec<Range<usize>> {
+    let mut ranges = Vec::new();
+    if !text.contains("://") {
+        return ranges;
+    }
+    let ends_address = |letter: char| letter.is_whitespace() || letter.is_control() || "\"`<>".contains(letter);
+    for word in text.split(ends_address) {
+        // What closes a quotation or a sentence is not a part of the address.
+        let word = word.trim_end_matches(['\'', ')', ']', ',', '.', ':', ';']);
+        for secret in secrets_of(word, folders) {
+            let start = secret.as_ptr().addr() - text.as_ptr().addr();
+            ranges.push(start..start + secret.len());
+        }
+    }
+    ranges
+}
+
+/// The slices of `word` that may hold a credential. It may have several addresses, such as a list with commas.
+fn secrets_of(word: &str, folders: Folders) -> Vec<&str> {
+    let mut secrets = Vec::new();
+    let Some((_, after_scheme)) = word.split_once("://") else { return secrets };
+    if let Some((_, query)) = after_scheme.split_once('?') {
+        secrets.push(query);
+    }
+    for (before, rest) in word.split("://").zip(word.split("://").skip(1)) {
+        if before.ends_with("file") {
+            continue;
+        }
+        // Over HTTP a token may stand for the user's name. `ssh://git@host` holds no secret.
+        let is_http = before.to_ascii_lowercase().trim_end_matches('s').ends_with("http");
+        if let Some(login) = login(rest)
+            && (is_http || login.contains(':'))
+        {
+            secrets.push(login);
+        }
+        let mut segments = rest.split('?').next().unwrap_or_default().split('/').skip(1).peekable();
+        let mut previous = "";
+        while let Some(segment) = segments.next() {
+            let is_file = segments.peek().is_none() && segment.contains('.');
+            if !is_file && (previous == "t" || (folders == Folders::LikeTokens && is_like_a_token(segment))) {
+                secrets.push(segment);
+            }
+            previous = segment;
+        }
+    }
+    secrets
+}
+
+/// The `user:password` at the start of `rest`, which is an address without its scheme.
+fn login(rest: &str) -> Option<&str> {
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let after_host = authority.rsplit(']').next().unwrap_or_default();
+    let has_odd_port = after_host.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    // A password with a `/` that was not escaped goes on past what seems to be the host.
+    if authority.contains('@') || has_odd_port { Some(rest.rsplit_once('@')?.0) } else { None }
+}
+
+/// Whether it has a run of letters and digits that is too long, or too mixed, for a word.
+fn is_like_a_token(segment: &str) -> bool {
+    for run in segment.split(|letter: char| !letter.is_ascii_alphanumeric()) {
+        let is_mixed = !run.bytes().all(|byte| byte.is_ascii_lowercase());
+        if run.len() >= 20 || (run.len() >= 12 && is_mixed) {
+            return true;
+        }
+    }
+    false
+}
+
+fn credentials_in_environment() -> Vec<String> {
+    let mut credentials = Vec::new();
+    for (name, value) in env::vars_os() {
+        let name = name.to_string_lossy().to_ascii_uppercase();
+        if ADDRESS_VARIABLES.contains(&name.as_str()) || (name.ends_with("_PROXY") && name != "NO_PROXY") {
+            for address in value.to_string_lossy().split_whitespace() {
+                credentials.extend(credentials_of(address));
+            }
+        }
+    }
+    credentials
+}
+
+/// Each as it is written and decoded.
+fn credentials_of(address: &str) -> Vec<String> {
+    let is_folder = address.starts_with(['/', '.']);
+    let address = if is_folder || address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+    let mut credentials = Vec::new();
+    for secret in secrets_of(&address, Folders::LikeTokens) {
+        for part in secret.split('&') {
+            // The name of a user or of a query's field is no secret, unless it is a token itself.
+            let (name, value) = part.split_once([':', '=']).unwrap_or(("", part));
+            credentials.extend([value.to_owned(), http::percent_decode(value)]);
+            if is_like_a_token(name) {
+                credentials.push(name.to_owned());
+            }
+        }
+    }
+    credentials.retain(|credential| credential.len() >= SHORTEST_CREDENTIAL);
+    credentials.dedup();
+    credentials
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn every_place_for_a_credential_is_hidden() {
+        for (text, shown) in [
+            ("(https://me:pw@host.test/a).", "(https://***@host.test/a)."),
+            ("https://token@host.test", "https://***@host.test"),
+            ("https://me:p/w@x@host.test/a", "https://***@host.test/a"),
+            ("'https://host.test/t/abc/forge/a.conda'", "'https://host.test/t/***/forge/a.conda'"),
+            ("`https://host.test/a?k=v&next=https://b/c&l=w`", "`https://host.test/a?***`"),
+            ("s3://bucket?key=é x", "s3://bucket?*** x"),
+            ("http://a:b@one.test,http://[::1]:80/t/c/", "http://***@one.test,http://[::1]:80/t/***/"),
+        ] {
+            assert_eq!(hide(text), shown);
+        }
+        assert_eq!(hide_in_mirrors("https://host.test/Ab3dEf6hIj9kLm/simple/"), "https://host.test/***/simple/");
+    }
+
+    #[test]
+    fn other_text_stays() {
+        let text = "ssh://git@host.test/a /tmp/t/a/b file:///t/a/b why? https://host.test:8/FlashAttention3/a@b";
+        assert_eq!(hide(text), text);
+    }
+
+    #[test]
+    fn credentials_are_found_without_a_scheme() {
+        let found = credentials_of("long-user-name:pass%2Fword@host.test/t/the-token/forge?short=1&key=the-value");
+        assert_eq!(found, ["the-value", "pass%2Fword", "pass/word", "the-token"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn blanking_moves_nothing(text in "(https://|/t/|[ :/@?#.'é\\]a1]){0,30}") {
+            prop_assert_eq!(blank(&text).len(), text.len());
+        }
+    }
+}

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import sys
 
 import pytest
@@ -16,21 +17,33 @@ NAMES = [
         f"{framework}-{compute}-{system}"
         for framework in ["torch212-cxx11", "torch213-cxx11", "torch213-cxx98", "torch213", "tvm-ffi01"]
         + ["torch-stable-abi29", "torch-stable-abi213", "torch-stable-abi210-cxx11"]
-        for compute in ["cpu", "cu126", "cu128", "cu130", "cu132", "rocm71", "rocm714", "xpu20253"]
+        for compute in [
+            "cpu",
+            "cu126",
+            "cu128",
+            "cu130",
+            "cu132",
+            "xpu20253",
+            "rocm71",
+            "rocm713",
+            "rocm714",
+            "rocm100",
+        ]
         for system in [LINUX, "x86_64-windows"]
     ),
     *(
         f"{framework}-{compute}-cpython-{python}-{LINUX}"
         for framework in ["torch-2.13", "torch-2.13-cxx11", "torch-stable-abi-2.12", "sdk"]
-        for compute in ["cpu", "cuda-13.0", "rocm-7.2"]
-        for python in ["3.10-abi3", "3.13-abi3", "3.15-abi3t"]
+        for compute in ["cpu", "cuda-13.0", "rocm-7.2", "rocm-7.13", "rocm-10.0", "cuda", "cpu-1.0"]
+        for python in ["3.9-abi3", "3.10-abi3", "3.13-abi3", "3.15-abi3t"]
     ),
     *["torch-cpu", "torch-cuda", "torch-rocm", "torch-universal", "mlx-metal", "sdk", "sdk-cuda", "notes", "torch"] * 3,
 ]
 TOOLKITS = ["cpu", "cuda-12.6", "cuda-12.9", "cuda-13.0", "cuda-13.2", "rocm-7.2", "rocm-7.14", "xpu-2025.3"]
+TOOLKITS += ["rocm-7.13", "rocm-10.0", "rocm-10.1", "rocm-71.3"]
 
 
-def loaders_choice(folder, torch, toolkit, system):
+def loaders_choices(folder, torch, toolkit, system):
     cpu, os = system.split("-")
     accepted, _ = variants._resolve_variant_for_system(
         variants=sorted(variants.get_variants_local(folder), key=lambda variant: variant.variant_str),
@@ -43,7 +56,7 @@ def loaders_choice(folder, torch, toolkit, system):
         python_version=Version("3.12"),
         has_mlx=False,
     )
-    return accepted[0].variant_str if accepted else ""
+    return [variant.variant_str for variant in accepted]
 
 
 def test_the_choice_is_the_loaders(tmp_path):
@@ -54,11 +67,25 @@ def test_the_choice_is_the_loaders(tmp_path):
             (folder / name).mkdir(parents=True, exist_ok=True)
         torch, toolkit = generator.choice(["2.12", "2.13", "2.14"]), generator.choice(TOOLKITS)
         system = generator.choice([LINUX] * 3 + ["x86_64-windows"])
-        expected = loaders_choice(folder, torch, toolkit, system)
+        expected, *_ = [*loaders_choices(folder, torch, toolkit, system), ""]
         machine = ["--torch", torch, "--toolkit", toolkit, "--system", system]
         assert kernel_builder("explain", folder, *machine, status=int(not expected)).stdout.strip() == expected
         chosen.add(expected)
     assert "" in chosen and len(chosen) > 30
+
+
+def test_a_damaged_name_is_read_as_the_loader_reads_it(tmp_path):
+    generator = random.Random(1)
+    words = sorted({word for name in NAMES for word in name.split("-")})
+    for name in NAMES * 3:
+        parts = name.split("-")
+        place = generator.randrange(len(parts))
+        parts[place : place + generator.randrange(2)] = generator.sample(words, generator.randrange(2))
+        (tmp_path / "-".join(parts)).mkdir(exist_ok=True)
+    for toolkit in TOOLKITS:
+        outcome = kernel_builder("explain", tmp_path, "--torch", "2.13", "--toolkit", toolkit)
+        taken = {outcome.stdout.strip(), *re.findall(r"Passed over (\S+):", outcome.stderr)}
+        assert taken == set(loaders_choices(tmp_path, "2.13", toolkit, LINUX))
 
 
 @pytest.mark.parametrize("built", [["8.0", "9.0a"], ["8.6+PTX"], ["10.0f", "12.0a"], ["later"]])

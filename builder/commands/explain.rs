@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 
 use crate::{
-    develop::{
-        built,
-        interpreter::Interpreter,
+    develop::{built, interpreter::Interpreter},
+    support::{Error, Result, files, ui},
+    target::{
+        Capability, Compute, System, Version,
         loader::{self, Runtime},
     },
-    support::{Error, Result, files, ui},
-    target::{Backend, Capability, Compute, System, Version},
 };
 
 /// Assumed where torch is described and not asked. Only names with a `cpython` part can need more.
@@ -45,8 +44,7 @@ fn release(text: &str) -> Result<Version, String> {
 }
 
 fn toolkit(text: &str) -> Result<Compute, String> {
-    let has_version = |backend| matches!(backend, Backend::Cuda | Backend::Rocm | Backend::Xpu | Backend::Cann);
-    let compute = text.parse::<Compute>().ok().filter(|it| has_version(it.backend) == it.toolkit.is_some());
+    let compute = text.parse::<Compute>().ok().filter(|compute| compute.is_complete());
     compute.ok_or_else(|| "write it like cpu, cuda-13.0, rocm-7.2 or xpu-2026.0".to_owned())
 }
 
@@ -88,8 +86,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let Some((folder, name)) = taken else {
         let error = Error::new(format!("the loader takes no variant under torch {torch} for {compute}"))
             .hint("`kernel-builder list-variants` shows what the pin builds, and `lock --update` moves it");
-        let on_cpu = Runtime { compute: Compute { backend: Backend::Cpu, toolkit: None }, ..runtime.clone() };
-        let has_cpu = offers.iter().any(|(_, offer)| offer.refusal(&on_cpu).is_none());
+        let has_cpu = offers.iter().any(|(_, offer)| runtime.on_cpu().takes(offer));
         return Err(if has_cpu { error.hint("it takes the CPU variant only if given backend=\"cpu\"") } else { error });
     };
     let archs = built::archs(folder)?;

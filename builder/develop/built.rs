@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::loader::Offer;
 use crate::{
     layout::{discover, metadata},
     support::{Error, Result, files},
+    target::loader::Offer,
 };
 
 /// Like the loader, this goes by folders' names: old variants have no metadata.

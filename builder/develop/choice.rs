@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use super::{
     gpu::{self, Gpu},
-    loader::{Offer, Runtime},
     python,
 };
 use crate::{
@@ -12,7 +11,10 @@ use crate::{
     layout::{discover, metadata::Metadata},
     plan::{self, Planner, Sources},
     support::{Error, Result, ui},
-    target::{Backend, Capability, Compute, Features, System, VariantName, amd},
+    target::{
+        Backend, Capability, Compute, Features, System, VariantName, amd,
+        loader::{Offer, Runtime},
+    },
     variants::{self, Entry, Kernel, Selection, State, Variant},
 };
 
@@ -38,8 +40,8 @@ impl Choice {
             let names: String = found.iter().map(|variant| format!("\n{}", variant.name)).collect();
             Error::new(format!("`{wanted}` matches several variants")).hint(format!("name one of them:{names}"))
         })?;
-        let per_torch = || match wanted.parse() {
-            Ok(VariantName::Torch { torch, compute, system }) => Some(Entry { torch, compute, system }),
+        let per_torch = || match VariantName::meant_by(wanted) {
+            Some(VariantName::Torch { torch, compute, system }) => Some(Entry { torch, compute, system }),
             _ => None,
         };
         let entry = match variant.entry.or_else(per_torch) {
@@ -84,14 +86,12 @@ impl Choice {
         let rows = Catalogue::get().computes(torch, system).into_iter().map(|compute| Entry { torch, compute, system });
         let mut all = ranked(kernel)?;
         all.extend(buildable(kernel, rows));
-        let best = |compute| {
-            let runtime = Runtime { compute, ..runtime.clone() };
-            let offers = all.iter().filter_map(|it| Some((Offer::parse(&it.variant.name.to_string())?, it)));
-            offers.filter(|(offer, _)| offer.refusal(&runtime).is_none()).min_by_key(|(offer, _)| offer.rank())
+        let best = |runtime: &Runtime| {
+            let offers = all.iter().map(|choice| (Offer::from(choice.variant.name), choice));
+            offers.filter(|(offer, _)| runtime.takes(offer)).min_by_key(|(offer, _)| offer.rank())
         };
-        let on_cpu = best(Compute { backend: Backend::Cpu, toolkit: None });
-        let found =
-            if runtime.has_device() { best(runtime.compute).or(on_cpu) } else { on_cpu.or(best(runtime.compute)) };
+        let (own, on_cpu) = (best(runtime), best(&runtime.on_cpu()));
+        let found = if runtime.has_device() { own.or(on_cpu) } else { on_cpu.or(own) };
         let (_, choice) = found.ok_or_else(|| {
             Error::new(format!("no variant that we can build loads under torch {torch} for {}", runtime.compute))
                 .hint("`--engine host` builds for that very torch; without --python, a torch that suits is installed")

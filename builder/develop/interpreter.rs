@@ -6,13 +6,11 @@ use std::{
     process::Command,
 };
 
-use serde::Deserialize;
-
-use super::{loader::Runtime, shell::Shell};
+use super::shell::Shell;
 use crate::{
     engine::host::PYTHON_VARIABLE,
     support::{Error, IoContext, Result, assets, children, files, ui, variables},
-    target::{Compute, System, Version},
+    target::loader::Runtime,
 };
 
 /// pytest's exit status when it finds or selects no test.
@@ -48,27 +46,14 @@ impl Interpreter {
     }
 
     pub fn runtime(&self) -> Result<Runtime> {
-        #[derive(Deserialize)]
-        struct Described {
-            torch: Version,
-            compute: Compute,
-            cxx11_abi: bool,
-            python: Version,
-            free_threaded: bool,
-            tvm_ffi: Option<Version>,
-            has_mlx: bool,
-            gpu: Option<String>,
-        }
         let mut command = self.command(&Shell::default())?;
         let output = command.args(["-c", assets::text("python/runtime.py")]).output().doing("run", &self.program)?;
         let last_line = |bytes| String::from_utf8_lossy(bytes).lines().last().unwrap_or_default().to_owned();
-        let Described { torch, compute, cxx11_abi, python, free_threaded, tvm_ffi, has_mlx, gpu } =
-            serde_json::from_str(&last_line(&output.stdout)).map_err(|_| {
-                Error::new(format!("{} has no working torch", self.program.display()))
-                    .note(last_line(&output.stderr))
-                    .hint("install torch there, or name another Python with --python")
-            })?;
-        Ok(Runtime { torch, compute, system: System::host(), cxx11_abi, python, free_threaded, tvm_ffi, has_mlx, gpu })
+        serde_json::from_str(&last_line(&output.stdout)).map_err(|_| {
+            Error::new(format!("{} has no working torch", self.program.display()))
+                .note(last_line(&output.stderr))
+                .hint("install torch there, or name another Python with --python")
+        })
     }
 
     /// Loads the variant in `folder` with the `kernels` loader.

@@ -5,7 +5,6 @@ pub mod choice;
 mod clangd;
 pub mod gpu;
 pub mod interpreter;
-pub mod loader;
 mod once;
 pub mod python;
 pub mod scaffold;

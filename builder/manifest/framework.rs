@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     support::Error,
-    target::{Backend, Version},
+    target::{Backend, Version, amd},
 };
 
 /// Each with the edition that brought it.
@@ -87,8 +87,20 @@ fn torch_noarch(table: &mut Table) -> Framework {
     let capability = |entry: &Field| values::capability(entry).map(|capability| capability.to_string());
     Framework::TorchNoarch {
         cuda_capabilities: table.get("cuda_capabilities").map(|field| field.set(capability)),
-        rocm_archs: table.get("rocm_archs").map(|field| values::rocm_archs(&field)),
+        rocm_archs: table.get("rocm_archs").map(|field| noarch_rocm_archs(&field)),
     }
+}
+
+/// The loader looks for a GPU's bare name in this list, so `gfx90a:xnack+` would match none.
+fn noarch_rocm_archs(field: &Field) -> Vec<String> {
+    let mut bare: Vec<String> = Vec::new();
+    for arch in values::rocm_archs(field) {
+        let arch = amd::without_features(&arch).to_owned();
+        if !bare.contains(&arch) {
+            bare.push(arch);
+        }
+    }
+    bare
 }
 
 fn mlx_noarch(field: &Field, backends: &[Backend]) -> Framework {

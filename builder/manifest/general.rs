@@ -1,6 +1,6 @@
 //! The `[general]` table.
 
-use super::{BuildLayout, Manifest, depends, read::Reader, table::Table, values};
+use super::{BuildLayout, KernelRevision, Manifest, depends, read::Reader, table::Table, values};
 use crate::{support::Error, target::Backend};
 
 impl Reader {
@@ -66,7 +66,17 @@ impl Reader {
         if backend != Some(Backend::Tpu)
             && let Some(field) = self.edition.since(5, table, "kernel-depends")
         {
-            depends_of(manifest, backend).kernels = field.list(depends::kernel);
+            let kernels = field.list(|entry| {
+                let kernel = depends::kernel(entry)?;
+                if Some(&kernel.repo_id) == manifest.repo_id.as_ref()
+                    && kernel.at == KernelRevision::Version(manifest.version)
+                {
+                    let error = Error::new("the kernel depends on itself, which the loader refuses as a cycle");
+                    return entry.refuse(|| error.hint("remove this entry"));
+                }
+                Some(kernel)
+            });
+            depends_of(manifest, backend).kernels = kernels;
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{Bounds, table::Field};
 use crate::{
     support::Error,
-    target::{Backend, Capability, Version, amd},
+    target::{Backend, Capability, Version, amd, is_git_url},
 };
 
 /// The kernel's name, with dashes. Old manifests have underscores.
@@ -146,36 +146,39 @@ pub fn is_plain(text: &str, more: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c) || more.contains(c))
 }
 
+/// The rules of the Hub's client, through which the loader fetches a kernel.
+fn is_repo_id(text: &str) -> bool {
+    let is_part = |part: &str| is_plain(part, ".") && part.len() <= 96 && part.trim_matches(['.', '-']) == part;
+    let has_parts = text.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name));
+    has_parts && !text.contains("--") && !text.contains("..") && !text.ends_with(".git")
+}
+
 /// Why `text` does not name a repository on the Hub, if it does not.
 pub fn repo_id_problem(text: &str) -> Option<Error> {
-    let is_id = |text: &str| {
-        let is_part = |part: &str| is_plain(part, ".") && !part.starts_with('.');
-        text.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name))
-    };
-    (!is_id(text)).then(|| {
-        let parts: Vec<_> = text.trim().trim_end_matches('/').split('/').collect();
+    (!is_repo_id(text)).then(|| {
+        let parts: Vec<_> = text.trim().trim_end_matches('/').trim_end_matches(".git").split('/').collect();
         let meant = parts[parts.len().saturating_sub(2)..].join("/");
         let error = Error::new(format!("`{text}` is not a repository's id: write owner/name"));
-        suggest(error, Some(meant).filter(|meant| is_id(meant)))
+        if is_repo_id(&meant) {
+            return suggest(error, Some(meant));
+        }
+        error.note("each has up to 96 letters, digits and `_`, with single `-` or `.` between them")
     })
 }
 
 /// The loader refuses metadata with any other kind of URL.
 pub fn git_url(field: &Field) -> Option<String> {
-    const SCHEMES: &[&str] = &["https", "http", "git", "ssh", "git+ssh", "git+https", "git+http"];
     let text = field.text()?.trim().to_owned();
-    let is_host = |host: &str| !host.is_empty() && !host.contains(['/', ' ']);
-    let valid = match text.split_once("://") {
-        Some((scheme, rest)) => {
-            SCHEMES.contains(&scheme.to_lowercase().as_str()) && rest.split('/').next().is_some_and(is_host)
-        }
-        None => text.split_once(':').is_some_and(|(host, path)| is_host(host) && path.starts_with(|c| c != '/')),
-    };
-    if !valid {
-        let error = Error::new(format!("`{text}` is not a git URL"));
-        return field.refuse(|| error.hint("write it like https://host/owner/name or git@host:owner/name"));
+    if is_git_url(&text) {
+        return Some(text);
     }
-    Some(text)
+    let error = Error::new(format!("`{text}` is not a git URL that the loader reads"));
+    let with_user = format!("git@{text}");
+    // Git also takes `host:path`, in which the loader sees a scheme.
+    if text.split_once(':').is_some_and(|(host, _)| host.contains('.')) && is_git_url(&with_user) {
+        return field.refuse(|| suggest(error, Some(with_user)));
+    }
+    field.refuse(|| error.hint("write it like https://host/owner/name or git@host:owner/name"))
 }
 
 #[cfg(test)]

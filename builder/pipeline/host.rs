@@ -78,7 +78,7 @@ fn not_a_backend(backend: Backend) -> Variant {
 
 fn answers_to(variant: &Variant, wanted: &str) -> bool {
     let names = [Some(variant.name), variant.entry.map(Entry::name)];
-    glob::Pattern::new(wanted).is_ok_and(|glob| names.iter().flatten().any(|name| glob.matches(&name.to_string())))
+    glob::Pattern::new(wanted).is_ok_and(|glob| names.iter().flatten().any(|name| name.matches(&glob)))
 }
 
 fn variant(kernel: &Kernel, host: &Host, backend: Backend, offline: bool) -> Result<Variant> {

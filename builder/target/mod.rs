@@ -1,7 +1,10 @@
-//! The vocabulary of what a kernel is built for: backends, systems, versions, GPU architectures.
+//! The vocabulary of what a kernel is built for: backends, systems, versions, GPU architectures, and
+//! the rules of the loader.
 
 pub mod amd;
 mod capability;
+mod git_url;
+pub mod loader;
 mod name;
 
 use std::{fmt, str::FromStr};
@@ -9,6 +12,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 pub use capability::{Capability, Features};
+pub use git_url::is_git_url;
 pub use name::{Compute, VariantName};
 
 use crate::serde_as_text;

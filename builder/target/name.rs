@@ -1,10 +1,10 @@
-//! Variant names, in the forms that every release of the loader reads.
+//! The names of the variants that we build. [`super::loader`] reads them; this file only writes them.
 
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, System, Version, number};
+use super::{Backend, System, Version, loader};
 
 /// A backend, with its toolkit's version if it has one. Written `cpu` or `cuda-12.8`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -48,40 +48,79 @@ impl VariantName {
             Self::Noarch(_) | Self::MlxNoarch => None,
         }
     }
+
+    /// Whether a user who writes `text` means this variant. Its joined spelling counts even where the name is dotted.
+    pub fn answers_to(self, text: &str) -> bool {
+        self.to_string() == text || self.joined() == text
+    }
+
+    /// The same for a glob, so that `torch213-*` covers every variant for torch 2.13.
+    pub fn matches(self, glob: &glob::Pattern) -> bool {
+        glob.matches(&self.to_string()) || glob.matches(&self.joined())
+    }
+
+    /// The variant that a person or another builder means by `text`.
+    ///
+    /// That is what the loader reads, except that `rocm713` means 7.13 and not 71.3.
+    pub fn meant_by(text: &str) -> Option<Self> {
+        let mut name: Self = text.parse().ok()?;
+        if let Self::Torch { compute, .. } | Self::StableAbi { compute, .. } | Self::TvmFfi { compute, .. } = &mut name
+            && let Compute { backend: Backend::Rocm, toolkit: Some(read) } = compute
+            && (71..80).contains(&read.major)
+            && !text.contains('.')
+        {
+            *read = Version::new(7, read.major % 10 * 10 + read.minor);
+        }
+        Some(name)
+    }
+
+    /// The framework's word and version, the C++ ABI's tag and the system, of a compiled variant.
+    fn compiled_parts(self) -> Option<(&'static str, Version, &'static str, System)> {
+        match self {
+            Self::Torch { torch, system, .. } => {
+                Some(("torch", torch, if system.is_linux() { "-cxx11" } else { "" }, system))
+            }
+            Self::StableAbi { abi, system, .. } => Some(("torch-stable-abi", abi, "", system)),
+            Self::TvmFfi { tvm_ffi, system, .. } => Some(("tvm-ffi", tvm_ffi, "", system)),
+            Self::Noarch(_) | Self::MlxNoarch => None,
+        }
+    }
+
+    /// The spelling without dots: `torch213-cxx11-cu130-x86_64-linux`.
+    fn joined(self) -> String {
+        match self.compiled_parts() {
+            Some((framework, version, abi, system)) => {
+                format!("{framework}{}{abi}-{}-{system}", digits(version), self.compute().tag())
+            }
+            None if self == Self::MlxNoarch => "mlx-metal".to_owned(),
+            None => format!("torch-{}", self.backend()),
+        }
+    }
 }
 
 impl Compute {
-    /// As a variant's name has it: `cpu`, `cu128`.
+    pub const CPU: Self = Self { backend: Backend::Cpu, toolkit: None };
+
+    /// The short form that joined names, wheels and index pages have: `cpu`, `cu128`.
     pub fn tag(self) -> String {
-        format!("{}{}", tag_prefix(self.backend), self.toolkit.map(joined).unwrap_or_default())
+        format!("{}{}", self.backend.tag(), self.toolkit.map(digits).unwrap_or_default())
     }
 
-    fn from_tag(tag: &str) -> Option<Self> {
-        Backend::ALL.iter().find_map(|&backend| {
-            let digits = tag.strip_prefix(tag_prefix(backend))?;
-            let toolkit = match backend {
-                // ROCm's major is one digit and its minor may be two; the others' minor is one.
-                Backend::Rocm => Some(split(digits, 1)?),
-                Backend::Cuda | Backend::Xpu | Backend::Cann => Some(split(digits, digits.len().checked_sub(1)?)?),
-                _ if digits.is_empty() => None,
-                _ => return None,
-            };
-            Some(Self { backend, toolkit })
-        })
+    /// Whether it has a version exactly if its backend has a toolkit, as a torch's always does.
+    pub fn is_complete(self) -> bool {
+        let has_toolkit = matches!(self.backend, Backend::Cuda | Backend::Rocm | Backend::Xpu | Backend::Cann);
+        has_toolkit == self.toolkit.is_some()
     }
 }
 
-fn tag_prefix(backend: Backend) -> &'static str {
-    if backend == Backend::Cuda { "cu" } else { backend.as_str() }
+impl Backend {
+    pub(super) fn tag(self) -> &'static str {
+        if self == Self::Cuda { "cu" } else { self.as_str() }
+    }
 }
 
-fn joined(version: Version) -> String {
+fn digits(version: Version) -> String {
     format!("{}{}", version.major, version.minor)
-}
-
-fn split(digits: &str, major_length: usize) -> Option<Version> {
-    let (major, minor) = digits.split_at_checked(major_length)?;
-    Some(Version::new(number(major)?, number(minor)?))
 }
 
 impl fmt::Display for Compute {
@@ -104,19 +143,18 @@ impl FromStr for Compute {
     }
 }
 
+/// A name is joined, which every loader reads, unless the loader would read other versions from it.
+/// It is dotted then, which loaders read since 0.19.
 impl fmt::Display for VariantName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tag = self.compute().tag();
-        f.pad(&match *self {
-            Self::Torch { torch, system, .. } if system.is_linux() => {
-                format!("torch{}-cxx11-{tag}-{system}", joined(torch))
+        let joined = self.joined();
+        match self.compiled_parts() {
+            Some((framework, version, abi, system)) if joined.parse() != Ok(*self) => {
+                let (compute, python) = (self.compute(), loader::IMPLIED_PYTHON);
+                f.pad(&format!("{framework}-{version}{abi}-{compute}-cpython-{python}-abi3-{system}"))
             }
-            Self::Torch { torch, system, .. } => format!("torch{}-{tag}-{system}", joined(torch)),
-            Self::StableAbi { abi, system, .. } => format!("torch-stable-abi{}-{tag}-{system}", joined(abi)),
-            Self::TvmFfi { tvm_ffi, system, .. } => format!("tvm-ffi{}-{tag}-{system}", joined(tvm_ffi)),
-            Self::Noarch(backend) => format!("torch-{backend}"),
-            Self::MlxNoarch => "mlx-metal".to_owned(),
-        })
+            _ => f.pad(&joined),
+        }
     }
 }
 
@@ -124,30 +162,9 @@ impl FromStr for VariantName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse(text).ok_or_else(|| format!("`{text}` is not a variant name, such as torch213-cxx11-cu130-x86_64-linux"))
+        let name = loader::Offer::parse(text).and_then(loader::Offer::name);
+        name.ok_or_else(|| format!("`{text}` is not a variant name, such as torch213-cxx11-cu130-x86_64-linux"))
     }
-}
-
-fn parse(text: &str) -> Option<VariantName> {
-    if text == "mlx-metal" {
-        return Some(VariantName::MlxNoarch);
-    }
-    if let Some(Ok(backend)) = text.strip_prefix("torch-").map(str::parse) {
-        return Some(VariantName::Noarch(backend));
-    }
-    let (rest, system) = System::ALL
-        .iter()
-        .find_map(|&system| Some((text.strip_suffix(system.as_str())?.strip_suffix('-')?, system)))?;
-    let (framework, tag) = rest.rsplit_once('-')?;
-    let compute = Compute::from_tag(tag)?;
-    if let Some(digits) = framework.strip_prefix("torch-stable-abi") {
-        return Some(VariantName::StableAbi { abi: split(digits, 1)?, compute, system });
-    }
-    if let Some(digits) = framework.strip_prefix("tvm-ffi") {
-        return Some(VariantName::TvmFfi { tvm_ffi: split(digits, 1)?, compute, system });
-    }
-    let digits = framework.strip_prefix("torch")?;
-    Some(VariantName::Torch { torch: split(digits.strip_suffix("-cxx11").unwrap_or(digits), 1)?, compute, system })
 }
 
 crate::serde_as_text!(Compute);

@@ -26,9 +26,7 @@ pub fn settle(claim: Claim, folder: &Path) -> Result<()> {
     let text = String::from_utf8_lossy(&landmark);
     match claim {
         Claim::Rocm(claimed) => {
-            // The release may differ from its HIP's.
-            let release = fs::read_to_string(folder.join(".info/version")).ok();
-            agree("ROCm", claimed, &release.or_else(|| hip_version(&text)).unwrap_or_default())?;
+            agree("ROCm", claimed, &rocm_release(folder).or_else(|| hip_version(&text)).unwrap_or_default())?;
             link_unless_present(folder, "lib/llvm", &["../llvm"])?;
             link_unless_present(folder, "amdgcn", &["lib/llvm/amdgcn", "lib/amdgcn"])?;
             ["lib/llvm/bin/clang++", "lib/libamdhip64.so"].iter().try_for_each(|name| need(folder, name))
@@ -44,6 +42,11 @@ pub fn settle(claim: Claim, folder: &Path) -> Result<()> {
         }
         Claim::Ocloc => Ok(()),
     }
+}
+
+/// The release that the ROCm in `folder` says it is, which may differ from its HIP's version.
+pub fn rocm_release(folder: &Path) -> Option<String> {
+    Some(fs::read_to_string(folder.join(".info/version")).ok()?.trim().to_owned())
 }
 
 /// In full, from the text of `hip_version.h`.

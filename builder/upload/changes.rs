@@ -9,9 +9,8 @@ use super::{
     repository::Tree,
 };
 use crate::{
-    develop::loader,
     support::{Error, Result, digest::Sha256},
-    target::VariantName,
+    target::{VariantName, loader},
 };
 
 /// The part of a bundle that goes to one branch.

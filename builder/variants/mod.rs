@@ -1,17 +1,19 @@
 //! The variants of a kernel: its pin's matrix, narrowed by its manifest and settings.
 
+mod libraries;
 mod pinned;
 mod select;
 mod toolchain;
 
 use std::{path::Path, sync::Arc};
 
+pub use libraries::dependency;
 pub use pinned::{INTEL_RUNTIME, authors_component};
 pub use select::{Selection, select};
 pub use toolchain::{Compiler, Flavour, Installed, Origin, Pinned, Toolchain, Toolkit};
 
 use crate::{
-    catalogue::{Catalogue, Component},
+    catalogue::Catalogue,
     manifest::{Bounds, Framework, Language, Manifest, Settings},
     pin::Pin,
     support::{Error, Result, ui},
@@ -213,7 +215,7 @@ impl Kernel {
     }
 
     fn why_excluded(&self, name: VariantName) -> Option<String> {
-        let pattern = self.settings.matrix.exclude.iter().find(|pattern| pattern.matches(&name.to_string()))?;
+        let pattern = self.settings.matrix.exclude.iter().find(|pattern| name.matches(pattern))?;
         Some(format!("kernel-builder.toml excludes `{pattern}`"))
     }
 
@@ -255,12 +257,6 @@ impl Kernel {
         let name = sections().flat_map(|section| &section.depends).find(|name| !is_pinned(name))?;
         Some(format!("the catalogue has no `{name}` for {compute}: pin it as [headers.{name}] in kernel-builder.toml"))
     }
-}
-
-/// The catalogue's header library for an entry of `depends`. Some have a release for each toolkit.
-pub fn dependency(name: &str, compute: Compute) -> Option<&'static Component> {
-    let components = &Catalogue::get().components;
-    components.get(name).or_else(|| components.get(&format!("{name}-{compute}")))
 }
 
 fn outside(bounds: Bounds, version: Version, what: &str, table: &str) -> Option<String> {

@@ -20,7 +20,7 @@ impl Selection {
     pub fn demands(&self, variant: &Variant) -> bool {
         let names = [Some(variant.name), variant.entry.map(Entry::name)];
         self.backends.contains(&variant.name.backend())
-            || names.iter().flatten().any(|name| self.variants.contains(&name.to_string()))
+            || names.iter().flatten().any(|name| self.variants.iter().any(|wanted| name.answers_to(wanted)))
     }
 }
 
@@ -56,8 +56,7 @@ pub fn select(kernel: &Kernel, selection: &Selection) -> Result<Vec<Variant>> {
 fn matching(glob: &str, all: &[Variant]) -> Result<Vec<Variant>> {
     let pattern =
         glob::Pattern::new(glob).map_err(|cause| Error::new(format!("`{glob}` is not a glob: {}", cause.msg)))?;
-    let found: Vec<Variant> =
-        all.iter().filter(|variant| pattern.matches(&variant.name.to_string())).cloned().collect();
+    let found: Vec<Variant> = all.iter().filter(|variant| variant.name.matches(&pattern)).cloned().collect();
     if found.iter().all(Variant::is_left_out) {
         return Err(with_choices(Error::new(format!("no variant matches `{glob}`")), all));
     }
@@ -65,7 +64,7 @@ fn matching(glob: &str, all: &[Variant]) -> Result<Vec<Variant>> {
 }
 
 fn exact(kernel: &Kernel, wanted: &str, all: &[Variant]) -> Result<Variant> {
-    let listed = all.iter().find(|variant| variant.name.to_string() == wanted).cloned();
+    let listed = all.iter().find(|variant| variant.name.answers_to(wanted)).cloned();
     let variant = listed.or_else(|| any_row(kernel, wanted)).ok_or_else(|| {
         let names: Vec<String> = all.iter().map(|variant| variant.name.to_string()).collect();
         let error = Error::new(format!("`{wanted}` is not a variant of this kernel"));
@@ -88,7 +87,7 @@ fn exact(kernel: &Kernel, wanted: &str, all: &[Variant]) -> Result<Variant> {
 /// An exact name may be any entry of the catalogue, by its per-torch name or by the name that it builds.
 fn any_row(kernel: &Kernel, wanted: &str) -> Option<Variant> {
     let catalogue = Catalogue::get();
-    let name = wanted.parse::<VariantName>().ok().filter(|name| name.to_string() == wanted)?;
+    let name = VariantName::meant_by(wanted).filter(|name| name.answers_to(wanted))?;
     if let VariantName::Torch { torch, compute, system } = name {
         // Windows builds with what is installed, which may be any toolkit that the release has on Linux.
         let mut systems = [system].into_iter().chain(system.is_windows().then_some(System::X86_64Linux));

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crate::{
     audit::{self, Policy},
-    develop::loader::Offer,
     layout::metadata::{self, Metadata},
     manifest::BuildLayout,
     support::{Error, Result, files},
-    target::{Backend, VariantName, Version},
+    target::{Backend, VariantName, Version, loader::Offer},
 };
 
 /// The loader takes a compiled Metal variant on no older macOS.
@@ -29,11 +28,13 @@ pub struct Variant {
 impl Variant {
     pub fn read(folder: &Path) -> Result<Self> {
         let label = files::name(folder);
-        let name = label.parse().ok().filter(|name| *name != VariantName::MlxNoarch);
+        let name = VariantName::meant_by(&label).filter(|name| *name != VariantName::MlxNoarch);
         let (name, offer) = name.zip(Offer::parse(&label)).ok_or_else(|| {
             Error::new(format!("cannot pack {label}: this release does not know what a variant of that name needs"))
                 .hint("choose the others with --variant")
         })?;
+        // The wheel chooses by what was meant, so it also serves a variant whose name the loader misreads.
+        let offer = if offer.name() == Some(name) { offer } else { Offer::from(name) };
         let mut files = files::walk(folder)?;
         files.retain(|file| !metadata::is_bytecode(file));
         let variant = Self { folder: folder.to_owned(), label, name, offer, metadata: Metadata::read(folder)?, files };

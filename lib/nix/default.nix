@@ -41,7 +41,8 @@ in
     }:
     let
       kernel = import ./variants.nix { inherit path torchVersions; };
-      commit = self.rev or self.dirtyRev or rev;
+      # Older flakes pass a short `rev` or a date, for which the loader would refuse the whole variant.
+      commit = match "([0-9a-f]{40}|[0-9a-f]{64})(-dirty)?" (toString (self.rev or self.dirtyRev or rev));
       pythonPackages = import ./python-packages.nix path;
       outputs = forEach matrix.systems (
         system:
@@ -55,8 +56,8 @@ in
               null
             else
               {
-                commit = head (split "-" commit);
-                dirty = !self ? rev && self ? dirtyRev;
+                commit = head commit;
+                dirty = elemAt commit 1 != null;
               };
         }
       );

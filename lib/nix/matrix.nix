@@ -5,7 +5,14 @@ let
   snapshots = (readToml ../toolchains/snapshots.toml).snapshot;
   toolchains = (readToml ../toolchains/rows.toml).row;
   last = items: elemAt items (length items - 1);
-  majorMinor = version: "${elemAt (splitVersion version) 0}.${elemAt (splitVersion version) 1}";
+  # As the binary reads a version: "2" is 2.0, and spaces and leading zeros do not count.
+  majorMinor =
+    version:
+    let
+      number = digits: if match "0.+" digits == null then digits else number (substring 1 (-1) digits);
+      parts = map number (splitVersion (replaceStrings [ " " "\t" ] [ "" "" ] version)) ++ [ "0" ];
+    in
+    "${elemAt parts 0}.${elemAt parts 1}";
   withToolkit = [
     "cuda"
     "rocm"
@@ -115,12 +122,9 @@ rec {
       in
       row.hasSdk or false
       || any (pinned: pinned.torch == torch && pinned.compute == compute && pinned.system == system) toolchains;
-    # How every name of this entry ends.
-    suffix = "${if backend == "cuda" then "cu" else backend}${digits toolkit}-${system}";
-    archName = "torch${digits torch}${if match ".*-linux" system == null then "" else "-cxx11"}-${suffix}";
+    names = import ./names.nix { inherit backend toolkit system; };
+    archName = (names "torch" torch).name;
   };
 
   entries = rows: system: map (entry system) (filter (row: elem system row.systems) rows);
-
-  digits = version: if version == "" then "" else replaceStrings [ "." ] [ "" ] (majorMinor version);
 }

@@ -43,16 +43,20 @@ let
     in
     if isAttrs given then given.${backend} or null else given;
 
-  nameOf =
+  # The `name`, and the `joined` spelling that globs match too.
+  namesOf =
     entry:
     if isNoarch then
-      noarchName entry.backend
+      rec {
+        name = noarchName entry.backend;
+        joined = name;
+      }
     else if manifest ? tvm-ffi then
-      "tvm-ffi01-${entry.suffix}"
+      entry.names "tvm-ffi" "0.1"
     else if stableAbi entry.backend != null then
-      "torch-stable-abi${matrix.digits (stableAbi entry.backend)}-${entry.suffix}"
+      entry.names "torch-stable-abi" (matrix.majorMinor (stableAbi entry.backend))
     else
-      entry.archName;
+      entry.names "torch" entry.torch;
 
   isBelow = low: high: low != null && high != null && compareVersions (matrix.majorMinor low) (matrix.majorMinor high) < 0;
   isWithin = version: min: max: !isBelow version min && !isBelow max version;
@@ -97,10 +101,14 @@ in
     entries =
       let
         named = entry: entry // rec {
-          name = nameOf entry;
+          inherit (namesOf entry) name joined;
           request = if isNoarch then name else entry.archName;
         };
-        isKept = entry: elem entry.backend backends && (isNoarch || fits entry && isFor system entry.backend) && !isExcluded entry.name;
+        isKept =
+          entry:
+          elem entry.backend backends
+          && (isNoarch || fits entry && isFor system entry.backend)
+          && !any isExcluded [ entry.name entry.joined ];
       in
       sort isBetter (filter isKept (map named (matrix.entries rows system)));
 

@@ -15,7 +15,7 @@ def torch() -> "dict[str, Any] | None":
         return None
     folder = Path(spec.origin).absolute().parent
     facts = runpy.run_path(str(folder / "version.py"))
-    toolkits = {name: str(facts[name]) for name in ("cuda", "hip", "xpu") if facts.get(name)}
+    toolkits = {name: str(facts[name]) for name in ("cuda", "hip", "rocm", "xpu") if facts.get(name)}
     return {"folder": str(folder), "version": facts["__version__"], **toolkits}
 
 

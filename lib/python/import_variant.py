@@ -1,15 +1,9 @@
-"""With no argument, describes this Python's torch. With a variant's folder, imports that variant."""
+"""Imports the variant in the given folder."""
 
 import importlib.util
 import json
 import sys
 from pathlib import Path
-
-
-def describe_torch() -> None:
-    import torch
-
-    print(json.dumps({"torch": torch.__version__, "cuda": torch.version.cuda}))
 
 
 def import_variant(folder: Path) -> None:
@@ -29,7 +23,4 @@ def import_variant(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        import_variant(Path(sys.argv[1]))
-    else:
-        describe_torch()
+    import_variant(Path(sys.argv[1]))

@@ -15,6 +15,11 @@ def short(version: str) -> str:
 
 
 def compute() -> str:
+    # Neither is a build of torch: each is an extension that may sit on a CUDA one.
+    if hasattr(torch, "accelerator") and getattr(torch.accelerator.current_accelerator(), "type", None) == "tpu":
+        return "tpu"
+    if hasattr(torch, "neuron"):
+        return "neuron"
     if torch.version.cuda:
         return f"cuda-{short(torch.version.cuda)}"
     if torch.version.hip:
@@ -23,7 +28,9 @@ def compute() -> str:
         return "metal"
     if xpu := getattr(torch.version, "xpu", None):
         # Written 20250301 for 2025.3.1.
-        return f"xpu-{xpu[:4]}.{int(xpu[4:6])}"
+        return f"xpu-{xpu[:4]}.{xpu[5]}"
+    if hasattr(torch, "npu"):
+        return f"cann-{short(importlib.import_module('torch_npu.utils.collect_env').get_cann_version())}"
     return "cpu"
 
 

@@ -62,7 +62,7 @@ def torch_compute(torch: Any) -> tuple[str, str | None]:
         return "metal", None
     if xpu := getattr(torch.version, "xpu", None):
         # Written 20250301 for 2025.3.1.
-        return "xpu", short(f"{xpu[:4]}.{xpu[4:6]}")
+        return "xpu", f"{xpu[:4]}.{xpu[5]}"
     if hasattr(torch, "npu"):
         return "cann", short(importlib.import_module("torch_npu.utils.collect_env").get_cann_version())
     return "cpu", None

@@ -18,12 +18,11 @@ use std::{
 
 use kernel_builder::{
     audit,
-    develop::loader::Offer,
     manifest::{Manifest, Settings, migrate},
     pin::flake_lock,
     plan::Sources,
     support::{Result, files, ui},
-    target::{Capability, Compute, VariantName},
+    target::{Capability, Compute, VariantName, loader::Offer},
     trim,
 };
 

@@ -13,7 +13,7 @@ use crate::{
     cache::Cache,
     catalogue::Catalogue,
     support::{Error, Result, ui},
-    target::{Backend, Compute, System, Version},
+    target::{Backend, Compute, System, Version, loader},
     toolchain::{Check, Toolchains},
     variants::{Compiler, Entry, Flavour, Installed, Origin, Toolchain, Toolkit},
 };
@@ -66,7 +66,7 @@ impl Host {
         let mut environment = self.environment_for(backend)?;
         let found = match backend {
             Backend::Cuda => Some(toolkits::cuda(&mut environment, self.system, &python.torch)?),
-            Backend::Rocm => Some(toolkits::rocm(&mut environment, self.system)?),
+            Backend::Rocm => Some(toolkits::rocm(&mut environment, self.system, &python.torch)?),
             Backend::Xpu => Some(toolkits::oneapi(&environment, self.system)?),
             _ => None,
         };
@@ -148,9 +148,7 @@ impl Host {
         let version = Version::leading(&found.version)
             .filter(fits)
             .ok_or_else(|| disagreement().hint("use the toolkit that torch was built with, or another torch"))?;
-        // The loader takes an older minor version of CUDA, and of nothing else.
-        let is_taken = |wanted| version == wanted || (torchs.backend == Backend::Cuda && version < wanted);
-        if !torchs.toolkit.is_none_or(is_taken) {
+        if torchs.toolkit.is_some() && !loader::serves(Compute { toolkit: Some(version), ..torchs }, torchs) {
             let hint = "the variant is named after the toolkit, so the loader will not choose it for this torch";
             ui::warning(&disagreement().hint(hint));
         }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{environment::Environment, layout::Folders};
 use crate::{
     support::{Error, Result, assets},
-    target::{Backend, Compute, System, Version},
+    target::{Compute, System, Version, loader},
 };
 
 pub const VARIABLE: &str = "KERNEL_BUILDER_PYTHON";
@@ -29,6 +29,8 @@ pub struct Torch {
     pub version: String,
     cuda: Option<String>,
     hip: Option<String>,
+    /// ROCm's release, which torch states since 2.10.
+    rocm: Option<String>,
     /// Such as `20250302`.
     xpu: Option<String>,
 }
@@ -99,16 +101,22 @@ impl Torch {
             .ok_or_else(|| Error::new(format!("cannot read torch's version, `{}`", self.version)))
     }
 
-    /// What it was built for.
+    /// What the loader takes it to be built for.
     pub fn compute(&self) -> Compute {
-        let xpu = |text: &str| Some(Version::new(text.get(..4)?.parse().ok()?, text.get(4..6)?.parse().ok()?));
-        let (backend, toolkit) = match (&self.hip, &self.cuda, &self.xpu) {
-            (Some(hip), ..) => (Backend::Rocm, Version::leading(hip)),
-            (_, Some(cuda), _) => (Backend::Cuda, Version::leading(cuda)),
-            (.., Some(version)) => (Backend::Xpu, xpu(version)),
-            _ => (Backend::Cpu, None),
-        };
-        Compute { backend, toolkit }
+        loader::built_for(self.cuda.as_deref(), self.hip.as_deref(), self.rocm.as_deref(), self.xpu.as_deref())
+    }
+
+    /// The version of an installed ROCm, in the numbering in which the loader knows this torch.
+    ///
+    /// `hip` is the version of the installation's HIP, and `release` its own, if it states one.
+    pub fn rocm_version(&self, hip: String, release: Option<String>) -> String {
+        match &self.rocm {
+            None => hip,
+            Some(own) if self.hip.as_deref().and_then(Version::leading) == Version::leading(&hip) => {
+                release.filter(|release| Version::leading(release) == Version::leading(own)).unwrap_or(own.clone())
+            }
+            Some(_) => release.unwrap_or(hip),
+        }
     }
 
     fn lacks(&self, what: &str) -> Error {

@@ -134,7 +134,7 @@ fn capabilities(listed: &str, toolkit: Version) -> Vec<Capability> {
     all
 }
 
-pub fn rocm(environment: &mut Environment, system: System) -> Result<Found> {
+pub fn rocm(environment: &mut Environment, system: System, torch: &Torch) -> Result<Found> {
     let search = Search {
         title: "ROCm or HIP SDK",
         variables: &["ROCM_PATH", "ROCM_HOME", "HIP_PATH"],
@@ -145,7 +145,7 @@ pub fn rocm(environment: &mut Environment, system: System) -> Result<Found> {
     let (root, compiler) = search.run(environment)?;
     let header = claim::HIP_VERSION;
     let text = fs::read_to_string(first(&root, [header.to_owned()], header)?).unwrap_or_default();
-    let version = claim::hip_version(&text).unwrap_or_default();
+    let version = torch.rocm_version(claim::hip_version(&text).unwrap_or_default(), claim::rocm_release(&root));
     let runtime = system.link_library("amdhip64");
     let libraries = vec![first(&root, [format!("lib/{runtime}")], &runtime)?];
     // Clang finds the device libraries by this.

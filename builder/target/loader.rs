@@ -1,20 +1,24 @@
-//! How the `kernels` loader chooses among variants, as of its release 0.19. A test holds this to the real one.
+//! How the `kernels` loader reads variant names and chooses among them, as of its release 0.19.
 //!
-//! The loader reads more forms of name than we build, so names are taken apart here in its own way.
+//! This is the one home of those rules in Rust, and it looks at no file or machine. The loader reads more forms of
+//! name than we build, so an [`Offer`] says more than a [`VariantName`]. Tests hold it to the real loader.
 
 use std::cmp::Reverse;
 
-use crate::target::{Backend, Capability, Compute, Features, System, VariantName, Version, amd};
+use serde::Deserialize;
+
+use super::{Backend, Capability, Compute, Features, System, VariantName, Version, amd, number};
 
 /// What a name without a `cpython` part stands for.
-const IMPLIED_PYTHON: Version = Version::new(3, 9);
+pub(super) const IMPLIED_PYTHON: Version = Version::new(3, 9);
 const FIRST_FREE_THREADED_ABI: Version = Version::new(3, 15);
 
-/// What the loader looks at. Its backend is torch's, whatever the hardware is.
-#[derive(Clone, Debug)]
+/// What the loader looks at, as `lib/python/runtime.py` prints it. Its backend is torch's, whatever the hardware is.
+#[derive(Clone, Debug, Deserialize)]
 pub struct Runtime {
     pub torch: Version,
     pub compute: Compute,
+    #[serde(default = "System::host")]
     pub system: System,
     pub cxx11_abi: bool,
     pub python: Version,
@@ -29,6 +33,16 @@ impl Runtime {
     /// A torch for a GPU may be installed where there is none.
     pub fn has_device(&self) -> bool {
         self.gpu.is_some() || !matches!(self.compute.backend, Backend::Cuda | Backend::Rocm)
+    }
+
+    /// What the loader looks at when it is given `backend="cpu"`.
+    pub fn on_cpu(&self) -> Self {
+        Self { compute: Compute::CPU, ..self.clone() }
+    }
+
+    /// Whether the loader would take this variant, were it the only one.
+    pub fn takes(&self, offer: &Offer) -> bool {
+        offer.refusal(self).is_none()
     }
 }
 
@@ -63,12 +77,16 @@ pub struct Offer {
 impl Offer {
     /// `None` for a name that the loader passes over.
     pub fn parse(name: &str) -> Option<Self> {
+        if name.contains(char::is_whitespace) {
+            return None;
+        }
         match name.split_once("-cpython-") {
             Some((head, tail)) => Self::dotted(head, tail),
             None => Self::pure(name).or_else(|| Self::joined(name)),
         }
     }
 
+    /// `torch-cpu`, `mlx-metal` or `sdk`.
     fn pure(name: &str) -> Option<Self> {
         let (word, backend) = name.split_once('-').map_or((name, None), |(word, rest)| (word, Some(rest)));
         let (framework, backend) = match (word, backend) {
@@ -83,16 +101,11 @@ impl Offer {
 
     /// `torch213-cxx11-cu130-x86_64-linux`.
     fn joined(name: &str) -> Option<Self> {
-        let (untagged, cxx11_abi) = without_abi_tag(name);
-        let parsed: VariantName = untagged.parse().ok()?;
-        let framework = match (parsed, cxx11_abi) {
-            (VariantName::Torch { torch, .. }, _) => Framework::Torch { cxx11_abi, version: torch },
-            (VariantName::StableAbi { abi, .. }, None) => Framework::StableAbi(Reverse(abi)),
-            (VariantName::TvmFfi { tvm_ffi, .. }, None) => Framework::TvmFfi(tvm_ffi),
-            _ => return None,
-        };
-        let binary = Binary { system: parsed.system()?, python: IMPLIED_PYTHON, free_threaded: false };
-        Some(Self { framework, compute: Some(parsed.compute()), binary: Some(binary), needs_mlx: false })
+        let [os, processor, tag, framework] = name.rsplitn(4, '-').collect::<Vec<_>>()[..] else { return None };
+        let system = format!("{processor}-{os}").parse().ok()?;
+        let framework = Framework::parse(framework, |digits| split_version(digits, 1))?;
+        let binary = Binary { system, python: IMPLIED_PYTHON, free_threaded: false };
+        Some(Self { framework, compute: Some(joined_compute(tag)?), binary: Some(binary), needs_mlx: false })
     }
 
     /// `torch-2.13-cuda-13.0` and `3.9-abi3-x86_64-linux`.
@@ -103,24 +116,44 @@ impl Offer {
         if abi != "abi3" && !(binary.free_threaded && binary.python >= FIRST_FREE_THREADED_ABI) {
             return None;
         }
-        let (head, cxx11_abi) = without_abi_tag(head);
-        let versioned = |prefix: &str| {
-            let (version, compute) = head.strip_prefix(prefix)?.split_once('-')?;
-            Some((version.parse::<Version>().ok()?, compute))
+        if head == "sdk" {
+            return Some(Self {
+                framework: Framework::CompiledSdk,
+                compute: None,
+                binary: Some(binary),
+                needs_mlx: false,
+            });
+        }
+        let start = Backend::WORDS.iter().find_map(|word| head.find(&format!("-{word}")))?;
+        let framework = match &head[..start] {
+            "sdk" => Framework::CompiledSdk,
+            text => Framework::parse(text, |version| version.strip_prefix('-')?.parse().ok())?,
         };
-        let (framework, compute) = if let Some((version, compute)) = versioned("torch-") {
-            (Framework::Torch { cxx11_abi, version }, Some(compute))
-        } else if cxx11_abi.is_some() {
+        let compute = head[start + 1..].parse::<Compute>().ok().filter(|compute| compute.is_complete())?;
+        Some(Self { framework, compute: Some(compute), binary: Some(binary), needs_mlx: false })
+    }
+
+    /// The variant as we know it, if it is of a kind that we build.
+    pub fn name(self) -> Option<VariantName> {
+        let compute = self.compute?;
+        let Some(Binary { system, python, free_threaded }) = self.binary else {
+            return match self.framework {
+                Framework::Noarch if !self.needs_mlx => Some(VariantName::Noarch(compute.backend)),
+                Framework::Noarch if compute.backend == Backend::Metal => Some(VariantName::MlxNoarch),
+                _ => None,
+            };
+        };
+        if python != IMPLIED_PYTHON || free_threaded {
             return None;
-        } else if let Some((version, compute)) = versioned("torch-stable-abi-") {
-            (Framework::StableAbi(Reverse(version)), Some(compute))
-        } else if let Some((version, compute)) = versioned("tvm-ffi-") {
-            (Framework::TvmFfi(version), Some(compute))
-        } else {
-            (Framework::CompiledSdk, if head == "sdk" { None } else { Some(head.strip_prefix("sdk-")?) })
-        };
-        let compute = compute.map(str::parse).transpose().ok()?;
-        Some(Self { framework, compute, binary: Some(binary), needs_mlx: false })
+        }
+        match self.framework {
+            Framework::Torch { cxx11_abi: None | Some(true), version } => {
+                Some(VariantName::Torch { torch: version, compute, system })
+            }
+            Framework::StableAbi(Reverse(abi)) => Some(VariantName::StableAbi { abi, compute, system }),
+            Framework::TvmFfi(tvm_ffi) => Some(VariantName::TvmFfi { tvm_ffi, compute, system }),
+            _ => None,
+        }
     }
 
     /// Why the loader does not take it, if it does not.
@@ -148,6 +181,12 @@ impl Offer {
     }
 }
 
+impl From<VariantName> for Offer {
+    fn from(name: VariantName) -> Self {
+        Self::parse(&name.to_string()).expect("the loader reads every name that we write")
+    }
+}
+
 impl Binary {
     fn refusal(self, runtime: &Runtime) -> Option<String> {
         if self.system != runtime.system {
@@ -160,9 +199,54 @@ impl Binary {
     }
 }
 
-fn without_abi_tag(name: &str) -> (String, Option<bool>) {
-    let tag = [("-cxx11-", true), ("-cxx98-", false)].into_iter().find(|(tag, _)| name.contains(tag));
-    tag.map_or((name.to_owned(), None), |(tag, is_cxx11)| (name.replacen(tag, "-", 1), Some(is_cxx11)))
+impl Framework {
+    /// Reads the start of a compiled variant's name. `version` reads what follows the framework's word.
+    fn parse(text: &str, version: fn(&str) -> Option<Version>) -> Option<Self> {
+        if let Some(rest) = text.strip_prefix("torch-stable-abi") {
+            return Some(Self::StableAbi(Reverse(version(rest)?)));
+        }
+        if let Some(rest) = text.strip_prefix("tvm-ffi") {
+            return Some(Self::TvmFfi(version(rest)?));
+        }
+        let text = text.strip_prefix("torch")?;
+        let (rest, cxx11_abi) = match text.rsplit_once('-') {
+            Some((rest, "cxx11")) => (rest, Some(true)),
+            Some((rest, "cxx98")) => (rest, Some(false)),
+            _ => (text, None),
+        };
+        Some(Self::Torch { cxx11_abi, version: version(rest)? })
+    }
+}
+
+/// Reads `cpu` or `cu128`. The minor version is the last digit, and the loader makes one exception.
+fn joined_compute(tag: &str) -> Option<Compute> {
+    let word = tag.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let backend = Backend::ALL.iter().copied().find(|backend| backend.tag() == word)?;
+    let toolkit = match &tag[word.len()..] {
+        "" => None,
+        "714" if backend == Backend::Rocm => Some(Version::new(7, 14)),
+        digits => Some(split_version(digits, digits.len() - 1)?),
+    };
+    Some(Compute { backend, toolkit }).filter(|compute| compute.is_complete())
+}
+
+fn split_version(digits: &str, major_length: usize) -> Option<Version> {
+    let (major, minor) = digits.split_at_checked(major_length)?;
+    Some(Version::new(number(major)?, number(minor)?))
+}
+
+/// What the loader takes a torch to be built for, from the values in `torch.version`.
+pub fn built_for(cuda: Option<&str>, hip: Option<&str>, rocm: Option<&str>, xpu: Option<&str>) -> Compute {
+    // 2025.3.1 is written 20250301.
+    let oneapi = |text: &str| Some(Version::new(number(text.get(..4)?)?, number(text.get(5..6)?)?));
+    let (backend, toolkit) = match (cuda, hip, xpu) {
+        (Some(cuda), ..) => (Backend::Cuda, Version::leading(cuda)),
+        // A release may differ from its HIP: ROCm 10.0 has HIP 7.15. Before 2.10, torch knows only HIP's version.
+        (_, Some(hip), _) => (Backend::Rocm, Version::leading(rocm.unwrap_or(hip))),
+        (.., Some(xpu)) => (Backend::Xpu, oneapi(xpu)),
+        _ => (Backend::Cpu, None),
+    };
+    Compute { backend, toolkit }
 }
 
 /// Whether code for `built` runs under a torch for `torch`.
@@ -196,13 +280,11 @@ mod tests {
     use super::*;
 
     fn names() -> impl Strategy<Value = VariantName> {
-        let parts = (0..4, select(Backend::ALL), select(System::ALL), (0..10u32, 0..100u32), (1..3000u32, 0..100u32));
+        let part = || prop_oneof![0..16u32, 0..3000u32, any::<u32>()];
+        let parts = (0..4, select(Backend::ALL), select(System::ALL), (part(), part()), (part(), part()));
         parts.prop_map(|(kind, backend, system, framework, (major, minor))| {
-            let toolkit = match backend {
-                Backend::Rocm => Some(Version::new(major % 10, minor)),
-                Backend::Cuda | Backend::Xpu | Backend::Cann => Some(Version::new(major, minor % 10)),
-                _ => None,
-            };
+            let has_toolkit = !Compute { backend, toolkit: None }.is_complete();
+            let toolkit = has_toolkit.then_some(Version::new(major, minor));
             let (version, compute) = (Version::new(framework.0, framework.1), Compute { backend, toolkit });
             match kind {
                 0 => VariantName::Torch { torch: version, compute, system },
@@ -217,11 +299,8 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn every_name_that_we_write_reads_back_and_is_one_for_the_loader(name in names()) {
-            prop_assert_eq!(name.to_string().parse(), Ok(name));
-            let offer = Offer::parse(&name.to_string()).unwrap();
-            prop_assert_eq!(offer.compute, Some(name.compute()));
-            prop_assert_eq!(offer.binary.map(|binary| binary.system), name.system());
+        fn every_name_that_we_write_reads_back(name in names()) {
+            prop_assert_eq!(Offer::from(name).name(), Some(name));
         }
     }
 }

@@ -220,9 +220,9 @@ def test_unit_compiles_only_what_matches(tmp_path):
 
 def test_a_variant_with_no_toolchain_is_skipped_unless_asked_for(tmp_path):
     kernel = tiny_kernel(tmp_path, backend="metal")
-    skipped = kernel_builder("build", kernel, "--json")
+    skipped = kernel_builder("build", kernel, "--json", status=1)
     assert counts(skipped)[0] == "skipped" and "no metal toolchain" in skipped.json["variants"][0]["reason"]
-    assert "warning" in skipped.stderr
+    assert "warning" in skipped.stderr and "no variant was built" in skipped.stderr
     assert counts(kernel_builder("build", kernel, "--json", "--backend", "metal", status=1))[0] == "failed"
 
 

@@ -149,6 +149,11 @@ impl Arguments {
         if self.json {
             ui::json(&report);
         }
-        report.check().map(|()| report)
+        report.check()?;
+        // On the host engine the machine decides what there is to build, and that may be nothing of this kernel.
+        if !engine.is_host() && self.units.is_empty() {
+            report.check_not_empty()?;
+        }
+        Ok(report)
     }
 }

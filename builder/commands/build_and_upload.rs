@@ -27,11 +27,9 @@ pub fn run(Arguments { build, upload: flags }: Arguments) -> Result<()> {
         }
         let kernel = Kernel::open(dir)?;
         upload::preflight(dir, kernel.manifest.version, &flags.options())?;
-        let folders = build.build(&kernel)?.folders();
-        if folders.is_empty() {
-            return Err(Error::new("no variant was built, so there is nothing to upload")
-                .hint("`kernel-builder list-variants` says why"));
-        }
+        let report = build.build(&kernel)?;
+        report.check_not_empty()?;
+        let folders = report.folders();
         audit::import::variants(&folders).map(|()| folders)
     };
     match prepare() {

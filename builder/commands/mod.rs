@@ -76,6 +76,9 @@ enum Command {
     /// What our Nix derivations run
     #[command(hide = true)]
     Derivation(nix::DerivationArguments),
+    /// What the flake's build-and-copy runs
+    #[command(hide = true)]
+    CopyBundle(nix::CopyArguments),
     /// Show or prune the cache
     Cache(cache::Arguments),
     /// Write setup.py, pyproject.toml and CMakeLists.txt, which build with the installed torch
@@ -132,6 +135,7 @@ impl Command {
             Self::Lock(arguments) => lock::run(arguments),
             Self::Fetch(arguments) => fetch::run(arguments),
             Self::ExportFlake(arguments) => nix::export(arguments),
+            Self::CopyBundle(arguments) => nix::copy_bundle(arguments),
             Self::Derivation(arguments) => nix::derivation(arguments),
             Self::Cache(arguments) => cache::run(arguments),
             Self::CreatePyproject(arguments) => pyproject::create(arguments),

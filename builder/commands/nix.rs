@@ -1,4 +1,4 @@
-//! `export-flake`, and the hidden `derivation`.
+//! `export-flake`, and the hidden `derivation` and `copy-bundle`.
 
 use std::path::PathBuf;
 
@@ -19,6 +19,17 @@ pub struct ExportArguments {
 #[derive(Args)]
 pub struct DerivationArguments {
     action: Action,
+}
+
+#[derive(Args)]
+pub struct CopyArguments {
+    kernel: PathBuf,
+    bundle: PathBuf,
+    out: PathBuf,
+}
+
+pub fn copy_bundle(CopyArguments { kernel, bundle, out }: CopyArguments) -> Result<()> {
+    derivations::copy_bundle(&kernel, &bundle, &out)
 }
 
 pub fn export(arguments: ExportArguments) -> Result<()> {

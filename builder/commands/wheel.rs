@@ -34,7 +34,11 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { dir, out, version, name, variants, split, index }: Arguments) -> Result<()> {
-    for wheel in wheel::plan(&dir, &Options { variants, name, version, split })? {
+    let wheels = wheel::plan(&dir, &Options { variants, name, version, split })?;
+    for wheel in &wheels {
+        wheel.check_place(&out)?;
+    }
+    for wheel in wheels {
         let path = wheel.write(&out).map_err(|error| error.if_disk_is_full(FULL_HINT))?;
         let size = size::show(path.metadata().doing("examine", &path)?.len());
         ui::status("Packed", format_args!("{} ({size})", ui::count(wheel.variant_count(), "variant")));

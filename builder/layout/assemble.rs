@@ -8,15 +8,25 @@ use std::{
 
 use zip::{CompressionMethod, DateTime, ZipWriter, write::SimpleFileOptions};
 
-use super::metadata::{Algorithm, BackendInfo, BuilderInfo, Digest, Metadata, Provenance, Revision};
+use super::{
+    metadata::{Algorithm, BackendInfo, BuilderInfo, Digest, Metadata, Provenance, Revision},
+    record::Record,
+};
 use crate::{
     manifest::BuildLayout,
     plan::{Plan, Sources},
     support::{IoContext, Result, files},
 };
 
+/// Where a variant comes from. It is no part of the plan, so that a new commit or a new card compiles nothing.
+#[derive(Default)]
+pub struct Stamp {
+    pub revision: Option<Revision>,
+    pub record: Option<Record>,
+}
+
 /// The plan's metadata, without a digest.
-pub fn metadata(plan: &Plan, revision: Option<&Revision>) -> Metadata {
+pub fn metadata(plan: &Plan, stamp: &Stamp) -> Metadata {
     let package = &plan.package;
     let oldest_loader = match (package.layout, package.depends.kernels.is_empty()) {
         (BuildLayout::Zip, _) => "0.19.0",
@@ -38,21 +48,16 @@ pub fn metadata(plan: &Plan, revision: Option<&Revision>) -> Metadata {
         digest: None,
         provenance: Some(Provenance {
             kernel_builder: BuilderInfo { version: env!("CARGO_PKG_VERSION").to_owned(), revision: None },
-            kernel: revision.cloned(),
+            kernel: stamp.revision.clone(),
         }),
+        built_from: stamp.record,
         toolchain: plan.installed.as_ref().map(|installed| installed.versions.clone()).unwrap_or_default(),
         trial: package.trial,
     }
 }
 
 /// Fills `folder`. `root` is the kernel's folder; a noarch plan has no `library`.
-pub fn variant(
-    root: &Path,
-    plan: &Plan,
-    library: Option<&Path>,
-    revision: Option<&Revision>,
-    folder: &Path,
-) -> Result<()> {
+pub fn variant(root: &Path, plan: &Plan, library: Option<&Path>, stamp: &Stamp, folder: &Path) -> Result<()> {
     let mut contents: BTreeMap<&str, Vec<u8>> = BTreeMap::new();
     for (name, (path, sha256)) in &plan.package.copied {
         contents.insert(name, Sources::read_unchanged(root, path, *sha256)?);
@@ -68,7 +73,7 @@ pub fn variant(
     if let Some(library) = library {
         files::copy(library, &folder.join(plan.library()))?;
     }
-    Metadata { digest: Some(Digest::of_variant(folder, Algorithm::Sha256)?), ..metadata(plan, revision) }.write(folder)
+    Metadata { digest: Some(Digest::of_variant(folder, Algorithm::Sha256)?), ..metadata(plan, stamp) }.write(folder)
 }
 
 /// Stored, not compressed, so that the bytes depend on no compressor's version.

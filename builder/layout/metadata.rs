@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, path::Path};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
+use super::record::Record;
 use crate::{
     manifest::{BuildLayout, KernelDependency},
-    support::{Error, IoContext, Result, digest::each_chunk, files},
+    support::{Error, IoContext, Result, digest::Sha256, digest::each_chunk, files},
 };
 
 pub const FILE_NAME: &str = "metadata.json";
@@ -37,10 +38,13 @@ pub struct Metadata {
     pub digest: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
+    /// The sources that it was built from. The loader ignores this key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built_from: Option<Record>,
     /// The versions of an installed toolchain, which no pin records. The loader ignores this key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub toolchain: BTreeMap<String, String>,
-    /// Built with `--archs`, for trying and not for publishing. The loader ignores this key.
+    /// Built with `--archs` or tuned to one machine, for trying and not for publishing. The loader ignores this key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trial: bool,
 }
@@ -93,9 +97,25 @@ pub struct Revision {
 impl Metadata {
     pub fn read(variant: &Path) -> Result<Self> {
         let path = variant.join(FILE_NAME);
+        files::refuse_special(&path)?;
         serde_json::from_str(&files::read_text(&path)?).map_err(|cause| {
             Error::new(format!("{} is not valid: {cause}", path.display())).hint("build the variant again")
         })
+    }
+
+    /// The commit of the kernel that it was built from, if it says.
+    pub fn revision(&self) -> Option<&Revision> {
+        self.provenance.as_ref()?.kernel.as_ref()
+    }
+
+    /// Whether it is a variant of the kernel with this name. Early builders wrote underscores for dashes.
+    pub fn is_of(&self, kernel: &str) -> bool {
+        self.name.replace('_', "-") == kernel
+    }
+
+    /// Whether its build wrote this card.
+    pub fn came_with_card(&self, card: &[u8]) -> bool {
+        self.built_from.is_some_and(|record| record.card == Some(Sha256::of_text(card)))
     }
 
     /// `variant` is the name of its folder.
@@ -103,8 +123,9 @@ impl Metadata {
         if !self.trial {
             return Ok(());
         }
-        Err(Error::new(format!("{variant} is a trial build: it lacks GPU architectures that users have"))
-            .hint("build it again without --archs; `cuda-capabilities` in build.toml narrows a real build"))
+        Err(Error::new(format!("{variant} is a trial build: it was made for some GPUs or processors alone"))
+            .hint("build it again without --archs, and without flags that tune it to this machine, such as -march=native")
+            .hint("to narrow a real build, set `cuda-capabilities` in build.toml, or name an instruction set in the flags"))
     }
 
     pub fn write(&self, variant: &Path) -> Result<()> {
@@ -120,6 +141,7 @@ impl Digest {
         for name in files::walk(variant)? {
             let path = variant.join(&name);
             if Self::covers(&name) && !path.is_dir() {
+                files::refuse_special(&path)?;
                 let hash = match algorithm {
                     Algorithm::Sha256 => hash_file::<sha2::Sha256>(&path)?,
                     Algorithm::Sha512 => hash_file::<sha2::Sha512>(&path)?,

@@ -3,6 +3,10 @@
 pub mod assemble;
 pub mod card;
 pub mod discover;
+pub mod extras;
 pub mod metadata;
 pub mod output;
+pub mod ownership;
 pub mod provenance;
+pub mod record;
+pub mod staleness;

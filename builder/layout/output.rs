@@ -35,6 +35,9 @@ impl Output {
             let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_prefix(UNFINISHED)) else {
                 continue;
             };
+            if !is_left_by_us(&path, name) {
+                continue;
+            }
             // A run that ended between the two steps of `replace` has left the last good variant here.
             match name
                 .strip_suffix(&format!(".{REPLACED}"))
@@ -86,6 +89,12 @@ impl Output {
         done.and(files::remove(&staged)).map_err(|error| error.if_disk_is_full(FULL_HINT))
     }
 
+    /// Takes a variant away in one step.
+    pub fn remove(&self, variant: VariantName) -> Result<()> {
+        let aside = self.folder.join(format!("{UNFINISHED}{variant}"));
+        files::rename(&self.path(variant), &aside).and_then(|()| files::remove(&aside)).map_err(unwritable)
+    }
+
     /// Gives a variant that is in place other metadata.
     pub fn relabel(&self, variant: VariantName, metadata: &Metadata) -> Result<()> {
         let folder = self.path(variant);
@@ -101,6 +110,13 @@ impl Output {
         }
         files::write_atomic(&path, card).map_err(unwritable)
     }
+}
+
+/// Whether we give work in progress such a name. `rest` is what follows [`UNFINISHED`].
+fn is_left_by_us(path: &Path, rest: &str) -> bool {
+    let variant = rest.strip_suffix(&format!(".{REPLACED}")).unwrap_or(rest);
+    let is_random = rest.len() == 6 && rest.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    rest.is_empty() || variant.parse::<VariantName>().is_ok() || (is_random && path.is_file())
 }
 
 fn unwritable(error: Error) -> Error {

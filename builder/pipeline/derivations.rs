@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 
-use super::{finish, show_notices};
+use super::{
+    finish,
+    install::{Installer, Origin},
+    needs, show_notices,
+};
 use crate::{
     audit,
     engine::nix::{
@@ -12,13 +16,16 @@ use crate::{
         inside::{Action, Derivation, SOURCES},
     },
     layout::{
+        assemble::Stamp,
         card, discover,
+        extras::{self, BENCHMARKS},
         metadata::{Metadata, Revision},
+        ownership,
     },
-    manifest::{self, Manifest},
+    manifest,
     plan::{self, Plan, Planner, Sources},
     support::{Error, Result, files, ui},
-    target::{System, Version},
+    target::{System, VariantName, Version},
     variants::{self, Kernel, Selection},
 };
 
@@ -34,7 +41,7 @@ struct Wanted {
 
 #[derive(Deserialize)]
 struct Bundle {
-    variants: Vec<String>,
+    variants: Vec<VariantName>,
     revision: Option<Revision>,
     /// With the card and the benchmarks.
     whole: bool,
@@ -60,7 +67,13 @@ pub fn run(action: Action) -> Result<()> {
         Action::Variant => {
             let plan: Plan = derivation.job()?;
             let linked = derivation.link(&plan)?;
-            finish(&derivation.inputs[SOURCES], &plan, linked.as_ref(), None, &out.join(plan.variant.to_string()))
+            finish(
+                &derivation.inputs[SOURCES],
+                &plan,
+                linked.as_ref(),
+                &Stamp::default(),
+                &out.join(plan.variant.to_string()),
+            )
         }
         Action::KernelGraph => kernel_graph(&derivation.inputs[SOURCES], derivation.job()?, out),
         Action::ToolGraph => {
@@ -83,6 +96,7 @@ fn kernel_graph(root: &Path, Wanted { variants, lenient, ptxas }: Wanted, out: &
     let mut kernel = Kernel::open(root)?;
     kernel.settings.ptxas.extend(ptxas);
     let sources = Sources::read(&kernel.manifest)?;
+    needs::check(&kernel.manifest, &sources)?;
     audit::sources(&kernel.manifest, &sources.package)?;
     let options = plan::Options::default();
     let mut planner = Planner::new(&kernel, &sources, &options);
@@ -109,29 +123,74 @@ fn kernel_graph(root: &Path, Wanted { variants, lenient, ptxas }: Wanted, out: &
     graph.write()
 }
 
-/// The commit enters only here, so a new one compiles and links nothing.
+/// The commit and the record of the sources enter only here, so a change of those alone compiles and links nothing.
 fn bundle(derivation: &Derivation, bundle: &Bundle) -> Result<()> {
+    let root = &derivation.inputs[SOURCES];
+    let kernel = Kernel::open(root)?;
+    let origin = Origin::new(&kernel, &Sources::read(&kernel.manifest)?, bundle.revision.clone())?;
     // Beside `build.toml`, a card would be taken for its template.
     let out = &if bundle.manifest { discover::build_folder(&derivation.out) } else { derivation.out.clone() };
-    for name in &bundle.variants {
-        let folder = out.join(name);
-        copy_folder(&derivation.inputs[name].join(name), &folder)?;
-        let mut metadata = Metadata::read(&folder)?;
-        metadata.provenance.iter_mut().for_each(|provenance| provenance.kernel.clone_from(&bundle.revision));
+    for &name in &bundle.variants {
+        let folder = out.join(name.to_string());
+        copy_folder(&derivation.inputs[&name.to_string()].join(name.to_string()), &folder)?;
+        let (mut metadata, stamp) = (Metadata::read(&folder)?, origin.stamp(name)?);
+        if let Some(provenance) = &mut metadata.provenance {
+            provenance.kernel = stamp.revision;
+        }
+        metadata.built_from = stamp.record;
         metadata.write(&folder)?;
     }
     if !bundle.whole {
         return Ok(());
     }
-    let root = &derivation.inputs[SOURCES];
-    if let Some(card) = card::render(&Manifest::read(root)?)? {
+    if let Some(card) = &origin.card {
         files::write(&out.join(card::FILE_NAME), card)?;
     }
-    if root.join("benchmarks").is_dir() {
-        copy_folder(&root.join("benchmarks"), &out.join("benchmarks"))?;
-    }
+    copy_benchmarks(root, out)?;
     if bundle.manifest {
         files::copy(&root.join(manifest::FILE_NAME), &derivation.out.join(manifest::FILE_NAME))?;
+    }
+    Ok(())
+}
+
+/// Copies a bundle of the kernel in `root` into `out`, with the care of a build for what is already there.
+pub fn copy_bundle(root: &Path, bundle: &Path, out: &Path) -> Result<()> {
+    let kernel = Kernel::open(root)?;
+    let origin = Origin::new(&kernel, &Sources::read(&kernel.manifest)?, None)?;
+    let mut names = Vec::new();
+    for folder in discover::variants_in(bundle)? {
+        names.push(files::name(&folder).parse().map_err(Error::new)?);
+    }
+    let installer = Installer::open(origin, out, &names)?;
+    // Benchmarks come with variants, so any that lie there without one are the user's own.
+    let benchmarks = out.join(BENCHMARKS);
+    if bundle.join(BENCHMARKS).is_dir() && benchmarks.exists() {
+        if !ownership::variants_in(out)?.iter().any(|variant| variant.is_of(&kernel.manifest.name)) {
+            return Err(ownership::in_the_way(&benchmarks, "the kernel's benchmarks"));
+        }
+        for script in extras::benchmarks(out)?.unwrap_or_default() {
+            files::remove(&script)?;
+        }
+    }
+    for &name in &names {
+        installer.install(name, |_, folder| copy_folder(&bundle.join(name.to_string()), folder))?;
+    }
+    copy_benchmarks(bundle, out)?;
+    installer.remove_dropped(&names)
+}
+
+/// Copies the benchmarks with their helpers and data, but without hidden folders.
+fn copy_benchmarks(root: &Path, out: &Path) -> Result<()> {
+    let folder = root.join(BENCHMARKS);
+    if !folder.is_dir() {
+        return Ok(());
+    }
+    for name in files::walk(&folder)? {
+        let is_hidden = name.split('/').rev().skip(1).any(|part| part.starts_with('.'));
+        if !is_hidden {
+            files::refuse_outside(root, &folder.join(&name))?;
+            files::copy(&folder.join(&name), &out.join(BENCHMARKS).join(&name))?;
+        }
     }
     Ok(())
 }

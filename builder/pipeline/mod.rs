@@ -2,6 +2,8 @@
 
 pub mod derivations;
 pub mod host;
+mod install;
+mod needs;
 mod report;
 
 use std::{
@@ -11,13 +13,14 @@ use std::{
 
 pub use report::{Report, Status, VariantReport};
 
+use self::install::{Installer, Origin};
 use crate::{
-    audit, cache,
+    audit,
     engine::{self, End, Engine, Linked, Request, Tally},
     layout::{
-        assemble, card, discover,
-        metadata::{Metadata, Revision},
-        output::Output,
+        assemble::{self, Stamp},
+        discover,
+        metadata::Revision,
         provenance,
     },
     plan::{self, Plan, Planner, Sources},
@@ -58,10 +61,10 @@ fn build_variants(
     }
 
     path_pin::check_all(plans.iter().flat_map(|plan| plan.toolchain.values()))?;
-    let card = card::render(manifest)?;
-    let revision = revision.or_else(|| provenance::revision(&manifest.root, sources.paths()));
-    let output = Output::open(&report.folder, &cache::location()?)?;
-    let installer = Installer { kernel, output: &output, revision: revision.as_ref() };
+    needs::check(manifest, &sources)?;
+    let revision = revision.or_else(|| provenance::revision(&manifest.root, &sources));
+    let names: Vec<_> = plans.iter().map(|plan| plan.variant).collect();
+    let installer = Installer::open(Origin::new(kernel, &sources, revision)?, &report.folder, &names)?;
     let mut stale = Vec::new();
     for plan in &plans {
         let may_keep = !options.engine.no_cache && options.engine.units.is_empty() && options.plan.unique_id.is_none();
@@ -74,28 +77,30 @@ fn build_variants(
     }
 
     if !stale.is_empty() {
-        output.check_writable()?;
+        installer.output.check_writable()?;
         audit::sources(manifest, &sources.package)?;
         show_notices(&stale);
     }
     let (compiled, noarch): (Vec<&Plan>, Vec<&Plan>) = stale.into_iter().partition(|plan| plan.native.is_some());
     for plan in noarch {
         let started = Instant::now();
-        installer.install(plan, None, &Tally::default())?;
+        install(&installer, &manifest.root, plan, None, &Tally::default())?;
         report.add_tally(plan.variant, &Tally { time: started.elapsed(), end: End::Delivered, ..Tally::default() });
     }
     if !compiled.is_empty() {
         let engine = choose_engine()?;
         report.engine = Some(engine);
-        let deliver = |plan: &Plan, linked: &Linked, tally: &Tally| installer.install(plan, Some(linked), tally);
+        let deliver = |plan: &Plan, linked: &Linked, tally: &Tally| {
+            install(&installer, &manifest.root, plan, Some(linked), tally)
+        };
         let request = Request { root: &manifest.root, plans: &compiled, options: &options.engine, deliver: &deliver };
         for (plan, tally) in compiled.iter().zip(engine.run(&request)?) {
             report.add_tally(plan.variant, &tally);
         }
     }
-    // With `--out` at the kernel's own folder, the rendered card would replace its template.
-    if let Some(card) = card.filter(|_| output.folder.canonicalize().ok() != manifest.root.canonicalize().ok()) {
-        output.write_card(&card)?;
+    // Until a successor is in place, an old variant is the last good build.
+    if !report.folders().is_empty() {
+        installer.remove_dropped(&names)?;
     }
     Ok(report.in_order_of(variants))
 }
@@ -169,50 +174,23 @@ pub fn show_notices(plans: &[&Plan]) {
     }
 }
 
-struct Installer<'a> {
-    kernel: &'a Kernel,
-    output: &'a Output,
-    revision: Option<&'a Revision>,
-}
-
-impl Installer<'_> {
-    /// Whether the variant is already there. If only the commit is another, its metadata is brought up to date.
-    fn keep_if_fresh(&self, plan: &Plan) -> Result<bool> {
-        let Some(present) = self.output.intact(plan.variant).filter(|present| present.id == plan.id) else {
-            return Ok(false);
-        };
-        let wanted = Metadata { digest: present.digest.clone(), ..assemble::metadata(plan, self.revision) };
-        if wanted != present {
-            self.output.relabel(plan.variant, &wanted)?;
-        }
-        Ok(true)
+fn install(installer: &Installer, root: &Path, plan: &Plan, linked: Option<&Linked>, tally: &Tally) -> Result<()> {
+    installer.install(plan.variant, |stamp, folder| finish(root, plan, linked, stamp, folder))?;
+    if linked.is_none() {
+        ui::status("Built", plan.variant);
+        return Ok(());
     }
-
-    fn install(&self, plan: &Plan, linked: Option<&Linked>, tally: &Tally) -> Result<()> {
-        self.output
-            .install(plan.variant, |folder| finish(&self.kernel.manifest.root, plan, linked, self.revision, folder))?;
-        if linked.is_none() {
-            ui::status("Built", plan.variant);
-            return Ok(());
-        }
-        let time = tally.time.as_secs_f64();
-        ui::status(
-            "Built",
-            format_args!("{} in {time:.1} s ({} compiled, {} cached)", plan.variant, tally.compiled, tally.cached),
-        );
-        Ok(())
-    }
+    let time = tally.time.as_secs_f64();
+    ui::status(
+        "Built",
+        format_args!("{} in {time:.1} s ({} compiled, {} cached)", plan.variant, tally.compiled, tally.cached),
+    );
+    Ok(())
 }
 
 /// Lays the variant out in `folder`, and audits it.
-pub fn finish(
-    root: &Path,
-    plan: &Plan,
-    linked: Option<&Linked>,
-    revision: Option<&Revision>,
-    folder: &Path,
-) -> Result<()> {
-    assemble::variant(root, plan, linked.map(|linked| linked.library.as_path()), revision, folder)?;
+pub fn finish(root: &Path, plan: &Plan, linked: Option<&Linked>, stamp: &Stamp, folder: &Path) -> Result<()> {
+    assemble::variant(root, plan, linked.map(|linked| linked.library.as_path()), stamp, folder)?;
     let link = linked
         .filter(|linked| !linked.providers.is_empty())
         .map(|linked| audit::Link { objects: linked.objects.clone(), providers: linked.providers.clone() });

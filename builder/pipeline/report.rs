@@ -96,6 +96,14 @@ impl Report {
         in_place.map(|variant| self.folder.join(variant.name.to_string())).collect()
     }
 
+    /// An error if every variant was skipped or left out.
+    pub fn check_not_empty(&self) -> Result<()> {
+        if !self.folders().is_empty() {
+            return Ok(());
+        }
+        Err(Error::new("no variant was built").hint("`kernel-builder list-variants` says why each is left out"))
+    }
+
     /// An error that names the variants that failed, if any did.
     pub fn check(&self) -> Result<()> {
         let failed: Vec<String> =

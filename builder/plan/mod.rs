@@ -8,6 +8,7 @@ mod model;
 mod msvc;
 mod package;
 mod recipes;
+mod shipped;
 mod sources;
 mod units;
 
@@ -18,6 +19,7 @@ use std::{
 
 pub use model::*;
 pub use package::Package;
+pub use shipped::{Ignored, LeftOut, Reason};
 pub use sources::{NAME_MACRO, REGISTRATION_HEADER, Sources};
 
 use self::{

@@ -6,7 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use super::includes::{self, Includes};
+use super::{
+    includes::{self, Includes},
+    shipped::{LeftOut, PackageFiles},
+};
 use crate::{
     manifest::Manifest,
     support::{Error, Result, digest::Sha256, files, parallel, relative},
@@ -22,11 +25,16 @@ pub struct Sources {
     files: BTreeMap<String, Source>,
     /// The files of the Python package that ship.
     pub package: Vec<String>,
+    /// The rest of the package.
+    pub left_out: Vec<LeftOut>,
+    /// The files that the `src` lists name, sorted, whether or not they exist.
+    pub listed: Vec<String>,
 }
 
 #[derive(Debug)]
 struct Source {
     sha256: Sha256,
+    text_sha256: Sha256,
     includes: Includes,
     mentions_name: bool,
 }
@@ -43,17 +51,20 @@ pub struct Reach {
 
 impl Sources {
     pub fn read(manifest: &Manifest) -> Result<Self> {
-        let package = package_files(manifest)?;
+        let PackageFiles { shipped: package, left_out } = PackageFiles::find(manifest)?;
         let tables = manifest.binding().into_iter().chain(manifest.sections.iter().map(|section| &section.sources));
-        let mut paths: BTreeSet<&String> = tables.flat_map(|sources| &sources.src).chain(&package).collect();
+        let mut listed: BTreeSet<&String> = tables.flat_map(|sources| &sources.src).collect();
+        listed.retain(|path| *path != REGISTRATION_HEADER);
+        let mut paths: BTreeSet<&String> = listed.iter().copied().chain(&package).collect();
         // The manifest has already refused or warned of what is missing.
-        paths.retain(|path| *path != REGISTRATION_HEADER && manifest.root.join(path).is_file());
+        paths.retain(|path| manifest.root.join(path).is_file());
         let paths: Vec<&String> = paths.into_iter().collect();
         let read = parallel::map(&paths, parallel::cores().min(1 + paths.len() / 500), |&path| {
             let bytes = files::read(&manifest.root.join(path))?;
             let is_python = path.ends_with(".py") || path.ends_with(".pyi");
             let source = Source {
                 sha256: Sha256::of(&bytes),
+                text_sha256: Sha256::of_text(&bytes),
                 includes: if is_python { Includes::default() } else { includes::scan(&bytes) },
                 mentions_name: [NAME_MACRO, TVM_FFI_NAME_MACRO]
                     .iter()
@@ -61,11 +72,17 @@ impl Sources {
             };
             Ok((path.clone(), source))
         });
-        Ok(Self { files: read.into_iter().collect::<Result<_>>()?, package })
+        let listed = listed.into_iter().cloned().collect();
+        Ok(Self { files: read.into_iter().collect::<Result<_>>()?, package, left_out, listed })
     }
 
     pub fn sha256(&self, path: &str) -> Option<Sha256> {
         self.files.get(path).map(|source| source.sha256)
+    }
+
+    /// The file's hash, whatever its line endings are.
+    pub fn text_sha256(&self, path: &str) -> Option<Sha256> {
+        self.files.get(path).map(|source| source.text_sha256)
     }
 
     /// Reads a file again, and makes sure that it is still what was planned.
@@ -151,31 +168,4 @@ impl<'a> Resolver<'a> {
 
 fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map_or(".", |(folder, _)| folder)
-}
-
-fn package_files(manifest: &Manifest) -> Result<Vec<String>> {
-    let package = manifest.package_folder();
-    let folder = manifest.root.join(&package);
-    if !folder.is_dir() {
-        return Ok(Vec::new());
-    }
-    files::refuse_outside(&manifest.root, &folder)?;
-    let mut shipped = Vec::new();
-    for name in files::walk(&folder)? {
-        let path = folder.join(&name);
-        let is_link = path.is_symlink();
-        if is_link && path.is_dir() {
-            return Err(Error::new(format!("{} is a link to a folder", path.display())).hint("put a copy in its place"));
-        }
-        let is_wanted = manifest.pyext.iter().any(|extension| name.ends_with(&format!(".{extension}")));
-        // Editors leave `.#name.py`; `_ops.py` is generated, whatever an in-place build left.
-        let is_stray = name == "_ops.py" || name.split('/').any(|part| part == "__pycache__" || part.starts_with(".#"));
-        if is_wanted && !is_stray {
-            if is_link {
-                files::refuse_outside(&manifest.root, &path)?;
-            }
-            shipped.push(format!("{package}/{name}"));
-        }
-    }
-    Ok(shipped)
 }

@@ -18,6 +18,22 @@ impl Sha256 {
         Self(sha2::Sha256::digest(bytes).into())
     }
 
+    /// The hash of a file's content that is the same in every checkout: text loses its byte-order mark, and CRLF
+    /// becomes LF. Content with a NUL is no text, and is hashed as it is.
+    pub fn of_text(bytes: &[u8]) -> Self {
+        if memchr::memchr(0, bytes).is_some() {
+            return Self::of(bytes);
+        }
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let (mut hasher, mut start) = (sha2::Sha256::new(), 0);
+        for end in memchr::memmem::find_iter(text, b"\r\n") {
+            hasher.update(&text[start..end]);
+            start = end + 1;
+        }
+        hasher.update(&text[start..]);
+        Self(hasher.finalize().into())
+    }
+
     /// The hash of a value's JSON, which keeps its fields apart.
     pub fn of_value(value: &impl Serialize) -> Self {
         Self::of(serde_json::to_vec(value).expect("our own types have string keys"))

@@ -6,9 +6,13 @@ use std::{
 };
 
 use super::{file::LocalFile, variant::Variant};
+pub use crate::layout::extras::is_benchmark;
 use crate::{
-    layout::{card, discover, metadata},
-    manifest::{self, Manifest},
+    layout::{
+        card, discover, extras, metadata,
+        staleness::{Built, Reference},
+    },
+    manifest,
     support::{Error, IoContext, Result, files, parallel, ui},
     target::VariantName,
 };
@@ -51,18 +55,14 @@ impl Bundle {
     }
 
     /// Reports the problems of all variants together.
-    pub fn check(&self, manifest: Option<&Manifest>) -> Result<()> {
-        let version = self.version();
-        if let Some(declared) = manifest.map(|manifest| manifest.version).filter(|declared| *declared != version) {
-            return Err(Error::new(format!("build.toml has version {declared}, but version {version} was built"))
-                .hint("build again"));
+    pub fn check(&self, reference: &Reference) -> Result<()> {
+        let built: Vec<Built> = self.variants.iter().map(Variant::as_built).collect();
+        reference.check(&built)?;
+        if let Some(card) = &self.card {
+            reference.check_card(&card.source, &built)?;
         }
         Error::all(parallel::map(&self.variants, parallel::cores(), Variant::check).into_iter().filter_map(Result::err))
     }
-}
-
-pub fn is_benchmark(file_name: &str) -> bool {
-    file_name.starts_with("benchmark") && file_name.ends_with(".py")
 }
 
 fn read_variants(folders: &[PathBuf]) -> Result<Vec<Variant>> {
@@ -117,14 +117,13 @@ fn check_one_release(variants: &[Variant]) -> Result<()> {
 }
 
 fn read_benchmarks(places: &[&Path]) -> Result<Option<Vec<LocalFile>>> {
-    let Some(folder) = places.iter().map(|place| place.join("benchmarks")).find(|folder| folder.is_dir()) else {
-        return Ok(None);
-    };
-    let scripts = files::entries(&folder)?.into_iter().filter_map(|source| {
-        let name = source.file_name()?.to_str()?;
-        (is_benchmark(name) && !source.is_dir()).then(|| LocalFile::read(&source, format!("benchmarks/{name}")))
-    });
-    scripts.collect::<Result<_>>().map(Some)
+    for place in places {
+        let Some(scripts) = extras::benchmarks(place)? else { continue };
+        let read =
+            |script: &PathBuf| LocalFile::read(script, format!("{}/{}", extras::BENCHMARKS, files::name(script)));
+        return scripts.iter().map(read).collect::<Result<_>>().map(Some);
+    }
+    Ok(None)
 }
 
 fn read_card(folder: &Path) -> Result<Option<LocalFile>> {

@@ -30,7 +30,11 @@ pub use report::{BranchChanges, PartialFailure, PullRequest, Report, Status};
 pub use repository::RepoType;
 use repository::{Refs, Repository};
 
-use crate::support::{Error, Result, files, http::percent_encode, ui};
+use crate::{
+    layout::staleness::{self, Reference},
+    manifest::Manifest,
+    support::{Error, Result, files, http::percent_encode, ui},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -98,7 +102,7 @@ impl Upload<'_> {
         if options.also_main && !destination.also_main {
             ui::notice("--also-main does nothing here: it is for version 1 with no branch named");
         }
-        bundle.check(manifest.as_ref())?;
+        bundle.check(&reference(dir, options)?)?;
 
         let repository = Repository::connect(&destination.repo_id, options.repo_type)?;
         let refs = access::inspect(&repository, &destination, options)?;
@@ -167,6 +171,17 @@ impl Upload<'_> {
         self.report.failure = None;
         written
     }
+}
+
+/// What the variants are compared with. Where the options replace all of `build.toml`, that may be broken.
+fn reference(dir: &Path, options: &Options) -> Result<Reference> {
+    let Some(root) = staleness::kernel_folder(dir)? else { return Ok(Reference::Nothing) };
+    if options.repo_id.is_some() && options.branch.is_some() && Manifest::read_without_sources(&root).is_err() {
+        let warning = format!("the variants are not compared with the kernel in {}", root.display());
+        ui::warning(&Error::new(warning).hint("mend its build.toml; `kernel-builder check-config` says how"));
+        return Ok(Reference::Nothing);
+    }
+    Reference::find(dir)
 }
 
 /// Tells the Hub to ask only for the right to open a pull request.

@@ -8,7 +8,10 @@ use std::{
 use super::file::LocalFile;
 use crate::{
     audit::{self, Policy},
-    layout::metadata::{self, Metadata},
+    layout::{
+        metadata::{self, Metadata},
+        staleness::Built,
+    },
     support::{Error, IoContext, Result, files, ui},
     target::VariantName,
 };
@@ -40,6 +43,10 @@ impl Variant {
         Ok(Self { name, metadata: Metadata::read(given)?, folder: given.to_owned(), files })
     }
 
+    pub fn as_built(&self) -> Built<'_> {
+        Built { folder: &self.folder, metadata: &self.metadata }
+    }
+
     pub fn has_same_files_as(&self, other: &Self) -> bool {
         let identity = |file: &LocalFile| (file.path.clone(), file.sha256);
         self.files.iter().map(identity).eq(other.files.iter().map(identity))
@@ -53,7 +60,7 @@ impl Variant {
         self.audit()?;
         let provenance = metadata.provenance.as_ref();
         let revisions = [
-            ("a kernel", provenance.and_then(|known| known.kernel.as_ref())),
+            ("a kernel", metadata.revision()),
             ("a builder", provenance.and_then(|known| known.kernel_builder.revision.as_ref())),
         ];
         for (what, _) in revisions.iter().filter(|(_, revision)| revision.is_some_and(|revision| revision.dirty)) {

@@ -19,13 +19,14 @@ pub use pep440_rs::Version;
 use self::variant::Variant;
 use crate::{
     audit,
-    layout::discover,
+    layout::{
+        discover, extras, ownership,
+        staleness::{Built, Reference},
+    },
     manifest,
     support::{Error, Result, files, ui},
     target::{Backend, System},
 };
-
-const LICENCE_FILES: [&str; 4] = ["LICENSE", "LICENCE", "COPYING", "NOTICE"];
 
 pub struct Options {
     /// With none, all that are built.
@@ -52,11 +53,13 @@ pub struct Wheel {
 /// The wheels of the variants that are built in `dir`, once all of those have passed their checks.
 pub fn plan(dir: &Path, options: &Options) -> Result<Vec<Wheel>> {
     let variants = read_variants(dir, &options.variants)?;
+    let built: Vec<Built> = variants.iter().map(|it| Built { folder: &it.folder, metadata: &it.metadata }).collect();
+    Reference::find(dir)?.check(&built)?;
     let first = &variants[0].metadata;
     let kernel = manifest::kernel_name(&first.name).map_err(|error| error.context(variants[0].folder.display()))?;
     let name = options.name.clone().map_or_else(|| distribution_name(&kernel), Ok).map_err(Error::new)?;
     let version = options.version.clone().unwrap_or_else(|| Version::new([first.version]));
-    let licences = licence_files(dir)?;
+    let licences = extras::licences(dir)?;
     let wheel = |version, system, variants| {
         let (name, module, licences) = (name.clone(), kernel.replace('-', "_"), licences.clone());
         Wheel { name, version, module, system, variants, licences }
@@ -118,14 +121,6 @@ fn read_variants(dir: &Path, patterns: &[glob::Pattern]) -> Result<Vec<Variant>>
     Ok(variants)
 }
 
-fn licence_files(dir: &Path) -> Result<Vec<PathBuf>> {
-    let is_licence = |name: String| {
-        let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it)) && !name.contains("..");
-        is_plain && LICENCE_FILES.iter().any(|start| name.to_uppercase().starts_with(start))
-    };
-    Ok(files::entries(dir)?.into_iter().filter(|path| path.is_file() && is_licence(files::name(path))).collect())
-}
-
 /// A distribution's name in the normal form of PEP 503.
 pub fn distribution_name(text: &str) -> Result<String, String> {
     let words: Vec<&str> = text.split(['-', '_', '.']).collect();
@@ -140,6 +135,15 @@ pub fn distribution_name(text: &str) -> Result<String, String> {
 impl Wheel {
     pub fn file_name(&self) -> String {
         format!("{}-{}.whl", self.stem(), self.tag())
+    }
+
+    /// Fails if its place in `folder` is taken by anything but a wheel that we packed.
+    pub fn check_place(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(self.file_name());
+        if path.symlink_metadata().is_ok() && !index::is_our_wheel(&path) {
+            return Err(ownership::in_the_way(&path, "a wheel"));
+        }
+        Ok(())
     }
 
     pub fn variant_count(&self) -> usize {

@@ -31,7 +31,7 @@ let
       built = rootsOf (step "${name}-graph" "kernel-graph" wanted { inherit sources; });
       job = { inherit revision whole manifest; variants = attrNames built; };
     in
-    step name "bundle" job (built // (if whole then { inherit sources; } else { }));
+    step name "bundle" job (built // { inherit sources; });
 
   bundleOf = name: bundleWith { inherit name; };
   single = variant: bundleWith { inherit (variant) name; lenient = false; whole = false; } [ variant ];
@@ -92,12 +92,7 @@ in
     ciTests = ciTest best // byArchName ciTest;
 
     build-and-copy = script "build-and-copy" ''
-      mkdir -p build
-      for entry in ${bundle}/*; do
-        rm -rf "build/''${entry##*/}"
-        cp -R "$entry" build/
-        chmod -R u+w "build/''${entry##*/}"
-      done
+      exec ${program} copy-bundle ${sources} ${bundle} build
     '';
     build-and-upload = script "build-and-upload" ''
       exec ${program} upload ${bundleWith { name = "release"; manifest = true; } bundled} "$@"

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Write, path::Path, path::PathBuf};
 
 use crate::{
-    plan::{Language, Library, Native, Plan, Syntax},
+    plan::{Language, Library, Native, Plan, Syntax, lto},
     support::{Error, Result, assets, files},
 };
 
@@ -74,9 +74,17 @@ fn lists(plan: &Plan, native: &Native) -> Result<String> {
         line(&mut properties, format_args!("set_property(SOURCE ${{sources}} PROPERTY COMPILE_OPTIONS\n  {options})"));
     }
 
-    let libraries = link.libraries.iter().map(|library| match library {
-        Library::File(file) => path(file),
-        Library::Flag(flag) => argument(flag),
+    let (mut libraries, mut possible_libraries) = (Vec::new(), Vec::new());
+    for library in &link.libraries {
+        match library {
+            Library::File(file) => libraries.push(path(file)?),
+            Library::IfPresent(file) => possible_libraries.push(path(file)?),
+            Library::Flag(flag) => libraries.push(argument(flag)?),
+        }
+    }
+    let link_flags = link.flags.iter().map(|flag| match flag.strip_prefix("-B") {
+        Some(folder) if folder.starts_with(lto::MOUNT) => argument(&format!("-B{}", marked(folder))),
+        _ => argument(flag),
     });
     let values = minijinja::context! {
         id => &plan.id,
@@ -88,8 +96,8 @@ fn lists(plan: &Plan, native: &Native) -> Result<String> {
         is_for_windows => plan.is_for_windows(),
         has_long_lines,
         languages => languages.into_keys().rev().collect::<Vec<_>>(),
-        link_flags => link.flags.iter().map(|flag| argument(flag)).collect::<Result<Vec<_>>>()?,
-        libraries => libraries.collect::<Result<Vec<_>>>()?,
+        link_flags => link_flags.collect::<Result<Vec<_>>>()?,
+        libraries, possible_libraries,
         compilers, sources, properties,
     };
     let rendered = minijinja::Environment::new().render_str(assets::text("cmake/CMakeLists.txt.in"), values);

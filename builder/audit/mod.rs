@@ -7,6 +7,7 @@ mod binary;
 mod digests;
 mod gpu;
 pub mod import;
+mod namespaces;
 mod offload;
 mod rules;
 mod sources;
@@ -33,6 +34,8 @@ pub const PYTHON_ABI: Version = Version::new(3, 9);
 /// How a variant's module was linked.
 #[derive(Clone, Debug, Default)]
 pub struct Link {
+    /// The folder that the sources' names start from.
+    pub root: PathBuf,
     /// The name of each source, and its object file.
     pub objects: Vec<(String, PathBuf)>,
     /// The shared libraries on the link line. Only their dynamic symbols are read.
@@ -147,6 +150,7 @@ fn examine(folder: &Path, files: &[String], claims: &Claims, policy: &Policy, li
             let warn = |finding| ui::warning(&within(finding).hint("it may load here, but `upload` will refuse it"));
             found.drain(..).for_each(warn);
         }
+        found.extend(rules::obstacles(&library));
         found.extend(claims.name.and_then(|name| rules::system(&library, name)));
         found.extend(claims.name.and_then(|name| rules::needs_cuda(&library, name)));
         if is_module(file) {
@@ -154,6 +158,11 @@ fn examine(folder: &Path, files: &[String], claims: &Claims, policy: &Policy, li
             found.extend(claims.archs.iter().flat_map(|(backend, archs)| rules::gpu_code(&library, *backend, archs)));
             if let (Some(link), Some(name)) = (link, claims.name) {
                 found.extend(unresolved::check(&library, name, link).err());
+            }
+            if let (Some(link), Some(id)) = (link, &claims.id) {
+                let registered = namespaces::check(&folder.join(file), id, link);
+                registered.warnings.iter().for_each(ui::warning);
+                findings.extend(registered.errors);
             }
         }
         let misplaced = (is_compiled == Some(false)).then(|| {

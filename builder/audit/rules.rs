@@ -4,7 +4,7 @@ use super::{
     Manylinux, Policy,
     binary::{Format, Import, Library, elf},
     demangled, gpu, listing, offload,
-    tables::{PYTHON_SYMBOLS, Preloaded, TORCH_SHIMS},
+    tables::{PYTHON_SYMBOLS, Preloaded, TORCH_LIBRARIES, TORCH_SHIMS},
 };
 use crate::{
     support::Error,
@@ -19,7 +19,7 @@ pub fn portability(library: &Library, name: Option<VariantName>, policy: &Policy
             symbol_versions(library, details, policy.manylinux),
             name.and_then(|name| needed_libraries(details, name, policy.manylinux)),
             search_paths(details),
-            executable_stack(details),
+            name.and_then(|name| libraries_of_torch(library, name)),
         ]),
         Format::MachO { oldest_macos } => findings.push(macos(*oldest_macos, policy.macos)),
         Format::Pe { .. } => findings.push(python_dll(library)),
@@ -120,11 +120,37 @@ fn search_paths(details: &elf::Details) -> Option<Error> {
     Some(finding.hint("link without -rpath: importing torch loads every library that a kernel may need"))
 }
 
-fn executable_stack(details: &elf::Details) -> Option<Error> {
-    details.executable_stack.then(|| {
-        Error::new("asks for an executable stack, which glibc 2.41 and later refuse to load")
-            .hint("link with `-z noexecstack`, and give each assembly file a .note.GNU-stack section")
-    })
+/// What keeps the library from loading even where it was built, or may.
+pub fn obstacles(library: &Library) -> Vec<Error> {
+    let Format::Elf(details) = &library.format else { return Vec::new() };
+    let explanations = details.obstacles.iter().map(|obstacle| obstacle.explanation());
+    explanations.map(|(message, hint)| Error::new(message).hint(hint)).collect()
+}
+
+/// OpenMP, cuDNN and NCCL come with torch, and are not linked. A compiler or a header may be newer than they are.
+fn libraries_of_torch(library: &Library, name: VariantName) -> Option<Error> {
+    let torch = match name {
+        VariantName::Torch { torch, .. } => torch,
+        VariantName::StableAbi { abi, .. } => abi,
+        _ => return None,
+    };
+    let oldest = TORCH_LIBRARIES.values().copied().min()?;
+    let theirs = Preloaded::symbols_of_torch(name);
+    let unbound = library.imports.iter().filter(|import| !import.weak && import.bound_to.is_none());
+    let offenders =
+        unbound.map(|import| import.name.as_str()).filter(|symbol| theirs.has(symbol)).filter_map(|symbol| {
+            match TORCH_LIBRARIES.get(symbol) {
+                Some(&added) => {
+                    (added > torch.max(oldest)).then(|| format!("{symbol} comes with torch {added} and later"))
+                }
+                None => Some(format!("{symbol} comes with no torch")),
+            }
+        });
+    let finding = listing(format!("calls functions that the libraries of torch {torch} lack"), offenders)?;
+    Some(
+        finding
+            .hint("torch brings OpenMP 4.5: use nothing newer, and give `schedule(runtime)` a `monotonic:` modifier"),
+    )
 }
 
 pub fn unique_symbols(library: &Library) -> Option<Error> {

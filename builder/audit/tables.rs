@@ -10,12 +10,17 @@ use crate::{
 };
 
 const MANYLINUX: &str = "audit/manylinux.txt";
+/// In a key of `symbols.txt`: `torch-libraries.txt` has the true names behind these patterns.
+const LISTED: &str = "listed";
 
 /// Each symbol of Python's stable ABI, and the version that added it.
 pub static PYTHON_SYMBOLS: LazyLock<HashMap<&str, Version>> = LazyLock::new(|| added_in("audit/python-abi.txt"));
 
 /// Each recent C function of torch's stable ABI, and the version that added it.
 pub static TORCH_SHIMS: LazyLock<HashMap<&str, Version>> = LazyLock::new(|| added_in("audit/torch-shims.txt"));
+
+/// Each function of the libraries that come with torch, and the first release that has it.
+pub static TORCH_LIBRARIES: LazyLock<HashMap<&str, Version>> = LazyLock::new(|| added_in("audit/torch-libraries.txt"));
 
 fn entries(table: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
     let rows =
@@ -47,21 +52,33 @@ pub struct Preloaded(Vec<Pattern>);
 
 impl Preloaded {
     pub fn libraries(name: VariantName) -> Self {
-        Self::read("audit/libraries.txt", name)
+        Self::read("audit/libraries.txt", name, |_| false)
     }
 
     pub fn dlls(name: VariantName) -> Self {
-        Self::read("audit/dlls.txt", name)
+        Self::read("audit/dlls.txt", name, |_| false)
     }
 
-    pub fn symbols(name: VariantName) -> Self {
-        Self::read("audit/symbols.txt", name)
+    /// The symbols that are trusted for their names. `linked` has the file names of the libraries on the link line.
+    pub fn symbols(name: VariantName, linked: &[String]) -> Self {
+        let is_unlinked = |word: &str| word.starts_with("lib") && !linked.iter().any(|file| file.starts_with(word));
+        Self::read("audit/symbols.txt", name, |word| word == LISTED || is_unlinked(word))
     }
 
-    fn read(table: &'static str, name: VariantName) -> Self {
+    /// Those of them that [`TORCH_LIBRARIES`] must have.
+    pub fn symbols_of_torch(name: VariantName) -> Self {
+        let mut listed = Self::read("audit/symbols.txt", name, |word| word == LISTED);
+        let others = Self::read("audit/symbols.txt", name, |_| false);
+        listed.0.retain(|pattern| !others.0.contains(pattern));
+        listed
+    }
+
+    /// `holds` judges the words of a key that are neither a framework nor a backend.
+    fn read(table: &'static str, name: VariantName, holds: impl Fn(&str) -> bool) -> Self {
         let framework = if matches!(name, VariantName::TvmFfi { .. }) { "tvm-ffi" } else { "torch" };
-        let applies =
-            |key: &str| key.split(' ').all(|word| ["all", framework, name.backend().as_str()].contains(&word));
+        let applies = |key: &str| {
+            key.split(' ').all(|word| ["all", framework, name.backend().as_str()].contains(&word) || holds(word))
+        };
         let major = name.compute().toolkit.map_or("[0-9]*".to_owned(), |toolkit| toolkit.major.to_string());
         let patterns = entries(table).filter(|(key, _)| applies(key)).map(|(_, word)| word.replace("{major}", &major));
         Self(patterns.map(|pattern| Pattern::new(&pattern).expect("the table has valid patterns")).collect())

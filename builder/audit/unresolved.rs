@@ -11,7 +11,10 @@ use super::{
     rules::is_python_symbol,
     tables::Preloaded,
 };
-use crate::{support::Result, target::VariantName};
+use crate::{
+    support::{Result, files},
+    target::VariantName,
+};
 
 pub fn check(library: &Library, name: VariantName, link: &Link) -> Result<()> {
     if !matches!(library.format, Format::Elf(_)) {
@@ -19,7 +22,8 @@ pub fn check(library: &Library, name: VariantName, link: &Link) -> Result<()> {
     }
     // A symbol has a version only if the linker found it in a library.
     let unbound = library.imports.iter().filter(|import| !import.weak && import.bound_to.is_none());
-    let preloaded = Preloaded::symbols(name);
+    let linked: Vec<String> = link.providers.iter().map(|path| files::name(path)).collect();
+    let preloaded = Preloaded::symbols(name, &linked);
     let mut missing: BTreeSet<&str> = unbound.map(|import| import.name.as_str()).collect();
     missing.retain(|symbol| !is_python_symbol(symbol) && !preloaded.has(symbol));
     for provider in &link.providers {
@@ -82,6 +86,7 @@ mod tests {
         compile(folder.path(), "-shared -s init.o use.o -L. -ltorch -o variant/_k.abi3.so");
         let link = Link {
             objects: ["init", "use"].map(|name| (format!("csrc/{name}.cpp"), path(&format!("{name}.o")))).into(),
+            root: folder.path().to_owned(),
             providers: vec![path("libtorch.so")],
         };
         let name = format!("torch213-cxx11-{compute}-{}", System::host()).parse().unwrap();
@@ -90,9 +95,9 @@ mod tests {
 
     const BROUGHT: &str = r#"
         void provided(); __attribute__((weak)) void optional();
-        extern "C" { int puts(const char*); void PyList_New(), GOMP_parallel(), cuLaunchKernel(), cublasSgemm_v2(); }
+        extern "C" { int puts(const char*); void PyList_New(), GOMP_parallel(), cudnnCreate(), ncclAllReduce(); }
         void run() { provided(); optional(); puts(""); PyList_New(); GOMP_parallel(); }
-        void launch() { cuLaunchKernel(); cublasSgemm_v2(); }
+        void launch() { cudnnCreate(); ncclAllReduce(); }
     "#;
 
     #[test]
@@ -100,7 +105,7 @@ mod tests {
         assert_eq!(audit("cu130", BROUGHT), "");
         let finding = audit("cpu", BROUGHT);
         assert_eq!(finding.matches("wanted by").count(), 2, "{finding}");
-        assert!(finding.contains("cublasSgemm_v2, wanted by") && finding.contains("cuLaunchKernel, wanted by"));
+        assert!(finding.contains("cudnnCreate, wanted by") && finding.contains("ncclAllReduce, wanted by"));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Exports;
 use crate::{
     support::{digest::Sha256, http},
     target::{Compute, Version},
@@ -26,6 +27,9 @@ pub struct Component {
     pub sonames: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
+    /// Stubs that are made from our table of a toolkit's functions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exports: Option<Exports>,
 }
 
 /// What an author says that an archive is. Unpacking checks it, since variants are named after it.
@@ -75,6 +79,9 @@ pub struct Tree {
 impl Component {
     /// Names the unpacked files. Where the archives come from plays no part.
     pub fn id(&self) -> Sha256 {
+        if let Some(exports) = &self.exports {
+            return Sha256::of_value(exports);
+        }
         let archives: Vec<_> = self.archives.iter().map(|it| (it.sha256, &it.inside, &it.into)).collect();
         let tree = self.tree.as_ref().map(|tree| tree.nar_hash);
         let id = Sha256::of_value(&(archives, &self.keep, &self.skip, &self.stubs, &self.include, tree));

@@ -1,12 +1,14 @@
 //! The pinned toolchains of `lib/toolchains/`: components, rows and dated snapshots.
 
 mod component;
+mod exports;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::{Deserialize, de::DeserializeOwned};
 
 pub use component::{Archive, Claim, Component, Origin, Tree};
+pub use exports::Exports;
 
 use crate::{
     support::{Error, Result, assets},

@@ -15,6 +15,9 @@ const LONGEST_LINE: usize = 400;
 const NEEDS_NEWER_GPU: [&str; 5] =
     ["requires .target", "not supported on .target", "identifier \"__", "nvcuda::wmma", "only supported for sm_"];
 
+const TOO_FAR: [&str; 2] = ["relocation truncated to fit", "overflow"];
+const LINKERS_REASONS: [&str; 3] = [": multiple definition", ": undefined reference", ": relocation "];
+
 /// `output` is the compiler's, or the linker's if there is no `unit`. `root` is the kernel's folder.
 pub fn explain(root: &Path, plan: &Plan, unit: Option<&Unit>, output: &str) -> Error {
     let what = unit.map_or("cannot link".to_owned(), |unit| format!("cannot compile {}", unit.source));
@@ -27,16 +30,13 @@ pub fn explain(root: &Path, plan: &Plan, unit: Option<&Unit>, output: &str) -> E
 }
 
 fn is_error(line: &str) -> bool {
-    let markers = [
-        ": error",
-        ": fatal error",
-        ": catastrophic error",
-        "fatal   :",
-        "error   :",
-        ": multiple definition",
-        "ld: cannot",
-    ];
-    markers.iter().any(|marker| line.contains(marker))
+    let markers = [": error", ": fatal error", ": catastrophic error", "fatal   :", "error   :"];
+    // The linker says why in a line that does not have the word, and GCC then only says that it failed.
+    let is_linkers = (["/ld: ", "-ld: ", "/ld.bfd: "].iter().any(|name| line.contains(name))
+        && !line.contains(": warning")
+        && !line.ends_with(':'))
+        || LINKERS_REASONS.iter().any(|reason| line.contains(reason));
+    is_linkers || markers.iter().any(|marker| line.contains(marker))
 }
 
 pub fn first_error(output: &str) -> String {
@@ -101,6 +101,11 @@ fn hint(root: &Path, plan: &Plan, unit: Option<&Unit>, excerpt: &str) -> Option<
         &format!(
             "only a source that spells out {NAME_MACRO}, or includes a listed file that does, gets it: name it in a comment"
         )
+    } else if unit.is_none() && mentions(&TOO_FAR) {
+        "the library's code and data span more than 2 GB: build for fewer `cuda-capabilities`, compress GPU code with \
+         `-Xfatbin=-compress-all`, allocate large arrays at run time, or give their section `-mcmodel=medium`"
+    } else if unit.is_none() && mentions(&["multiple definition"]) {
+        "define it in one source only, or make it `inline` or `static`"
     } else if mentions(&["pybind11"]) {
         "kernels are built for Python's limited API, which pybind11 cannot use: include <torch/all.h>, not <torch/extension.h>"
     } else if mentions(&["PyTypeObject", "_typeobject"]) {

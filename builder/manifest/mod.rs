@@ -3,6 +3,7 @@
 mod depends;
 mod document;
 mod edition;
+pub mod flags;
 mod framework;
 mod general;
 pub mod migrate;

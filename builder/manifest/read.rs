@@ -6,9 +6,9 @@ use super::{
     Framework, Manifest, Sources,
     document::{self, Document, Severity},
     edition::Edition,
+    flags::{self, Dialect},
     paths::{self, Kind, Tree},
     table::{Field, Table},
-    values,
 };
 use crate::{
     support::{Error, IoContext, Result, files},
@@ -148,7 +148,7 @@ impl Reader {
             src: paths(src, Kind::File, severity),
             // Compilers pass over an include folder that is not there.
             include: paths(include, Kind::Folder, Severity::Warning),
-            cxx_flags: cxx_flags.map(|field| field.list(values::flag)).unwrap_or_default(),
+            cxx_flags: cxx_flags.map(|field| flags::read(&field, Dialect::Gnu)).unwrap_or_default(),
         }
     }
 

@@ -3,6 +3,7 @@
 use super::{
     Framework, Language, Manifest, Section, Sources, depends,
     document::Severity,
+    flags::{self, Dialect},
     paths::Kind,
     read::Reader,
     table::{Field, Table},
@@ -172,7 +173,10 @@ fn read_own_key(table: &mut Table, key: &'static str, section: &mut Section) {
                 field.report(Severity::Error, || Error::new(format!("`{key}` must be {OLDEST_TILEIRAS} or later")));
             }
         }
-        _ => section.device_flags = table.list(key, values::flag),
+        _ => {
+            let dialect = if key == "cuda-flags" { Dialect::Nvcc } else { Dialect::Gnu };
+            section.device_flags = table.get(key).map(|field| flags::read(&field, dialect)).unwrap_or_default();
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fs, io, path::Path};
 use super::{
     Manifest, Matrix, ProcessorSettings, Settings,
     document::{self, Document},
+    flags::{self, Dialect},
     pins,
     table::{Field, Table},
     values,
@@ -144,12 +145,13 @@ fn processors(table: &mut Table) -> BTreeMap<&'static str, ProcessorSettings> {
 }
 
 fn processor(table: &mut Table) -> ProcessorSettings {
+    let cxx_flags = |field: Field| flags::read(&field, Dialect::Gnu);
     let section = |(name, field): (&str, Field)| {
-        let flags = field.table(|table| table.require("cxx-flags", "[]").map(|flags| flags.list(values::flag)))??;
+        let flags = field.table(|table| table.require("cxx-flags", "[]").map(cxx_flags))??;
         Some((name.to_owned(), (flags, field.place())))
     };
     ProcessorSettings {
-        cxx_flags: table.list("cxx-flags", values::flag),
+        cxx_flags: table.get("cxx-flags").map(cxx_flags).unwrap_or_default(),
         omit: table.list("omit", |entry| Some((entry.text()?, entry.place()))),
         sections: table.get("kernel").iter().flat_map(Field::members).filter_map(section).collect(),
     }

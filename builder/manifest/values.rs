@@ -121,16 +121,6 @@ pub fn rocm_archs(field: &Field) -> Vec<String> {
     field.list(entry).into_iter().flatten().filter(|arch| seen.insert(arch.clone())).collect()
 }
 
-/// One argument of a compiler, as written.
-pub fn flag(field: &Field) -> Option<String> {
-    let text = field.string()?;
-    if text.trim().is_empty() {
-        field.warn(|| Error::new("an empty flag is left out").hint("remove it"));
-        return None;
-    }
-    Some(text.to_owned())
-}
-
 pub fn extension(field: &Field) -> Option<String> {
     let text = field.text()?;
     let bare = text.trim().trim_start_matches(['*', '.']);

@@ -113,6 +113,11 @@ fn kernel_graph(root: &Path, Wanted { variants, lenient, ptxas }: Wanted, out: &
         }
         let plan =
             planner.plan(&variant).map_err(|error| error.context(format_args!("cannot build {}", variant.name)))?;
+        if plan.package.trial {
+            return Err(Error::new(format!("{} is tuned to one machine with `native`", variant.name))
+                .note("a flake's outputs are the same for every machine, and caches hand them on")
+                .hint("name a processor, as in `-march=x86-64-v3`, or try it with `kernel-builder build`"));
+        }
         show_notices(&[&plan]);
         let key = graph.variant(&plan)?;
         graph.roots.insert(plan.variant.to_string(), key);

@@ -193,7 +193,7 @@ pub fn finish(root: &Path, plan: &Plan, linked: Option<&Linked>, stamp: &Stamp, 
     assemble::variant(root, plan, linked.map(|linked| linked.library.as_path()), stamp, folder)?;
     let link = linked
         .filter(|linked| !linked.providers.is_empty())
-        .map(|linked| audit::Link { objects: linked.objects.clone(), providers: linked.providers.clone() });
+        .map(|linked| audit::Link { root: root.to_owned(), objects: linked.objects.clone(), providers: linked.providers.clone() });
     let audit = if plan.installed.is_some() { audit::for_this_machine } else { audit::variant };
     audit(folder, plan.variant, link.as_ref())
 }

@@ -51,7 +51,8 @@ pub fn link(context: &Context, needed: Vec<Library>) -> Recipe {
     let flags: &[&str] = match toolchain.entry.system {
         system if system.is_windows() => &["-shared"],
         System::Aarch64Darwin => &["-bundle", "-Wl,-undefined,dynamic_lookup", OLDEST_MACOS],
-        _ => &["-shared", "-Wl,--exclude-libs,ALL", "-Wl,-z,noexecstack", "-Wl,-z,relro"],
+        // With -Bsymbolic, a name that the kernel defines is its own, even if the C library or torch has it too.
+        _ => &["-shared", "-Wl,-Bsymbolic", "-Wl,--exclude-libs,ALL", "-Wl,-z,noexecstack", "-Wl,-z,relro"],
     };
     recipe.flags = flags.iter().map(|&flag| flag.to_owned()).collect();
     if !toolchain.entry.system.is_linux() {
@@ -71,9 +72,12 @@ pub fn link(context: &Context, needed: Vec<Library>) -> Recipe {
         // There is no old libgcc_s for aarch64, so that one supplies only what the static library lacks.
         let is_old = toolchain.entry.system == System::X86_64Linux;
         recipe.libraries.extend(if is_old { [shared, whole] } else { [whole, shared] });
-        recipe.libraries.extend(["-lm", "-lpthread", "-ldl", "-lrt", "-lc"].map(flag));
+        recipe.libraries.extend(["-l:libatomic.a", "-lm", "-lpthread", "-ldl", "-lrt", "-lc"].map(flag));
+    } else {
+        // Before glibc 2.34, these are libraries of their own.
+        recipe.libraries = ["-Wl,--as-needed", "-lpthread", "-ldl", "-lrt"].map(flag).into();
     }
-    // Always needed: OpenMP and CUDA's math libraries are found through what these load.
+    // Always needed: OpenMP is found through what these load.
     recipe.libraries.push(flag("-Wl,--no-as-needed"));
     recipe.libraries.extend(needed);
     recipe.libraries.push(flag("-Wl,--as-needed"));

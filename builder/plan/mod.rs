@@ -4,6 +4,9 @@ mod archs;
 mod backend;
 mod gcc;
 mod includes;
+pub mod instructions;
+mod linking;
+pub mod lto;
 mod model;
 mod msvc;
 mod package;
@@ -28,7 +31,7 @@ use self::{
 };
 pub use crate::support::relative::join;
 use crate::{
-    catalogue::Component,
+    catalogue::{Component, Exports},
     manifest::Section,
     support::{Error, Result, digest::Sha256},
     target::{Backend, Capability, Compute, System},
@@ -142,19 +145,28 @@ impl<'a> Planner<'a> {
         for group in &shared.groups {
             let mut recipe = recipes::compile(group, &headers, &context);
             backend.adapt(&mut recipe, group, &context, &mut remarks)?;
+            if let Some(flag) = recipe.options().into_iter().find(|flag| instructions::is_native(flag)) {
+                recipe.defines.push(instructions::this_processor().to_owned());
+                remarks.notices.push(format!("`{flag}` tunes this build to this machine, so it is a trial"));
+            }
             plan.recipes.push(recipe);
         }
         let archs: BTreeSet<String> = plan.recipes.iter().flat_map(|recipe| backend.archs(recipe)).collect();
-        plan.recipes.push(recipes::link(backend, &context));
+        backend.check(&plan.recipes)?;
+        let exports = Exports::of(toolchain.entry.compute, system);
+        let mut link = linking::recipe(backend, exports.as_ref(), &mut remarks, &context)?;
         let is_narrowed = (name == Backend::Rocm && self.options.rocm_archs.is_some())
             || (name == Backend::Cuda && self.options.archs.is_some());
-        plan.package.trial = is_narrowed && !archs.is_empty();
+        plan.package.trial = (is_narrowed && !archs.is_empty()) || plan.recipes.iter().any(Recipe::is_tuned);
         plan.package.archs = (!archs.is_empty()).then(|| archs.into_iter().collect());
         plan.toolchain = headers.into_iter().collect();
         match &toolchain.origin {
             variants::Origin::Pinned(pinned) => plan.toolchain.extend(pinned.components.clone()),
             variants::Origin::Installed(installed) => plan.installed = Some(Arc::clone(installed)),
         }
+        plan.toolchain.extend(exports.map(|exports| (Exports::MOUNT.to_owned(), exports.component())));
+        lto::prepare(plan, &mut link, &context)?;
+        plan.recipes.push(link);
         plan.native = Some(Arc::clone(&shared.native));
         plan.notices.extend(remarks.notices.into_iter().chain(shared.notices.iter().cloned()));
         plan.warnings = remarks.warnings;

@@ -5,7 +5,7 @@
 //! and one folder for each entry of the toolchain.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -13,11 +13,12 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Package,
+    Package, instructions, lto,
     sources::{NAME_MACRO, TVM_FFI_NAME_MACRO},
 };
 use crate::{
-    catalogue::Component,
+    catalogue::{Component, Exports},
+    manifest::flags::{self, Dialect},
     support::{Result, digest::Sha256, files},
     target::{Capability, System, VariantName},
     variants::Installed,
@@ -93,6 +94,12 @@ pub enum Language {
     Link,
 }
 
+impl Language {
+    pub fn dialect(self) -> Dialect {
+        if self == Self::Cuda { Dialect::Nvcc } else { Dialect::Gnu }
+    }
+}
+
 /// How a program is told of its files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -125,6 +132,9 @@ pub struct Recipe {
     /// Files for the link line, each after the flags that apply to it.
     pub libraries: Vec<Library>,
     pub archs: Vec<Capability>,
+    /// The author's flags that choose the processor's instructions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instructions: Vec<String>,
     /// Try with trimmed torch headers first.
     pub trim: bool,
     /// What a vendor's compiler needs beyond the usual variables, or in their place.
@@ -136,13 +146,33 @@ pub struct Recipe {
 #[serde(rename_all = "lowercase")]
 pub enum Library {
     File(String),
+    /// A file that an author's SDK need not have.
+    IfPresent(String),
     Flag(String),
 }
 
 impl Library {
     pub fn argument(&self) -> &str {
-        let (Self::File(argument) | Self::Flag(argument)) = self;
+        let (Self::File(argument) | Self::IfPresent(argument) | Self::Flag(argument)) = self;
         argument
+    }
+
+    /// What `-l` calls the file: `cuda` for `stubs/libcuda.so.1`.
+    pub fn name(&self) -> Option<&str> {
+        let (_, file) = self.argument().rsplit_once('/')?;
+        file.strip_suffix(".lib").or_else(|| file.strip_prefix("lib")?.split('.').next())
+    }
+
+    /// Where the file is, given where the toolchain's folders are.
+    fn path(&self, mounts: &BTreeMap<String, PathBuf>) -> Option<PathBuf> {
+        let (Self::File(path) | Self::IfPresent(path)) = self else { return None };
+        let (mount, rest) = path.split_once('/')?;
+        Some(mounts.get(mount)?.join(rest))
+    }
+
+    /// Whether the link leaves it out, because the SDK does not have it.
+    pub fn is_absent(&self, mounts: &BTreeMap<String, PathBuf>) -> bool {
+        matches!(self, Self::IfPresent(_)) && !self.path(mounts).is_some_and(|path| path.is_file())
     }
 }
 
@@ -159,9 +189,20 @@ impl Recipe {
             flags: Vec::new(),
             libraries: Vec::new(),
             archs: Vec::new(),
+            instructions: Vec::new(),
             trim: false,
             environment: BTreeMap::new(),
         }
+    }
+
+    /// Its flags, each as one word with its value.
+    pub fn options(&self) -> Vec<String> {
+        flags::spelled_out(&self.flags, self.language.dialect())
+    }
+
+    /// Whether its objects are for the processor of the machine that planned them.
+    pub fn is_tuned(&self) -> bool {
+        self.options().iter().any(|flag| instructions::is_native(flag))
     }
 }
 
@@ -187,6 +228,17 @@ impl Plan {
 
     pub fn units(&self) -> &[Unit] {
         self.native.as_ref().map_or(&[], |native| &native.units)
+    }
+
+    /// The part of the toolchain that a unit's compile can read. The rest is for the link alone.
+    pub fn compilers(&self) -> impl Iterator<Item = (&String, &Component)> {
+        self.toolchain.iter().filter(|(mount, _)| ![Exports::MOUNT, lto::MOUNT].contains(&mount.as_str()))
+    }
+
+    /// Whether its units need two instruction sets or more, beyond the one that every processor has.
+    pub fn has_several_instruction_sets(&self) -> bool {
+        let sets: BTreeSet<_> = self.recipes.iter().map(|recipe| &recipe.instructions).collect();
+        sets.into_iter().filter(|set| !set.is_empty()).count() > 1
     }
 
     /// The file name of the library.
@@ -255,12 +307,8 @@ impl Plan {
 
     /// The shared libraries on the link line, given where the toolchain's folders are.
     pub fn providers(&self, mounts: &BTreeMap<String, PathBuf>) -> Vec<PathBuf> {
-        let place = |library: &Library| {
-            let Library::File(path) = library else { return None };
-            let (mount, rest) = path.split_once('/')?;
-            Some(mounts.get(mount)?.join(rest))
-        };
-        self.link_recipe().iter().flat_map(|recipe| &recipe.libraries).filter_map(place).collect()
+        let libraries = self.link_recipe().into_iter().flat_map(|recipe| &recipe.libraries);
+        libraries.filter(|library| !library.is_absent(mounts)).filter_map(|library| library.path(mounts)).collect()
     }
 
     pub fn link_command(&self) -> Vec<String> {

@@ -102,7 +102,7 @@ fn counterparts(flag: &str) -> Option<&'static [&'static str]> {
         "-w" => &["/w"],
         "-Wall" => &["/W3"],
         "-Wextra" => &["/W4"],
-        "-fPIC" | "-fpic" | "-pipe" | "-pthread" | "-fexceptions" | "-fno-strict-aliasing" | "-lgomp" => &[],
+        "-fPIC" | "-fpic" | "-pipe" | "-pthread" | "-fexceptions" | "-fno-strict-aliasing" => &[],
         _ if ["-Wno-", "-fvisibility", "-msse", "-mssse"].iter().any(|start| flag.starts_with(start)) => &[],
         _ => return None,
     })

@@ -8,7 +8,7 @@ use super::sources::Sources;
 use crate::{
     manifest::{BuildLayout, Framework, RuntimeDepends},
     support::{assets, digest::Sha256},
-    target::{Backend, VariantName},
+    target::{Backend, System, VariantName},
     variants::Kernel,
 };
 
@@ -49,7 +49,7 @@ pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Pac
             (assets::text("templates/noarch_ops.py.in").replace("@BACKEND@", backend.as_str()), archs)
         }
         Framework::TvmFfi { .. } => (assets::text("templates/tvm_ffi_ops.py.in").to_owned(), None),
-        _ => (assets::text("templates/ops.py.in").to_owned(), None),
+        _ => (torch_ops(variant), None),
     };
     let compat = (kernel.pin.snapshot.compat_package && manifest.layout == BuildLayout::Files)
         .then(|| (format!("{}/__init__.py", manifest.module()), assets::text("templates/compat.py.in").to_owned()));
@@ -67,4 +67,9 @@ pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Pac
         copied,
         generated: [("_ops.py".to_owned(), ops)].into_iter().chain(compat).collect(),
     }
+}
+
+fn torch_ops(variant: VariantName) -> String {
+    let has_late_libraries = variant.backend() == Backend::Cuda && variant.system().is_some_and(System::is_linux);
+    assets::text(if has_late_libraries { "templates/cuda_ops.py.in" } else { "templates/ops.py.in" }).to_owned()
 }

@@ -1,10 +1,10 @@
-//! The compile and link lines that every backend starts from.
+//! The compile line that every backend starts from.
 
 use std::collections::BTreeMap;
 
 use super::{
-    Language, Library, Recipe, Syntax,
-    backend::{Compiles, Context},
+    Language, Recipe, Syntax,
+    backend::Context,
     gcc, msvc,
     units::{Group, mounted},
 };
@@ -15,6 +15,7 @@ pub fn compile(group: &Group, headers: &[(String, Component)], context: &Context
     let toolchain = context.toolchain;
     let mut recipe = Recipe::new(Language::Cxx, toolchain.compiler.program.clone());
     recipe.environment = environment(context);
+    recipe.instructions.clone_from(&group.instructions);
     recipe.defines.extend((!context.options.debug).then(|| "NDEBUG".to_owned()));
     if !context.variant.is_tvm_ffi() {
         recipe.trim = toolchain.is_pinned() && !context.options.full_headers;
@@ -51,7 +52,7 @@ fn torch_defines(context: &Context) -> Vec<String> {
 }
 
 /// An author's SDK is made to run on a Linux distribution, and finds the libraries of one in `libraries/`.
-fn environment(context: &Context) -> BTreeMap<String, String> {
+pub fn environment(context: &Context) -> BTreeMap<String, String> {
     let has = |mount: &str| context.toolchain.pinned().is_some_and(|pinned| pinned.components.contains_key(mount));
     let variables: &[(&str, &str)] = match (has("libraries"), has("ocloc")) {
         (_, true) => &[("LD_LIBRARY_PATH", "ocloc/lib:libraries/lib"), ("PATH", "cc/bin:ocloc/bin")],
@@ -59,23 +60,4 @@ fn environment(context: &Context) -> BTreeMap<String, String> {
         (false, false) => &[],
     };
     variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
-}
-
-pub fn link(backend: &dyn Compiles, context: &Context) -> Recipe {
-    let toolchain = context.toolchain;
-    let framework = match context.variant {
-        VariantName::TvmFfi { .. } => vec!["tvm_ffi"],
-        _ => [&["torch_cpu", "c10"], backend.torch_libraries()].concat(),
-    };
-    let framework = framework.into_iter().map(|name| toolchain.torch_library(name));
-    let files = framework.chain(toolchain.toolkit.libraries.iter().cloned()).chain(toolchain.python_library.clone());
-    let needed = files.map(|file| if file.contains('/') { Library::File(file) } else { Library::Flag(file) }).collect();
-    let mut recipe = match toolchain.compiler.flavour {
-        Flavour::Msvc => msvc::link(context, needed),
-        Flavour::Gcc | Flavour::Clang => gcc::link(context, needed),
-    };
-    recipe.libraries.extend(toolchain.toolkit.optional_libraries.iter().cloned().map(Library::File));
-    recipe.flags.extend(backend.link_flags(context));
-    recipe.environment = environment(context);
-    recipe
 }

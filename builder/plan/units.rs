@@ -6,12 +6,16 @@ use std::{
 };
 
 use super::{
-    HeaderSet, Language, Native, Unit,
+    HeaderSet, Language, Native, Unit, instructions,
     sources::{REGISTRATION_HEADER, Reach, Resolver, Sources},
 };
 use crate::{
-    manifest::{self, Section},
+    manifest::{
+        self, Section,
+        flags::{self, Dialect},
+    },
     support::{assets, digest::Sha256},
+    target::Backend,
 };
 
 /// A table that lists sources: the binding, or a section.
@@ -30,6 +34,8 @@ pub struct Group<'a> {
     pub tables: Vec<Table<'a>>,
     /// Relative to the kernel's folder.
     pub includes: Vec<String>,
+    /// The flags of its tables that choose the processor's instructions.
+    pub instructions: Vec<String>,
 }
 
 /// What the variants with the same sections share.
@@ -52,9 +58,12 @@ pub fn arrange<'a>(
     language_of: impl Fn(&str) -> Option<Language>,
 ) -> Shared<'a> {
     let mut listed_in: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+    let mut positions: HashMap<&str, usize> = HashMap::new();
     for (index, table) in tables.iter().enumerate() {
         for path in table.sources.src.iter().filter(|path| sources.sha256(path).is_some()) {
             listed_in.entry(path).or_default().push(index);
+            let next = positions.len();
+            positions.entry(path).or_insert(next);
         }
     }
     let mut members: BTreeMap<(&[usize], Language), Vec<&str>> = BTreeMap::new();
@@ -65,16 +74,12 @@ pub fn arrange<'a>(
             None => headers.push(path),
         }
     }
-    let mut groups: Vec<(Group, Vec<&str>)> = members
+    let groups: Vec<(Group, Vec<&str>)> = members
         .into_iter()
         .map(|((indices, language), paths)| {
             (group(language, indices.iter().map(|&index| tables[index]).collect()), paths)
         })
         .collect();
-    // The linker keeps the first copy of an inline function, which must not need AVX-512, say.
-    groups.sort_by_key(|(group, _)| {
-        group.tables.iter().flat_map(|table| table.cxx_flags).filter(|flag| flag.starts_with("-m")).count()
-    });
 
     let mut native = Native::default();
     let mut set_indices: HashMap<HeaderSet, usize> = HashMap::new();
@@ -93,6 +98,11 @@ pub fn arrange<'a>(
             native.units.push(Unit { source: path.to_owned(), recipe, headers: *set, uses_name });
         }
     }
+
+    // Statics are initialised in the order of the link, which is that of `src`. But the linker also keeps the first
+    // copy of an inline function, so code that needs a greater instruction set comes after all that does not.
+    let ranks: Vec<_> = groups.iter().map(|(group, _)| instructions::rank(&group.instructions)).collect();
+    native.units.sort_by_cached_key(|unit| (ranks[unit.recipe], positions[unit.source.as_str()]));
 
     let reached: BTreeSet<&str> = native.header_sets.iter().flat_map(|set| &set.files).map(String::as_str).collect();
     let visible = listed_in.keys().chain(&reached);
@@ -118,7 +128,17 @@ fn group(language: Language, tables: Vec<Table>) -> Group {
             includes.push(folder.to_owned());
         }
     }
-    Group { language, tables, includes }
+    let mut options = Vec::new();
+    for table in &tables {
+        if language == Language::Cxx {
+            options.extend(flags::spelled_out(table.cxx_flags, Dialect::Gnu));
+        }
+        // All of an XPU section's sources are compiled as SYCL.
+        if let Some(section) = table.section.filter(|it| language != Language::Cxx || it.backend == Backend::Xpu) {
+            options.extend(flags::spelled_out(&section.device_flags, language.dialect()));
+        }
+    }
+    Group { language, tables, includes, instructions: instructions::chosen_by(&options) }
 }
 
 /// `folder` of the kernel, as seen in the build folder's `mount`.

@@ -1,19 +1,20 @@
-//! Reduces a shared library to its name and exported symbols, which is all that a link reads.
+//! Stubs: shared libraries with a name and exported symbols alone, which is all that a link reads.
 //! torch's libraries shrink from a gigabyte to a few megabytes.
 
 use std::{fs::File, path::Path};
 
 use object::{
-    Endianness, ReadCache, elf,
-    read::elf::{FileHeader, SectionHeader},
+    Endianness, ReadCache, StringTable, elf,
+    read::elf::{Dyn, FileHeader, SectionHeader, Sym},
+    write::elf as writing,
 };
 
-use crate::support::{Error, IoContext, Result};
+use crate::{
+    support::{Error, IoContext, Result},
+    target::System,
+};
 
-const HEADER_SIZE: usize = 64;
-const SYMBOL_SIZE: usize = 24;
-const DT_SONAME: u64 = 14;
-const SECTION_NAMES: &[u8] = b"\0.text\0.dynsym\0.dynstr\0.dynamic\0.shstrtab\0";
+const ENDIAN: Endianness = Endianness::Little;
 
 /// The stub of the little-endian 64-bit library at `path`.
 pub fn of(path: &Path) -> Result<Vec<u8>> {
@@ -22,61 +23,103 @@ pub fn of(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn reduce(data: &ReadCache<File>) -> Option<Vec<u8>> {
-    let endian = Endianness::Little;
     let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
-    let sections = header.section_headers(endian, data).ok()?;
-    let of_type = |kind| sections.iter().find(|section| section.sh_type(endian) == kind);
-    let symbols = of_type(elf::SHT_DYNSYM)?;
-    let strings = sections.get(symbols.sh_link(endian) as usize)?.data(endian, data).ok()?;
-    let mut entries = of_type(elf::SHT_DYNAMIC)?.data(endian, data).ok()?.chunks_exact(16);
-    let soname = entries.find(|entry| entry[..8] == DT_SONAME.to_le_bytes())?;
+    let sections = header.section_headers(ENDIAN, data).ok()?;
+    let of_type = |kind| sections.iter().find(|section| section.sh_type(ENDIAN) == kind);
+    let table = of_type(elf::SHT_DYNSYM)?;
+    let strings: StringTable = StringTable::new(sections.get(table.sh_link(ENDIAN) as usize)?.data(ENDIAN, data).ok()?);
+    let (entries, _) = of_type(elf::SHT_DYNAMIC)?.dynamic(ENDIAN, data).ok()??;
+    let soname = entries.iter().find(|entry| entry.d_tag(ENDIAN) == elf::DT_SONAME)?.string(ENDIAN, strings).ok()?;
 
-    // Defined symbols that are not local, all moved to one empty section.
-    let mut exported = vec![0; SYMBOL_SIZE];
-    for symbol in symbols.data(endian, data).ok()?.chunks_exact(SYMBOL_SIZE) {
-        if symbol[4] >> 4 != 0 && symbol[6..8] != [0, 0] {
-            exported.extend([&symbol[..6], &1u16.to_le_bytes(), &symbol[8..]].concat());
+    let mut exported = Vec::new();
+    for symbol in table.data_as_array::<elf::Sym64<Endianness>, _>(ENDIAN, data).ok()? {
+        if symbol.st_bind() != elf::STB_LOCAL && !symbol.is_undefined(ENDIAN) {
+            let kept = writing::Sym {
+                st_other: symbol.st_other(),
+                st_value: symbol.st_value(ENDIAN),
+                st_size: symbol.st_size(ENDIAN),
+                ..defined(symbol.st_info())
+            };
+            exported.push((symbol.name(ENDIAN, strings).ok()?, kept));
         }
     }
-    Some(assemble(object::bytes_of(header), &exported, strings, soname))
+    write(header.e_machine(ENDIAN), soname, exported).ok()
 }
 
-/// An x86-64 library with a name and no symbols.
-pub fn empty(soname: &str) -> Vec<u8> {
-    let mut header = [0; HEADER_SIZE];
-    header[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
-    // A shared object, for x86-64, of ELF's first version; and the size of this header.
-    (header[16], header[18], header[20], header[52]) = (3, 62, 1, HEADER_SIZE as u8);
-    let entry = [DT_SONAME, 1].map(u64::to_le_bytes).concat();
-    assemble(&header, &[0; SYMBOL_SIZE], format!("\0{soname}\0").as_bytes(), &entry)
+/// A library for `system` that exports `functions`.
+pub fn with_functions(soname: &str, functions: &[&str], system: System) -> Vec<u8> {
+    let machine = if system == System::Aarch64Linux { elf::EM_AARCH64 } else { elf::EM_X86_64 };
+    let function = elf::SymbolInfo::new(elf::STB_GLOBAL, elf::STT_FUNC);
+    let exported = functions.iter().map(|name| (name.as_bytes(), defined(function))).collect();
+    write(machine, soname.as_bytes(), exported).expect("our own names make a valid library")
 }
 
-/// `soname` is that entry of the dynamic section.
-fn assemble(header: &[u8], symbols: &[u8], strings: &[u8], soname: &[u8]) -> Vec<u8> {
-    let dynamic = [soname, &[0; 16]].concat();
-
-    // Name's offset, type, flags, link, info, size of an entry, content.
-    let contents = [
-        (1, 8, 6, 0, 0, 0, &[][..]),
-        (7, 11, 2, 3, 1, SYMBOL_SIZE as u64, symbols),
-        (15, 3, 2, 0, 0, 0, strings),
-        (23, 6, 3, 3, 0, 16, &dynamic),
-        (32, 3, 0, 0, 0, 0, SECTION_NAMES),
-    ];
-    let mut stub = header.to_vec();
-    let mut table = vec![0; HEADER_SIZE];
-    for (name, kind, flags, link, info, entry_size, content) in contents {
-        table.extend([name, kind].map(u32::to_le_bytes).concat());
-        table.extend([flags, 0, stub.len() as u64, content.len() as u64].map(u64::to_le_bytes).concat());
-        table.extend([link, info].map(u32::to_le_bytes).concat());
-        table.extend([8, entry_size].map(u64::to_le_bytes).concat());
-        stub.extend(content);
-        stub.resize(stub.len().next_multiple_of(8), 0);
+/// A symbol in the stub's one section, which is empty.
+fn defined(st_info: elf::SymbolInfo) -> writing::Sym {
+    writing::Sym {
+        section: Some(1),
+        st_name: 0,
+        st_info,
+        st_other: Default::default(),
+        st_shndx: elf::SHN_UNDEF,
+        st_value: 0,
+        st_size: 0,
     }
-    // No entry point and no segments; the section table comes last, and its last entry has the names.
-    let table_offset = stub.len() as u64;
-    stub[24..48].copy_from_slice(&[0, 0, table_offset].map(u64::to_le_bytes).concat());
-    stub[56..64].copy_from_slice(&[0, HEADER_SIZE as u16, 6, 5].map(u16::to_le_bytes).concat());
-    stub.extend(table);
-    stub
+}
+
+fn write(machine: elf::Machine, soname: &[u8], exported: Vec<(&[u8], writing::Sym)>) -> object::write::Result<Vec<u8>> {
+    let mut stub = Vec::new();
+    let mut writer = writing::Writer::new(ENDIAN, true, &mut stub);
+    writer.reserve_file_header();
+    let text = writer.add_section_name(b".text");
+    writer.reserve_section_index();
+    writer.reserve_dynsym_section_index();
+    writer.reserve_dynstr_section_index();
+    writer.reserve_dynamic_section_index();
+    writer.reserve_shstrtab_section_index();
+    let soname = writer.add_dynamic_string(soname);
+    writer.reserve_null_dynamic_symbol_index();
+    let mut names = Vec::new();
+    for (name, _) in &exported {
+        writer.reserve_dynamic_symbol_index();
+        names.push(writer.add_dynamic_string(name));
+    }
+    writer.reserve_dynsym();
+    writer.reserve_dynstr()?;
+    writer.reserve_dynamic(2);
+    writer.reserve_shstrtab()?;
+    writer.reserve_section_headers();
+
+    writer.write_file_header(&writing::FileHeader {
+        os_abi: elf::ELFOSABI_GNU,
+        abi_version: 0,
+        e_type: elf::ET_DYN,
+        e_machine: machine,
+        e_entry: 0,
+        e_flags: Default::default(),
+    })?;
+    writer.write_null_dynamic_symbol();
+    for (name, (_, symbol)) in names.into_iter().zip(exported) {
+        let st_name = writer.dynamic_string_offset(Some(name));
+        writer.write_dynamic_symbol(&writing::Sym { st_name, ..symbol });
+    }
+    writer.write_dynstr();
+    writer.write_align_dynamic();
+    writer.write_dynamic_string(elf::DT_SONAME, soname)?;
+    writer.write_dynamic(elf::DT_NULL, 0)?;
+    writer.write_shstrtab();
+
+    writer.write_null_section_header();
+    writer.write_section_header(&writing::SectionHeader {
+        sh_name: writer.section_name_offset(Some(text)),
+        sh_type: elf::SHT_NOBITS,
+        sh_flags: elf::SHF_ALLOC | elf::SHF_EXECINSTR,
+        sh_addralign: 8,
+        ..Default::default()
+    });
+    writer.write_dynsym_section_header(0, 1);
+    writer.write_dynstr_section_header(0);
+    writer.write_dynamic_section_header(0);
+    writer.write_shstrtab_section_header();
+    Ok(stub)
 }

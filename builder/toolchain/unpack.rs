@@ -12,6 +12,7 @@ use super::{claim, stub};
 use crate::{
     catalogue::Component,
     support::{Error, IoContext, Result, files, relative::join},
+    target::System,
 };
 
 /// As many as Linux follows in one path.
@@ -26,8 +27,7 @@ pub fn component(component: &Component, archives: &[PathBuf], folder: &Path) -> 
         done.map_err(|error| error.context(archive.file_name()))?;
     }
     refuse_escaping_links(folder)?;
-    let stubs = component.sonames.iter().map(|name| (name, stub::empty(name.rsplit('/').next().unwrap_or(name))));
-    for (name, bytes) in component.written.iter().map(|(name, text)| (name, text.clone().into_bytes())).chain(stubs) {
+    for (name, bytes) in own_files(component) {
         Unpacker::new(&Component::default(), folder, None, None)?.file(name, &mut bytes.as_slice(), false)?;
     }
     let Some(claim) = component.claim else {
@@ -36,6 +36,22 @@ pub fn component(component: &Component, archives: &[PathBuf], folder: &Path) -> 
     };
     find(&[claim::landmark(claim)], folder)?;
     claim::settle(claim, folder)
+}
+
+/// The files that come from no archive.
+fn own_files(component: &Component) -> Vec<(&str, Vec<u8>)> {
+    let mut own: Vec<_> =
+        component.written.iter().map(|(name, text)| (name.as_str(), text.clone().into_bytes())).collect();
+    for name in &component.sonames {
+        let soname = name.rsplit('/').next().unwrap_or(name);
+        own.push((name, stub::with_functions(soname, &[], System::X86_64Linux)));
+    }
+    if let Some(exports) = &component.exports {
+        for (soname, functions) in exports.libraries() {
+            own.push((soname, stub::with_functions(soname, &functions, exports.system)));
+        }
+    }
+    own
 }
 
 pub struct Unpacker<'a> {

@@ -10,7 +10,9 @@ use std::{path::Path, sync::Arc};
 pub use libraries::dependency;
 pub use pinned::{INTEL_RUNTIME, authors_component};
 pub use select::{Selection, select};
-pub use toolchain::{Compiler, Flavour, Installed, Origin, Pinned, Toolchain, Toolkit};
+pub use toolchain::{
+    Compiler, Flavour, Installed, ONEAPI_LIBRARIES, Origin, Pinned, ROCM_LIBRARIES, Toolchain, Toolkit,
+};
 
 use crate::{
     catalogue::Catalogue,

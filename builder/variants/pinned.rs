@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use super::{
     Compiler, Entry, Flavour, Kernel, Origin, Pinned, TVM_FFI_RELEASE, Toolchain, Toolkit,
-    toolchain::{TORCH_XPU, words},
+    toolchain::{ONEAPI_LIBRARIES, ROCM_LIBRARIES, TORCH_XPU, words},
 };
 use crate::{
     catalogue::{self, Archive, Catalogue, Claim, Component, Row},
@@ -142,7 +142,12 @@ fn cuda(kernel: &Kernel, row: &Row, version: Version, components: &mut Component
 }
 
 fn rocm() -> Toolkit {
-    Toolkit { includes: words(["rocm/include"]), libraries: words(["rocm/lib/libamdhip64.so"]), ..Toolkit::default() }
+    Toolkit {
+        includes: words(["rocm/include"]),
+        libraries: words(["rocm/lib/libamdhip64.so"]),
+        possible_libraries: ROCM_LIBRARIES.map(|name| format!("rocm/lib/lib{name}.so")).into(),
+        ..Toolkit::default()
+    }
 }
 
 fn oneapi(kernel: &Kernel, version: Version, components: &mut Components) -> Toolkit {
@@ -150,6 +155,7 @@ fn oneapi(kernel: &Kernel, version: Version, components: &mut Components) -> Too
         includes: words(["oneapi/include"]),
         libraries: words(["oneapi/lib/libsycl.so"]),
         optional_libraries: INTEL_RUNTIME.map(|name| format!("oneapi/lib/{name}")).into(),
+        possible_libraries: ONEAPI_LIBRARIES.map(|name| format!("oneapi/lib/lib{name}.so")).into(),
         has_ocloc: kernel.settings.ocloc.is_some(),
         ..Toolkit::default()
     };

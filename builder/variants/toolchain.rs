@@ -45,6 +45,29 @@ pub enum Flavour {
     Msvc,
 }
 
+/// The libraries of ROCm that torch loads, beside its runtime.
+pub const ROCM_LIBRARIES: [&str; 17] = [
+    "hiprtc",
+    "hipblas",
+    "hipblaslt",
+    "hipfft",
+    "hiprand",
+    "hipsolver",
+    "hipsparse",
+    "hipsparselt",
+    "rocblas",
+    "rocfft",
+    "rocrand",
+    "rocsolver",
+    "rocsparse",
+    "MIOpen",
+    "rccl",
+    "roctx64",
+    "hsa-runtime64",
+];
+/// Those of Intel's compiler that a kernel may call, beside SYCL's.
+pub const ONEAPI_LIBRARIES: [&str; 3] = ["iomp5", "ur_loader", "OpenCL"];
+
 /// Empty for the CPU.
 #[derive(Clone, Debug, Default)]
 pub struct Toolkit {
@@ -53,6 +76,8 @@ pub struct Toolkit {
     pub libraries: Vec<String>,
     /// Linked only if the kernel calls them.
     pub optional_libraries: Vec<String>,
+    /// The same, if the author's SDK turns out to have them.
+    pub possible_libraries: Vec<String>,
     /// What nvcc can build for.
     pub archs: Vec<Capability>,
     /// Whether `ocloc` is there, which compiles for Intel's GPUs ahead of time.

@@ -5,10 +5,14 @@ use std::{collections::BTreeSet, fs::File, path::Path};
 use object::{
     Endianness, SectionIndex, StringTable, SymbolIndex,
     elf::{self, FileHeader64, SectionHeader64, Sym64},
-    read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym},
+    read::elf::{Dyn, FileHeader, SectionHeader, Sym},
 };
 
-use super::{Damage, Data, Format, Import, Library, entry_point, text, with_file};
+use super::{
+    Damage, Data, Format, Import, Library, entry_point,
+    obstacles::{self, Obstacle},
+    text, with_file,
+};
 use crate::{
     audit::{gpu, offload},
     support::Result,
@@ -24,7 +28,7 @@ pub struct Details {
     pub versions: BTreeSet<String>,
     /// RPATH and RUNPATH.
     pub search_paths: Vec<String>,
-    pub executable_stack: bool,
+    pub obstacles: Vec<Obstacle>,
     pub unique_symbols: Vec<String>,
     pub gpu_code: BTreeSet<Capability>,
     /// AMD's GPUs, and SYCL's targets.
@@ -66,7 +70,7 @@ impl<'a> Elf<'a> {
                 for entry in entries {
                     let list = match entry.d_tag(endian) {
                         elf::DT_NULL => break,
-                        elf::DT_NEEDED => &mut details.needed,
+                        elf::DT_NEEDED | elf::DT_FILTER => &mut details.needed,
                         elf::DT_RPATH | elf::DT_RUNPATH => &mut details.search_paths,
                         _ => continue,
                     };
@@ -100,11 +104,7 @@ pub(super) fn read(data: Data, file: &File) -> Result<Library, Damage> {
     let mut details = Details::default();
     parsed.read_dependencies(&mut details)?;
 
-    let stack =
-        header.program_headers(endian, data)?.iter().find(|segment| segment.p_type(endian) == elf::PT_GNU_STACK);
-    // On x86-64, a library that says nothing gets an executable stack.
-    details.executable_stack =
-        stack.map_or(machine == Some("x86_64"), |stack| stack.p_flags(endian).contains(elf::PF_X));
+    details.obstacles = obstacles::find(header, data)?;
 
     let sections = header.sections(endian, data)?;
     for section in sections.iter() {

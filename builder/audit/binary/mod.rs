@@ -4,6 +4,7 @@
 
 pub mod elf;
 mod macho;
+pub mod obstacles;
 mod pe;
 
 use std::{collections::BTreeSet, fs::File, path::Path};

@@ -83,6 +83,7 @@ impl Host {
                 includes: found.includes.iter().filter_map(|folder| folders.include(found.name, folder)).collect(),
                 libraries: found.libraries.iter().map(|library| folders.place(found.name, library)).collect(),
                 optional_libraries: found.optional_libraries.iter().map(|it| folders.place(found.name, it)).collect(),
+                possible_libraries: Vec::new(),
                 archs: found.archs.clone(),
                 has_ocloc: backend == Backend::Xpu && environment.which("ocloc").is_some(),
             };

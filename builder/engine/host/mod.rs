@@ -7,6 +7,7 @@ mod find;
 mod layout;
 mod project;
 mod python;
+mod relink;
 mod toolkits;
 mod windows;
 
@@ -25,6 +26,7 @@ use crate::{
     cache::Cache,
     plan::{Language, Plan},
     support::{Error, IoContext, Result, files, process::Command, ui},
+    target::System,
     toolchain::{Check, Toolchains},
     variants::Installed,
 };
@@ -93,6 +95,9 @@ fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &
     let objects = native.units.iter().zip(&objects).map(|(unit, object)| (unit.source.clone(), folder.join(object)));
     let library = folder.join(plan.library());
     let linked = Linked { library, objects: objects.collect(), providers: plan.providers(&mounts) };
+    if plan.has_several_instruction_sets() && plan.variant.system().is_some_and(System::is_linux) {
+        relink::with_own_copies(request.root, plan, installed, &mounts, &linked, &cache.scratch()?.folder)?;
+    }
     let delivered = (request.deliver)(plan, &linked, tally);
     // The next library has another name, so this one would stay for ever.
     files::remove(&linked.library)?;

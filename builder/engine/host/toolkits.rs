@@ -10,8 +10,12 @@ use crate::{
     support::{Error, Result, files},
     target::{Capability, Features, System, Version},
     toolchain::claim,
-    variants::INTEL_RUNTIME,
+    variants::{INTEL_RUNTIME, ONEAPI_LIBRARIES, ROCM_LIBRARIES},
 };
+
+/// The libraries of CUDA that a kernel may call, beside its runtime.
+const CUDA_LIBRARIES: [&str; 9] =
+    ["cuda", "nvrtc", "nvJitLink", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse"];
 
 #[derive(Debug, Default)]
 pub struct Found {
@@ -69,6 +73,11 @@ fn first(root: &Path, places: impl IntoIterator<Item = String>, what: &str) -> R
     found.ok_or_else(|| Error::new(format!("{} has no {what}", root.display())).hint("install the whole toolkit"))
 }
 
+/// Those of the libraries `names` that `folder` has.
+fn present(folder: &Path, names: &[&str], system: System) -> Vec<PathBuf> {
+    names.iter().map(|name| folder.join(system.link_library(name))).filter(|path| path.is_file()).collect()
+}
+
 /// The word after `marker` in what `--version` prints.
 fn version_after(marker: &str, program: &Path, environment: &Environment) -> Result<String> {
     let text = environment.ask(program, &["--version"])?;
@@ -114,7 +123,11 @@ pub fn cuda(environment: &mut Environment, system: System, torch: &Torch) -> Res
     // CMake tries nvcc by linking a program, and nvcc from a wheel does not know where its libraries are.
     environment.append("LIBRARY_PATH", runtime.parent().unwrap_or(&root));
     let archs = capabilities(&environment.ask(&compiler, &["--list-gpu-code"])?, toolkit);
-    Ok(Found { name: "cuda", root, compiler, version, includes, libraries: vec![runtime], archs, ..Found::default() })
+    // The driver's library is not the toolkit's, which has a stub of it.
+    let folder = runtime.parent().unwrap_or(&root);
+    let mut optional_libraries = present(folder, &CUDA_LIBRARIES, system);
+    optional_libraries.extend(present(&folder.join("stubs"), &["cuda"], system));
+    Ok(Found { name: "cuda", root, compiler, version, includes, libraries: vec![runtime], optional_libraries, archs })
 }
 
 /// nvcc lists only the plain architectures.
@@ -151,7 +164,8 @@ pub fn rocm(environment: &mut Environment, system: System, torch: &Torch) -> Res
     // Clang finds the device libraries by this.
     environment.set("ROCM_PATH", &root);
     let includes = vec![root.join("include")];
-    Ok(Found { name: "rocm", root, compiler, version, includes, libraries, ..Found::default() })
+    let optional_libraries = present(&root.join("lib"), &ROCM_LIBRARIES, system);
+    Ok(Found { name: "rocm", root, compiler, version, includes, libraries, optional_libraries, ..Found::default() })
 }
 
 pub fn oneapi(environment: &Environment, system: System) -> Result<Found> {
@@ -170,6 +184,7 @@ pub fn oneapi(environment: &Environment, system: System) -> Result<Found> {
     let libraries = vec![first(&root, [format!("lib/{runtime}")], &runtime)?];
     let mut optional_libraries: Vec<PathBuf> = INTEL_RUNTIME.map(|name| root.join("lib").join(name)).into();
     optional_libraries.retain(|path| path.is_file());
+    optional_libraries.extend(present(&root.join("lib"), &ONEAPI_LIBRARIES, system));
     let mut includes = vec![root.join("include")];
     let onednn = environment.path("DNNLROOT").unwrap_or(suite.join("dnnl/latest"));
     if let Some(library) = Some(onednn.join("lib").join(system.link_library("dnnl"))).filter(|path| path.is_file()) {

@@ -25,7 +25,7 @@ impl<'a> Keys<'a> {
         Self {
             plan,
             native,
-            toolchain: plan.toolchain.iter().map(|(mount, component)| (mount.as_str(), component.id())).collect(),
+            toolchain: plan.compilers().map(|(mount, component)| (mount.as_str(), component.id())).collect(),
             header_sets: native.header_sets.iter().map(|set| hash(&set.files)).collect(),
         }
     }
@@ -48,11 +48,13 @@ impl<'a> Keys<'a> {
 
     /// The key for an object whose compile read the files `read`.
     pub fn after(&self, unit: &Unit, read: &BTreeSet<String>) -> Sha256 {
+        // A list without even the compiler's own headers leaves out all that `-isystem` finds, as `-MMD` makes it.
+        let is_whole = read.iter().any(|path| path.starts_with("cc/"));
         let is_used = |mount: &str| {
             let is_in = |path: &String| {
                 path.split('/').next().is_some_and(|top| top == mount || (top, mount) == ("overlay", "torch"))
             };
-            self.native.header_sets[unit.headers].probes || read.iter().any(is_in)
+            !is_whole || self.native.header_sets[unit.headers].probes || read.iter().any(is_in)
         };
         let unused = OPTIONAL.into_iter().find(|mounts| !mounts.iter().any(|mount| is_used(mount)));
         self.key(self.inputs(unit), unused.unwrap_or_default())
@@ -60,7 +62,9 @@ impl<'a> Keys<'a> {
 
     /// `objects` are the hashes of the units' objects, in order.
     pub fn link(&self, objects: &[Sha256]) -> Sha256 {
-        Sha256::of_value(&(self.toolchain(), self.plan.link_command(), objects))
+        let toolchain: Vec<_> = self.plan.toolchain.iter().map(|(mount, it)| (mount, it.id())).collect();
+        let sets: Vec<_> = self.native.units.iter().map(|unit| &self.plan.recipes[unit.recipe].instructions).collect();
+        Sha256::of_value(&(BUILDER_FINGERPRINT, toolchain, self.plan.link_command(), objects, sets))
     }
 
     fn inputs(&self, unit: &Unit) -> Sha256 {

@@ -35,7 +35,7 @@ impl Sandbox {
         };
         ["out", "overlay"].iter().try_for_each(|name| files::create_dir(&folder.join(name)))?;
         let probe = Step::new(vec![compiler.program.clone(), "-dumpversion".to_owned()], compiler);
-        let cause = match sandbox.command(&Workspace { folder: folder.to_owned(), mounts }, &probe).run() {
+        let cause = match sandbox.command(&Workspace { folder: folder.to_owned(), mounts }, &probe, None).run() {
             Ok(finished) if finished.status.success() => return Ok(Some(sandbox)),
             Ok(finished) => finished.output,
             Err(error) => error.message().to_owned(),
@@ -44,7 +44,8 @@ impl Sandbox {
         Ok(None)
     }
 
-    pub fn command(&self, workspace: &Workspace, step: &Step) -> Command {
+    /// `shell` is the folder of the pinned bash, for a step that needs one.
+    pub fn command(&self, workspace: &Workspace, step: &Step, shell: Option<&Path>) -> Command {
         // As process 1 the step is waited for, so its time and memory are counted as our child's.
         let isolation = ["--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", "--proc", "/proc"];
         // No /dev/tty, so the terminal is out of reach without a new session, which would escape the user's `nice`.
@@ -64,6 +65,10 @@ impl Sandbox {
         }
         bind("--ro-bind", &workspace.folder.join("overlay"), "overlay");
         bind("--bind", &workspace.folder.join("out"), "out");
+        if let Some(shell) = shell {
+            bind("--ro-bind", shell, "shell");
+            command = command.arguments(["--symlink", "/shell/bin/bash", "/bin/sh"]);
+        }
         for (name, value) in &step.environment {
             command = command.arguments(["--setenv", name, value]);
         }

@@ -10,11 +10,13 @@ use std::{
 
 use super::sandbox::Sandbox;
 use crate::{
+    catalogue::Catalogue,
     engine::{
         machine::{self, Limits},
         unit::{Runner, Step, Workspace},
     },
     support::{Error, Result, process::Finished, size, ui},
+    toolchain::{Check, Toolchains},
 };
 
 pub struct Scheduler {
@@ -76,6 +78,7 @@ impl Drop for Permit<'_> {
 pub struct Scheduled<'a> {
     pub scheduler: &'a Scheduler,
     pub sandbox: Option<&'a Sandbox>,
+    pub toolchains: &'a Toolchains<'a>,
     pub workspace: &'a Workspace<'a>,
     pub name: &'a str,
     /// Lower goes first.
@@ -88,8 +91,14 @@ pub struct Scheduled<'a> {
 
 impl Runner for Scheduled<'_> {
     fn run(&self, step: &Step) -> Result<Finished> {
-        let command =
-            self.sandbox.map_or_else(|| self.workspace.command(step), |sandbox| sandbox.command(self.workspace, step));
+        let command = match self.sandbox {
+            None => self.workspace.command(step),
+            Some(sandbox) if step.needs_shell => {
+                let bash = self.toolchains.get(Catalogue::get().tool("bash")?, Check::Intact)?;
+                sandbox.command(self.workspace, step, Some(&bash))
+            }
+            Some(sandbox) => sandbox.command(self.workspace, step, None),
+        };
         let mut memory = (self.expected_memory)().max(self.peak.load(Ordering::Relaxed));
         loop {
             let permit = self.scheduler.admit(self.rank, memory);

@@ -174,6 +174,7 @@ impl Steps<'_> {
         Ok(Scheduled {
             scheduler: &self.scheduler,
             sandbox,
+            toolchains: self.toolchains,
             workspace,
             name,
             rank,

@@ -137,12 +137,12 @@ impl Graph {
 
     /// The derivation that links, lays out and audits the variant.
     pub fn variant(&mut self, plan: &Plan) -> Result<Key> {
-        let mut inputs = self.toolchain(plan)?;
+        let mut inputs = self.toolchain(plan.toolchain.iter())?;
         let units = self.units(plan, |_| true)?;
         inputs.extend(units.into_iter().enumerate().map(|(index, key)| (format!("{OBJECTS}{index}"), key)));
         let package = plan.package.copied.values().map(|(path, sha256)| (path, sha256)).collect();
         inputs.insert(SOURCES.to_owned(), self.files(package, BTreeSet::new())?);
-        let job = Plan { toolchain: placeless(&plan.toolchain), ..plan.clone() };
+        let job = Plan { toolchain: placeless(plan.toolchain.iter()), ..plan.clone() };
         let step = Step::new(&format!("{}-{}", plan.package.name, plan.variant), Action::Variant, &job, inputs);
         Ok(self.add(Node::Step(Step { salt: self.salt.clone(), ..step }), Role::Variant(plan.variant)))
     }
@@ -154,7 +154,7 @@ impl Graph {
         let headers = native.files.iter().filter(|(path, _)| !compiled.contains(path)).collect();
         // `#include "../a.h"` needs the folder that it starts from, even one that holds no header.
         let folders = compiled.iter().filter_map(|path| Some(path.rsplit_once('/')?.0)).collect();
-        let mut shared = self.toolchain(plan)?;
+        let mut shared = self.toolchain(plan.compilers())?;
         shared.insert(HEADERS.to_owned(), self.files(headers, folders)?);
 
         // A shard is chosen by name, so that a new source disturbs one shard alone.
@@ -186,8 +186,11 @@ impl Graph {
         self.component(catalogue.tool(name)?, Some(libc))
     }
 
-    fn toolchain(&mut self, plan: &Plan) -> Result<BTreeMap<String, Key>> {
-        plan.toolchain.iter().map(|(mount, component)| Ok((mount.clone(), self.component(component, None)?))).collect()
+    fn toolchain<'a>(
+        &mut self,
+        mounts: impl Iterator<Item = (&'a String, &'a Component)>,
+    ) -> Result<BTreeMap<String, Key>> {
+        mounts.map(|(mount, component)| Ok((mount.clone(), self.component(component, None)?))).collect()
     }
 
     fn component(&mut self, component: &Component, libc: Option<Key>) -> Result<Key> {
@@ -285,7 +288,7 @@ fn narrowed(plan: &Plan, native: &Native, batch: &[&Unit]) -> Plan {
         id: if batch[0].uses_name { plan.id.clone() } else { String::new() },
         package: Package::default(),
         native: Some(Arc::new(part)),
-        toolchain: placeless(&plan.toolchain),
+        toolchain: placeless(plan.compilers()),
         recipes: vec![plan.recipes[batch[0].recipe].clone()],
         installed: None,
         notices: Vec::new(),
@@ -293,8 +296,8 @@ fn narrowed(plan: &Plan, native: &Native, batch: &[&Unit]) -> Plan {
     }
 }
 
-fn placeless(toolchain: &BTreeMap<String, Component>) -> BTreeMap<String, Component> {
-    toolchain.iter().map(|(mount, component)| (mount.clone(), without_places(component))).collect()
+fn placeless<'a>(toolchain: impl Iterator<Item = (&'a String, &'a Component)>) -> BTreeMap<String, Component> {
+    toolchain.map(|(mount, component)| (mount.clone(), without_places(component))).collect()
 }
 
 /// Where an author's archive lies differs between checkouts, and decides nothing.

@@ -2,6 +2,7 @@
 //! which is why they give the same bytes.
 
 pub mod hipify;
+mod inline_copies;
 mod nvcc;
 mod trimming;
 
@@ -12,8 +13,8 @@ use std::{
 };
 
 use crate::{
-    plan::{Language, Native, Plan, Recipe, Sources, Unit},
-    support::{IoContext, Result, digest::Sha256, files, process, process::Finished, relative::join},
+    plan::{Language, Native, Plan, Recipe, Sources, Unit, instructions, lto},
+    support::{Error, IoContext, Result, digest::Sha256, files, process, process::Finished, relative::join},
     trim,
 };
 
@@ -34,6 +35,8 @@ const ENVIRONMENT: [(&str, &str); 7] = [
 pub struct Step {
     pub words: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    /// The program runs others through `/bin/sh`.
+    pub needs_shell: bool,
 }
 
 /// An engine's way to run steps. A step that dies of something other than its input is an `Err`.
@@ -65,7 +68,7 @@ pub struct Outcome {
 impl Step {
     pub fn new(words: Vec<String>, recipe: &Recipe) -> Self {
         let usual = ENVIRONMENT.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
-        Self { words, environment: usual.chain(recipe.environment.clone()).collect() }
+        Self { words, environment: usual.chain(recipe.environment.clone()).collect(), needs_shell: false }
     }
 
     /// Has the preprocessor list what it reads, in a file that [`files_read`] finds.
@@ -147,6 +150,10 @@ pub fn compile(
     runner: &dyn Runner,
 ) -> Result<Outcome> {
     let recipe = &plan.recipes[unit.recipe];
+    if recipe.defines.iter().any(|define| instructions::is_another_processor(define)) {
+        return Err(Error::new(format!("{} is tuned to another machine's processor with `native`", unit.source))
+            .hint("build it there with `--engine local`, or name a processor, as in `-march=x86-64-v3`"));
+    }
     let mut sources = BTreeMap::new();
     if recipe.trim || plan.is_hipified(unit) {
         for path in native.header_sets[unit.headers].files.iter().chain([&unit.source]) {
@@ -184,6 +191,14 @@ pub fn link(plan: &Plan, workspace: &Workspace, runner: &dyn Runner) -> Result<O
     workspace.reset()?;
     let recipe = plan.link_recipe().expect("a plan that is linked has recipes");
     let mut words = plan.link_command();
+    let absent: Vec<_> = recipe.libraries.iter().filter(|library| library.is_absent(workspace.mounts)).collect();
+    words.retain(|word| absent.iter().all(|library| library.argument() != word));
+    let mut separated = inline_copies::separate(plan, &workspace.mounts["objects"], &workspace.folder)?;
+    for word in &mut words {
+        if let Some(replacement) = separated.remove(word) {
+            *word = replacement;
+        }
+    }
     // In a response file, since thousands of objects do not fit on a command line.
     let escape = |word: String| {
         word.chars().flat_map(|it| (!it.is_alphanumeric()).then_some('\\').into_iter().chain([it])).collect()
@@ -216,6 +231,7 @@ fn attempt(
     match recipe.language {
         Language::Hip => step.words.push(format!("-cuid={unique}")),
         Language::Sycl => step.words.extend(["-Xclang".to_owned(), format!("-fsycl-unique-prefix=uid{unique}")]),
+        Language::Cxx if lto::is_used_by(recipe) => step.words.push(format!("-frandom-seed={unique}")),
         _ => {}
     }
     let outcome = Mutex::default();

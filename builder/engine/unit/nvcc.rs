@@ -3,6 +3,7 @@
 //! Left to itself, nvcc puts the source's absolute path, its process id and sometimes the time into
 //! symbol names, and runs its steps through a shell. Running them ourselves gives the same bytes
 //! anywhere, needs no shell in the sandbox, and makes each architecture a job for the scheduler.
+//! A list with a step that we do not understand is left to nvcc after all.
 
 use std::sync::Mutex;
 
@@ -13,6 +14,8 @@ use crate::support::{Error, Result, digest::Sha256, files, parallel};
 const STAND_IN: &str = "kernel-path-";
 /// The folder of the CUDA that `[ptxas]` names.
 const OTHER_RELEASE: &str = "ptxas";
+/// How the names end of the programs whose steps we know.
+const PROGRAMS: [&str; 5] = ["g++", "cudafe++", "cicc", "ptxas", "fatbinary"];
 
 pub fn compile(
     mut nvcc: Step,
@@ -21,6 +24,7 @@ pub fn compile(
     runner: &dyn Runner,
     outcome: &Mutex<Outcome>,
 ) -> Result<()> {
+    let mut whole = Step { needs_shell: true, ..nvcc.clone() };
     let mut originals = Vec::new();
     let source_path = format!("src/{source}");
     for word in &mut nvcc.words {
@@ -43,7 +47,16 @@ pub fn compile(
         return Ok(());
     }
 
-    let mut steps = parse(&text, &nvcc)?;
+    let Some(mut steps) = parse(&text, &nvcc) else {
+        if workspace.mounts.contains_key(OTHER_RELEASE) {
+            return Err(Error::new(format!("[ptxas] cannot be used for {source}, whose flags change nvcc's steps"))
+                .hint("remove [ptxas] from kernel-builder.toml, or the unusual flag from `cuda-flags`"));
+        }
+        // It repeats what the dry run has said.
+        outcome.lock().expect("no holder panics").output.clear();
+        whole.list_reads(0);
+        return Outcome::run(outcome, runner, &whole).map(drop);
+    };
     for (number, step) in steps.iter_mut().enumerate() {
         for word in &mut step.words {
             if let Some((_, original)) = originals.iter().find(|(stand_in, _)| stand_in == word) {
@@ -92,8 +105,8 @@ fn value_of<'a>(step: &'a mut Step, option: &str) -> Option<&'a mut String> {
     step.words.get_mut(index + 1)
 }
 
-/// Each line of the listing sets a variable or is a command, quoted for a shell.
-fn parse(listing: &str, nvcc: &Step) -> Result<Vec<Step>> {
+/// Each line of the listing sets a variable or is a command, quoted for a shell. `None` if one is more than that.
+fn parse(listing: &str, nvcc: &Step) -> Option<Vec<Step>> {
     let mut environment = nvcc.environment.clone();
     let mut steps = Vec::new();
     for line in listing.lines().filter_map(|line| line.strip_prefix("#$ ")) {
@@ -102,20 +115,22 @@ fn parse(listing: &str, nvcc: &Step) -> Result<Vec<Step>> {
             environment.insert(name.to_owned(), value.to_owned());
             continue;
         }
-        let mut words = shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| {
-            Error::new("nvcc made a command with unbalanced quotes")
-                .note(line)
-                .hint("look for a stray quote in `cuda-flags`")
-        })?;
+        let mut words = shlex::split(line).filter(|words| !words.is_empty())?;
         if let Some((name, program)) = words[0].strip_prefix('$').and_then(|path| path.split_once('/')) {
             words[0] = format!("{}/{program}", environment.get(name).map_or("", String::as_str));
         }
         // Neither a clean-up nor one of nvcc's own `-- steps --` makes anything that we keep.
-        if !["rm", "--"].contains(&words[0].as_str()) {
-            steps.push(Step { words, environment: environment.clone() });
+        if ["rm", "--"].contains(&words[0].as_str()) {
+            continue;
         }
+        let is_known = PROGRAMS.iter().any(|program| words[0].ends_with(program));
+        let is_for_shell = |word: &String| word.trim_start_matches(['1', '2']).starts_with(['<', '>', '|', '&', ';']);
+        if !is_known || words.iter().any(is_for_shell) {
+            return None;
+        }
+        steps.push(Step { words, environment: environment.clone(), needs_shell: false });
     }
-    Ok(steps)
+    (!steps.is_empty()).then_some(steps)
 }
 
 /// Chains of steps that share no file and can run side by side, then the steps that join them.

@@ -85,14 +85,42 @@ impl Compiles for Cuda {
             toolkit(context) >= Version::new(12, 8)
                 || !flag.trim_start_matches('-').starts_with("static-global-template-stub=")
         };
-        let own = device_flags(group).filter(is_known);
+        let own = device_flags(group, remarks);
+        let own = own.iter().filter(is_known);
         recipe.flags.extend(if drives_msvc { for_msvc(own, &mut remarks.warnings) } else { own.cloned().collect() });
+        Ok(())
+    }
+
+    fn check(&self, recipes: &[Recipe]) -> Result<()> {
+        let mut listed = Vec::new();
+        for arch in recipes.iter().flat_map(|recipe| &recipe.archs) {
+            listed.push(format!("sm_{}", arch.code()));
+            listed.extend(arch.ptx.then(|| format!("compute_{}", arch.code())));
+        }
+        for flag in recipes.iter().filter(|recipe| recipe.language == Language::Cuda).flat_map(Recipe::options) {
+            if let Some(image) = images_of(&flag).find(|image| !listed.iter().any(|listed| listed == image)) {
+                let error = Error::new(format!("`{flag}` adds code for {image}, which the metadata would not list"));
+                return Err(error.hint("choose architectures with `cuda-capabilities`, and remove the flag"));
+            }
+        }
         Ok(())
     }
 
     fn torch_libraries(&self) -> &[&str] {
         &["torch_cuda", "c10_cuda"]
     }
+}
+
+/// The machine code and PTX that one of nvcc's options asks for, such as `sm_90`.
+fn images_of(flag: &str) -> impl Iterator<Item = &str> {
+    let list = match flag.split_once('=') {
+        Some(("-gencode" | "--generate-code", value)) => value.split_once("code=").map_or("", |(_, list)| list),
+        Some(("-code" | "--gpu-code", list)) => list,
+        // With `-code`, a `compute_` here only names the source's features.
+        Some(("-arch" | "--gpu-architecture", value)) if !value.starts_with("compute_") => value,
+        _ => "",
+    };
+    list.split([',', '[', ']', '"', '\\']).filter(|image| !image.is_empty())
 }
 
 fn section_archs(section: Option<&Section>, context: &Context, notices: &mut Vec<String>) -> Result<Vec<Capability>> {

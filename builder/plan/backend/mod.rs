@@ -8,7 +8,10 @@ mod xpu;
 use super::{Language, Options, Recipe, Syntax, msvc, units::Group};
 use crate::{
     catalogue::Snapshot,
-    manifest::Section,
+    manifest::{
+        Section,
+        flags::{Dialect, Flags},
+    },
     support::Result,
     target::{Backend, VariantName, Version},
     variants::Toolchain,
@@ -37,6 +40,21 @@ impl Context<'_> {
 pub struct Remarks {
     pub notices: Vec<String>,
     pub warnings: Vec<String>,
+    /// What the author's flags ask of the link.
+    pub link: Flags,
+}
+
+impl Remarks {
+    /// Those of an author's `flags` that the compiler gets. What they say of the link is noted.
+    fn for_compiler<'a>(&mut self, flags: impl Iterator<Item = &'a String>, dialect: Dialect) -> Vec<String> {
+        let sorted = Flags::sort(&flags.cloned().collect::<Vec<_>>(), dialect);
+        self.link.libraries.extend(sorted.libraries);
+        // Each of a section's languages brings the same flags, and an option may be spread over several.
+        if !self.link.linker.ends_with(&sorted.linker) {
+            self.link.linker.extend(sorted.linker);
+        }
+        sorted.compiler
+    }
 }
 
 pub trait Compiles {
@@ -50,6 +68,11 @@ pub trait Compiles {
 
     /// Completes `recipe`, which so far is the C++ one without the author's flags.
     fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &Context, remarks: &mut Remarks) -> Result<()>;
+
+    /// Refuses what only the recipes of all units together show to be wrong.
+    fn check(&self, _recipes: &[Recipe]) -> Result<()> {
+        Ok(())
+    }
 
     /// The GPU architectures that `recipe` builds for, as the metadata lists them.
     fn archs(&self, recipe: &Recipe) -> Vec<String> {
@@ -83,12 +106,14 @@ fn cxx_language(extension: &str) -> Option<Language> {
 /// The author's flags come last, so that they win.
 fn add_cxx_flags(recipe: &mut Recipe, group: &Group, context: &Context, remarks: &mut Remarks) {
     let flags = context.cxx_flags.iter().chain(group.tables.iter().flat_map(|table| table.cxx_flags));
+    let flags = remarks.for_compiler(flags, Dialect::Gnu);
     match recipe.syntax {
-        Syntax::Gnu => recipe.flags.extend(flags.cloned()),
-        _ => recipe.flags.extend(msvc::translate(flags.map(String::as_str), &mut remarks.warnings)),
+        Syntax::Gnu => recipe.flags.extend(flags),
+        _ => recipe.flags.extend(msvc::translate(flags.iter().map(String::as_str), &mut remarks.warnings)),
     }
 }
 
-fn device_flags<'a>(group: &'a Group) -> impl Iterator<Item = &'a String> {
-    group.tables.iter().filter_map(|table| table.section).flat_map(|section| &section.device_flags)
+fn device_flags(group: &Group, remarks: &mut Remarks) -> Vec<String> {
+    let sections = group.tables.iter().filter_map(|table| table.section);
+    remarks.for_compiler(sections.flat_map(|section| &section.device_flags), group.language.dialect())
 }

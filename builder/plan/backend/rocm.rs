@@ -32,7 +32,7 @@ impl Compiles for Rocm {
         recipe.language = Language::Hip;
         recipe.flags.extend(["-x", "hip"].map(str::to_owned));
         recipe.flags.extend(context.toolchain.is_pinned().then(|| "--rocm-path=rocm".to_owned()));
-        recipe.flags.extend(device_flags(group).cloned());
+        recipe.flags.extend(device_flags(group, remarks));
         let mut archs = BTreeSet::new();
         for table in &group.tables {
             archs.extend(section_archs(table.section, context, &mut remarks.notices)?);

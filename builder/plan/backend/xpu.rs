@@ -75,7 +75,7 @@ impl Compiles for Xpu {
         let prefix = if recipe.syntax == Syntax::Msvc { "/clang:" } else { "" };
         recipe.flags.extend(EXACT_MATH.map(|flag| format!("{prefix}{flag}")));
         recipe.flags.push("-fno-sycl-instrument-device-code".to_owned());
-        recipe.flags.extend(device_flags(group).cloned());
+        recipe.flags.extend(device_flags(group, remarks));
         if !context.toolchain.toolkit.has_ocloc && ahead_of_time(context).is_some() {
             let cure = if context.toolchain.is_pinned() {
                 "pin it as [ocloc] in kernel-builder.toml"

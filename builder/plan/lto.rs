@@ -1,0 +1,54 @@
+//! Link-time optimisation, for the units whose flags ask for it.
+
+use super::{Language, Plan, Recipe, Syntax, backend::Context};
+use crate::{
+    catalogue::{Component, Origin},
+    support::{Error, Result},
+    variants::Flavour,
+};
+
+/// The folder of GCC's optimiser, which the compiler's own component leaves out.
+pub const MOUNT: &str = "lto";
+
+/// Whether the recipe's objects hold the compiler's bytecode in place of machine code.
+pub fn is_used_by(recipe: &Recipe) -> bool {
+    let is_switch = |flag: &&String| ["-flto", "-fno-lto"].contains(&flag.split('=').next().unwrap_or_default());
+    recipe.syntax == Syntax::Gnu && recipe.options().iter().rfind(is_switch).is_some_and(|last| last != "-fno-lto")
+}
+
+/// Has `link` optimise, if a unit of the plan needs that.
+pub fn prepare(plan: &mut Plan, link: &mut Recipe, context: &Context) -> Result<()> {
+    let users: Vec<&Recipe> = plan.recipes.iter().filter(|recipe| is_used_by(recipe)).collect();
+    if users.is_empty() {
+        return Ok(());
+    }
+    let refuse = |why: &str| Err(Error::new(format!("`-flto` cannot be used {why}")).hint("remove it there"));
+    let toolchain = context.toolchain;
+    if users.iter().any(|recipe| recipe.language != Language::Cxx) {
+        return refuse("for sources with GPU code, which the optimiser cannot carry along");
+    }
+    if toolchain.is_pinned() && toolchain.compiler.flavour != Flavour::Gcc {
+        return refuse("with a vendor's compiler, whose bytecode the pinned linker does not read");
+    }
+    if plan.has_several_instruction_sets() && users.iter().any(|recipe| !recipe.instructions.is_empty()) {
+        return refuse("in a section with its own instruction set, which would share inline functions with another");
+    }
+    // One job: the build has already given this link its share of the machine.
+    link.flags.push(if toolchain.compiler.flavour == Flavour::Gcc { "-flto=1" } else { "-flto" }.to_owned());
+    if let Some(pinned) = toolchain.pinned() {
+        plan.toolchain.insert(MOUNT.to_owned(), optimiser(&pinned.components["cc"]));
+        link.flags.push(format!("-B{MOUNT}/libexec/gcc/"));
+    }
+    Ok(())
+}
+
+/// It comes from the compiler's own archives, so it needs no download.
+fn optimiser(compiler: &Component) -> Component {
+    let mut archives = compiler.archives.clone();
+    archives.retain(|archive| {
+        let is_wanted = |path: &str| ["/gcc_impl_", "/zstd-", "/libzlib-"].iter().any(|name| path.contains(name));
+        matches!(&archive.origin, Origin::Conda(path) if is_wanted(path))
+    });
+    let keep = vec!["*/lto1".to_owned(), "lib/libz*.so*".to_owned()];
+    Component { name: format!("{}-lto", compiler.name), archives, keep, ..Component::default() }
+}

@@ -1,0 +1,102 @@
+"""An author's flag works, or is refused by name before anything is compiled."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from harness import BINARY, CPU, CUDA, build, counts, evaluate, kernel_builder, run, tiny_kernel
+
+ON_HOPPER = 'cuda-capabilities = ["9.0"]\n'
+KERNEL = {"a.cu": "__global__ void twice(float *p) { *p *= 2; }\n"}
+
+
+def with_flags(folder, key, *flags, files=None):
+    is_cuda = key == "cuda-flags"
+    section = f"{ON_HOPPER if is_cuda else ''}{key} = {json.dumps(flags)}"
+    return tiny_kernel(folder, files or (KERNEL if is_cuda else None), section, "cuda" if is_cuda else "cpu")
+
+
+@pytest.mark.parametrize(
+    ("key", "flag", "said"),
+    [
+        ("cuda-flags", "-Xptxas -O3", 'split the entry: "-Xptxas", "-O3"'),
+        ("cxx-flags", "-DA=1 -DB=2", 'split the entry: "-DA=1", "-DB=2"'),
+        ("cxx-flags", "-MM", "`-MM` cannot be used"),
+        ("cxx-flags", "-fsanitize=address", "`-fsanitize=address` cannot be used"),
+        ("cuda-flags", "-Xcompiler=-O2,-fno-pic", "`-fno-pic` cannot be used"),
+        ("cuda-flags", "-rdc=true", "device link"),
+        ("cuda-flags", "-arch=native", "--archs"),
+    ],
+)
+def test_a_flag_that_cannot_work_is_refused_at_its_line(tmp_path, key, flag, said):
+    manifest = with_flags(tmp_path, key, flag) / "build.toml"
+    line = next(number for number, text in enumerate(manifest.read_text().splitlines(), 1) if flag in text)
+    shown = kernel_builder("check-config", tmp_path, status=1).stderr
+    assert said in shown and f"build.toml:{line}:" in shown
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["-gencode", "arch=compute_80,code=sm_80"], "adds code for sm_80"),
+        (["-Xcompiler", "-flto"], "`-flto` cannot be used for sources with GPU code"),
+        (["-lcudart_static"], "`-lcudart_static` names a library"),
+    ],
+)
+def test_a_flag_that_does_not_suit_the_variant_is_refused_by_the_plan(tmp_path, flags, said):
+    kernel = with_flags(tmp_path, "cuda-flags", *flags)
+    assert said in kernel_builder("plan", kernel, "--variant", CUDA, status=1).stderr
+
+
+def test_threads_and_dependency_lists_change_nothing(tmp_path):
+    build(with_flags(tmp_path, "cuda-flags"), variant=CUDA)
+    kernel = with_flags(tmp_path, "cuda-flags", "--threads=4", "-MMD", "-MF", "a.d", "-Xcompiler=-MP")
+    assert counts(build(kernel, variant=CUDA))[0] == "fresh"
+
+
+@pytest.mark.parametrize("engine", ["local", "nix"], indirect=True)
+def test_steps_that_we_do_not_understand_are_left_to_nvcc(tmp_path, engine):
+    files = {**KERNEL, "options.txt": "--threads=2"}
+    kernel = with_flags(tmp_path, "cuda-flags", "--options-file=src/options.txt", files=files)
+    assert counts(build(kernel, variant=CUDA, env=engine))[0] == "built"
+    (library,) = (kernel / "build" / CUDA).glob("*.so")
+    assert b"_Z5twicePf" in library.read_bytes()
+
+
+@pytest.mark.parametrize("flag", ["-MMD", "@src/options.txt"])
+def test_a_short_dependency_list_does_not_give_one_torch_anothers_object(tmp_path, flag):
+    source = '#include <torch/version.h>\nextern "C" int minor() { return TORCH_VERSION_MINOR; }\n'
+    kernel = with_flags(tmp_path, "cxx-flags", flag, files={"a.cpp": source, "options.txt": "-MMD"})
+    for variant, minor in [(CPU, "0xd"), (CPU.replace("213", "214"), "0xe")]:
+        build(kernel, variant=variant)
+        (library,) = (kernel / "build" / variant).glob("*.so")
+        assert f"${minor},%eax" in run("objdump", "--disassemble=minor", library).stdout
+
+
+def test_link_time_optimisation_reaches_across_sources(tmp_path, engine):
+    files = {"a.cpp": "int half() { return 21; }\n", "b.cpp": 'int half();\nextern "C" int answer() { return 2 * half(); }\n'}
+    kernel = with_flags(tmp_path, "cxx-flags", "-flto", "-fno-semantic-interposition", files=files)
+    build(kernel, env=engine)
+    (library,) = (kernel / "build" / CPU).glob("*.so")
+    assert "$0x2a,%eax" in run("objdump", "--disassemble=answer", library).stdout
+    assert evaluate("kernel.library.answer()", library.parent) == "42"
+    first = library.read_bytes()
+    build(kernel, "--no-cache", env=engine)
+    assert library.read_bytes() == first
+
+
+def test_a_build_for_this_machine_is_a_trial_that_no_other_processor_gets(tmp_path, bubblewrap):
+    kernel = with_flags(tmp_path / "kernel", "cxx-flags", "-march=native")
+    assert "trial" in build(kernel).stderr
+    assert "trial" in kernel_builder("wheel", kernel, status=1).stderr
+
+    def planned(*prefix):
+        return run(*prefix, BINARY, "plan", kernel, "--variant", CPU).stdout.splitlines()
+
+    other = tmp_path / "cpuinfo"
+    other.write_text(re.sub(r"(?m)^flags.*", "flags : fpu sse2", Path("/proc/cpuinfo").read_text()))
+    here, there = planned(), planned(*bubblewrap, "--ro-bind", other, "/proc/cpuinfo")
+    # The ops name and the tuned unit's command line, of which the cache's key is made.
+    differing = [mine for mine, theirs in zip(here, there, strict=True) if mine != theirs]
+    assert here[0] in differing and any("src/a.cpp" in line for line in differing)

@@ -109,7 +109,8 @@ impl<'a> Lookup<'a> {
     }
 
     /// Whether it takes a list of tensors where another overload takes something else, as `device_of` does. The list's
-    /// type brings in all of `IValue`, and a list converts to nothing else, so a call that needs it fails without it.
+    /// type brings in all of `IValue`, and a list converts to nothing else, so a call that needs it fails without it,
+    /// unless the unit has a function of that name.
     pub fn is_list_overload(&self, item: &Item) -> bool {
         let is_other_overload = |other: &ItemId| {
             let other = &self.index.items[*other];

@@ -3,23 +3,31 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
+    foreign::{Folders, included_name},
     lex::lex,
     macros::Macro,
     mention::{Usage, mentions},
+    probes::{Probes, Text, is_paster},
     words::{Dictionary, INCLUDE, OTHER, Word},
 };
 
-/// The most pieces that a name is taken to be pasted from.
+/// The most words that a name is taken to be pasted from, besides those that we see handed to `##`.
 const MOST_PIECES: usize = 4;
 
 /// The identifiers and header paths in a unit's sources, headers and command line.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Names {
     /// With each way in which it may be used.
     pub(super) words: HashMap<Box<[u8]>, Vec<Usage>>,
     pub(super) headers: BTreeSet<String>,
     /// For each chain of `##`, the pieces that are not arguments.
     pastes: BTreeSet<Vec<Box<[u8]>>>,
+    dictionary: Dictionary,
+    text: Text,
+    /// The compiler's and the toolkit's headers, among which are those that have stand-ins.
+    pub system: Folders,
+    /// Libraries such as CUTLASS, whose conditions count as the unit's.
+    pub libraries: Folders,
 }
 
 fn contains(text: &[u8], part: &[u8]) -> bool {
@@ -29,7 +37,7 @@ fn contains(text: &[u8], part: &[u8]) -> bool {
 impl Names {
     /// Takes a source file, or a command line with one argument a line.
     pub fn add(&mut self, text: &[u8]) {
-        let mut dictionary = Dictionary::default();
+        let mut dictionary = std::mem::take(&mut self.dictionary);
         let lexed = lex(text, &mut dictionary);
         let (includes, others): (Vec<_>, Vec<_>) =
             lexed.directives.iter().partition(|directive| directive.words.first() == Some(&INCLUDE));
@@ -57,12 +65,22 @@ impl Names {
 
         // A path counts in any directive, since `#include` may be given a macro.
         for directive in &lexed.directives {
-            self.add_paths(&text[directive.span.clone()]);
+            let line = &text[directive.span.clone()];
+            self.add_paths(line);
+            if directive.words.first() == Some(&INCLUDE) {
+                self.headers.extend(included_name(line).map(str::to_owned));
+            }
             for pieces in Macro::parse(directive, text).iter().flat_map(Macro::pastes) {
                 self.pastes.insert(pieces.iter().map(|piece| dictionary.spelling(*piece).into()).collect());
             }
         }
+        self.text.add(lexed, text, &dictionary);
+        self.dictionary = dictionary;
         text.split(|byte| *byte == b'\n').for_each(|line| self.add_argument(line));
+    }
+
+    pub(super) fn probes(&self) -> Probes<'_> {
+        self.text.probes(&self.dictionary)
     }
 
     /// A command line has one argument a line. In it `//` opens no comment, and `-DNAME` mentions `NAME`.
@@ -76,15 +94,13 @@ impl Names {
             if contains(line, b"##") {
                 self.pastes.insert(Vec::new());
             }
+            let mut directive = [b"#define ", &line[definition + 2..]].concat();
+            if let Some(equals) = memchr::memchr(b'=', &directive) {
+                directive[equals] = b' ';
+            }
+            let lexed = lex(&directive, &mut self.dictionary);
+            self.text.add(lexed, &directive, &self.dictionary);
         }
-    }
-
-    pub fn merge(&mut self, other: &Names) {
-        for (word, usages) in &other.words {
-            usages.iter().for_each(|usage| self.add_word(word, *usage));
-        }
-        self.headers.extend(other.headers.iter().cloned());
-        self.pastes.extend(other.pastes.iter().cloned());
     }
 
     fn add_word(&mut self, word: &[u8], usage: Usage) {
@@ -93,8 +109,7 @@ impl Names {
             Some(usages) => usages.push(usage),
             None if word.is_empty() => {}
             None => {
-                // Such as `C10_CONCATENATE` and `__CONCAT`, which are defined elsewhere.
-                if [&b"CAT"[..], b"PASTE", b"JOIN", b"GLUE"].iter().any(|part| contains(word, part)) {
+                if is_paster(word) {
                     self.pastes.insert(Vec::new());
                 }
                 self.words.insert(word.into(), vec![usage]);
@@ -108,13 +123,25 @@ impl Names {
     }
 
     /// Whether `##` could make `name` out of several of the unit's words.
-    pub(super) fn could_paste(&self, name: &[u8]) -> bool {
-        self.pastes.iter().any(|pieces| pieces.iter().all(|piece| contains(name, piece)))
-            && self.splits(name, MOST_PIECES)
-    }
-
-    fn splits(&self, name: &[u8], pieces: usize) -> bool {
-        let splits_at = |cut: usize| self.words.contains_key(&name[..cut]) && self.splits(&name[cut..], pieces - 1);
-        pieces < MOST_PIECES && self.words.contains_key(name) || pieces > 1 && (1..name.len()).any(splits_at)
+    pub(super) fn could_paste(&self, name: &[u8], probes: &Probes) -> bool {
+        if !self.pastes.iter().any(|pieces| pieces.iter().all(|piece| contains(name, piece))) {
+            return false;
+        }
+        // By length, the fewest words that count towards the limit and make up the start of the name.
+        let mut fewest = vec![usize::MAX; name.len() + 1];
+        fewest[0] = 0;
+        for start in 0..name.len() {
+            if fewest[start] > MOST_PIECES {
+                continue;
+            }
+            let last_end = if start == 0 { name.len() - 1 } else { name.len() };
+            for end in start + 1..=last_end {
+                let piece = &name[start..end];
+                if self.words.contains_key(piece) {
+                    fewest[end] = fewest[end].min(fewest[start] + usize::from(!probes.pieces.contains(piece)));
+                }
+            }
+        }
+        fewest[name.len()] <= MOST_PIECES
     }
 }

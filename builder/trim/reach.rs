@@ -9,6 +9,7 @@ use super::{
     item::{FileId, Item, ItemId, Kind},
     lookup::Lookup,
     mention::{Mention, Usage},
+    probes::Probes,
     words::{PASTE, TORCH, Word},
 };
 use crate::support::assets;
@@ -73,7 +74,7 @@ struct Search<'a> {
     followed: HashSet<(Word, Usage, Option<FileId>, bool, Need)>,
 }
 
-pub fn reach(index: &Index, included: &[bool], names: &Names) -> Reached {
+pub fn reach(index: &Index, included: &[bool], names: &Names, probes: &Probes) -> Reached {
     let (items, words) = (index.items.len(), index.dictionary.len());
     let files = || index.files_among(included);
     let lookup = Lookup::new(index, files().flat_map(|file| file.items.clone()));
@@ -102,7 +103,7 @@ pub fn reach(index: &Index, included: &[bool], names: &Names) -> Reached {
             }
         }
     }
-    search.follow_unit(names);
+    search.follow_unit(names, probes);
     while let Some(id) = search.pending.pop_front() {
         search.visit(id);
     }
@@ -137,15 +138,26 @@ impl Search<'_> {
         }
     }
 
-    fn follow_unit(&mut self, names: &Names) {
+    fn follow_unit(&mut self, names: &Names, probes: &Probes) {
         let dictionary = &self.index.dictionary;
         names.words.keys().filter_map(|text| dictionary.find(text)).for_each(|word| self.spelled[word as usize] = true);
         for (text, usages) in &names.words {
             let Some(word) = dictionary.find(text) else { continue };
             usages.iter().for_each(|usage| self.follow(Mention { word, usage: *usage }, None, true, Need::Named));
         }
-        for (word, _) in self.lookup.names().filter(|(_, name)| names.could_paste(name)) {
-            self.follow(Mention { word, usage: Usage::Call }, None, true, Need::Used);
+        let lookup = self.lookup;
+        for (word, name) in lookup.names() {
+            let is_pasted = names.could_paste(name, probes);
+            let call = Mention { word, usage: Usage::Call };
+            if probes.called.contains(name) {
+                self.follow(call, None, true, Need::Named);
+            } else if is_pasted {
+                self.follow(call, None, true, Need::Used);
+            }
+            // The unit's own function would take the calls that are meant for these.
+            if is_pasted || probes.declared.contains(name) {
+                self.want_named(word, Need::Used, |item| lookup.is_list_overload(item));
+            }
         }
         let implicit = assets::text("trim/implicit-calls.txt").lines().filter(|line| !line.starts_with('#'));
         for text in implicit.flat_map(str::split_whitespace) {
@@ -231,6 +243,12 @@ impl Search<'_> {
             if item.kind == Kind::Unread {
                 self.want_named_with_subject(mention.word, Kind::Specialisation);
             }
+            // An alias of a pointer is as good as the pointer.
+            if need == Need::Named && !matches!(mention.usage, Usage::Local | Usage::Foreign) {
+                self.want_named(mention.word, need, |other| {
+                    other.kind == Kind::Alias && other.class.is_none() && index.sees(item.file, other.file)
+                });
+            }
             // A call that finds a member of the class looks no further.
             let is_sibling =
                 |other: &Item| other.class == item.class && matches!(other.kind, Kind::Method | Kind::Virtual);
@@ -310,6 +328,8 @@ impl Search<'_> {
                     self.want(id, need.max(Need::Used));
                     false
                 }
+                // A field stays anyway, but the unit may follow it if it is a pointer.
+                Kind::Fixed => from.is_none() && usage == Usage::Member,
                 _ if matches!(usage, Usage::Member | Usage::EmptyMember | Usage::Foreign) => false,
                 Kind::Method => item.is_static && is_in_sight,
                 _ if item.class.is_some() => false,

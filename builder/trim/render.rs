@@ -45,7 +45,7 @@ impl Renderer<'_> {
                 files.insert(short.to_owned(), format!("#include <{path}>\n").into_bytes());
             }
         }
-        files.extend(self.stand_ins.iter().map(|stand_in| (stand_in.path(), stand_in.text.into())));
+        files.extend(self.stand_ins.iter().flat_map(StandIn::files));
         Ok(files)
     }
 
@@ -59,7 +59,7 @@ impl Renderer<'_> {
             copy.code(line.span.start);
             let stand_in = match &line.role {
                 Role::IncludeForeign(header) => {
-                    self.stand_ins.iter().find(|stand_in| stand_in.headers.contains(&&**header))
+                    self.stand_ins.iter().find_map(|stand_in| stand_in.path(header))
                 }
                 _ => None,
             };
@@ -72,8 +72,8 @@ impl Renderer<'_> {
                 Role::Hint => !copy.is_cutting(),
                 _ => stand_in.is_none(),
             };
-            if let Some(stand_in) = stand_in {
-                copy.output.extend(format!("#include <{}>", stand_in.path()).bytes());
+            if let Some(path) = &stand_in {
+                copy.output.extend(format!("#include <{path}>").bytes());
             }
             copy.advance(line.span.end, stays);
             if let (true, Role::Include(other) | Role::Embed(other)) = (stays, &line.role) {

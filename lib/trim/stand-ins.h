@@ -4,6 +4,8 @@
 // `needed by` lists the names that call for the real header, with `*` for any ending; in torch's own code, a name
 // from a standard header counts only after `std::`. `needed in a unit by` counts only the unit's own names.
 // `needed beside` lists folders whose headers cannot do with the stand-in.
+//
+// The macros that a unit tests need no list: the builder reads them from the real headers.
 
 // instead of: chrono
 // needed by: chrono chrono_literals literals vformat* formatter to_chars from_chars
@@ -11,7 +13,7 @@
 #include <ratio>
 
 // instead of: format
-// needed by: format format_to* formatter vformat* make_format_args __cpp_lib_format to_chars from_chars
+// needed by: format format_to* formatter vformat* make_format_args to_chars from_chars
 
 // instead of: thread condition_variable
 // needed by: thread jthread this_thread stop_* condition_variable* cv_status chrono
@@ -69,7 +71,6 @@
 // On AMD's GPUs, which the command line names, torch has functions on these numbers that are no templates.
 // needed in a unit by: gfx*
 // needed beside: thrust/ cub/ cuda/ hipcub/ rocprim/
-#pragma once
 #include <cmath>
 #include <complex>
 #include <cstdlib>

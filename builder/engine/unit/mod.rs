@@ -166,11 +166,11 @@ pub fn compile(
 
     let overlay =
         recipe.trim.then(|| trimmed(&trimming::names(plan, native, unit, &sources, workspace)?)).transpose()?;
-    let overlay = overlay.map(|overlay| overlay.files).unwrap_or_default();
+    let trim::Overlay { files: overlay, why_full } = overlay.unwrap_or_default();
     // Compiles are long and many run at once, so they hold only what cannot be read again.
     sources.retain(|_, _| plan.is_hipified(unit));
     let attempt = || attempt(plan, native, unit, &sources, workspace, runner);
-    let mut fell_back = None;
+    let mut fell_back = why_full.map(str::to_owned);
     if !overlay.is_empty() {
         workspace.reset()?;
         overlay

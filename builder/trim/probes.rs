@@ -1,0 +1,263 @@
+//! Finds the ways in which a unit could notice that something is missing, and compile all the same.
+//!
+//! C++ has two: the preprocessor may ask about a macro, and a template may ask whether an expression is valid. The
+//! unit's macros are not expanded, so each question is followed through all of their definitions.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{lex::Lexed, macros::Macro, words::*};
+
+/// The code and directives of all of a unit's files.
+#[derive(Default)]
+pub struct Text {
+    code: Vec<Vec<Word>>,
+    macros: Vec<Macro>,
+    /// The words of every `#if` and its like.
+    conditions: Vec<Word>,
+    undefined: Vec<Word>,
+}
+
+pub type Spellings<'a> = HashSet<&'a [u8]>;
+
+/// What a unit can observe.
+pub struct Probes<'a> {
+    /// Why no declaration may be missing, if that is so.
+    pub sees_everything: Option<&'static str>,
+    /// The names whose being a macro, or whose value as one, it may ask for.
+    pub tested: Spellings<'a>,
+    /// Whether it may also ask for a name that `##` makes.
+    pub tests_pasted_names: bool,
+    /// The macros that it defines or undefines.
+    pub defined: Spellings<'a>,
+    /// The names that one of its macros may turn into a call, whatever they look like where they stand.
+    pub called: Spellings<'a>,
+    /// The functions that it may declare, which would be chosen in place of a missing overload.
+    pub declared: Spellings<'a>,
+    /// The words that it hands to `##`.
+    pub pieces: Spellings<'a>,
+    /// Whether it has `using namespace std`.
+    pub opens_std: bool,
+}
+
+impl Text {
+    pub fn add(&mut self, lexed: Lexed, text: &[u8], dictionary: &Dictionary) {
+        for directive in &lexed.directives {
+            let Some((command, rest)) = directive.words.split_first() else { continue };
+            match dictionary.spelling(*command) {
+                b"define" => self.macros.extend(Macro::parse(directive, text)),
+                b"undef" => self.undefined.extend(rest),
+                b"if" | b"ifdef" | b"ifndef" | b"elif" | b"elifdef" | b"elifndef" => self.conditions.extend(rest),
+                _ => {}
+            }
+        }
+        self.code.push(lexed.words);
+    }
+
+    pub fn probes<'a>(&self, dictionary: &'a Dictionary) -> Probes<'a> {
+        let spell = |words: HashSet<Word>| -> Spellings<'a> {
+            words.into_iter().filter(|word| is_name(*word)).map(|word| dictionary.spelling(word)).collect()
+        };
+        let pastes = |word: Word| word == PASTE || is_paster(dictionary.spelling(word));
+        let pasters = self.macros_that(|found| found.body.iter().any(|word| pastes(*word)));
+        let callers = self.macros_that(calls_argument);
+        let own: HashSet<Word> = self.macros.iter().map(|found| found.name).collect();
+
+        let (mut called, mut declared, mut pieces) = (HashSet::new(), HashSet::new(), HashSet::new());
+        let mut tested: HashSet<Word> = self.conditions.iter().copied().collect();
+        let code = self.code.iter().map(|words| (&words[..], None));
+        let bodies = self.macros.iter().map(|found| (&found.body[..], Some(found)));
+        for (words, within) in code.chain(bodies).chain([(&self.conditions[..], None)]) {
+            for Argument { callee, word, is_last } in arguments(words) {
+                // A macro that is passed as an argument may be any.
+                let is_unknown = within.is_some_and(|found| found.parameter(callee).is_some());
+                if is_last && (is_unknown || callers.contains(&callee)) {
+                    called.insert(word);
+                }
+                if is_unknown || pasters.contains(&callee) || pastes(callee) {
+                    pieces.insert(word);
+                }
+                // With `#` or `##`, a macro can tell whether its argument is one too.
+                if dictionary.is_shouted(word) && (is_unknown || own.contains(&callee) || dictionary.is_shouted(callee))
+                {
+                    tested.insert(word);
+                }
+            }
+            for window in words.windows(3) {
+                match *window {
+                    [left, PASTE, right] => pieces.extend([left, right]),
+                    [GREATER | STAR | AMPERSAND | AUTO, name, PAREN] => declared.extend([name]),
+                    [before, name, PAREN] if is_name(before) => declared.extend([name]),
+                    _ => {}
+                }
+            }
+        }
+        called.extend(self.macros.iter().filter_map(|found| found.body.last()));
+        declared.extend(&called);
+
+        let in_conditions = self.expansions(self.conditions.iter().copied().collect(), |_| true);
+        let is_constant = |found: &Macro| found.parameters.is_none();
+        tested = self.expansions(tested, is_constant);
+        tested.extend(&in_conditions);
+        Probes {
+            sees_everything: self.sees_everything(dictionary),
+            tested: spell(tested),
+            tests_pasted_names: in_conditions.into_iter().any(pastes),
+            defined: spell(own.into_iter().chain(self.undefined.iter().copied()).collect()),
+            called: spell(called),
+            declared: spell(declared),
+            pieces: spell(self.expansions(pieces, is_constant)),
+            opens_std: self.runs().any(opens_std),
+        }
+    }
+
+    /// Each file's code, and each macro's body.
+    fn runs(&self) -> impl Iterator<Item = &[Word]> {
+        self.code.iter().chain(self.macros.iter().map(|found| &found.body)).map(Vec::as_slice)
+    }
+
+    fn sees_everything(&self, dictionary: &Dictionary) -> Option<&'static str> {
+        if self.conditions.contains(&COUNTER) || self.runs().any(|words| words.contains(&COUNTER)) {
+            return Some("it reads `__COUNTER__`, which torch's headers advance");
+        }
+        if self.runs().any(|words| words.contains(&REQUIRES)) {
+            return Some("it has `requires`, which can tell what torch declares");
+        }
+        let templates = self.macros_that(|found| (0..found.body.len()).any(|at| opens_template(&found.body, at)));
+        let askers = self.macros_that(|found| (0..found.body.len()).any(|at| takes_operand(&found.body, at)));
+        for words in self.runs() {
+            let mut start = 0;
+            while start < words.len() {
+                let end = signature_end(words, start, &templates).unwrap_or(start);
+                if (start..end).any(|index| takes_operand(words, index) || askers.contains(&words[index])) {
+                    return Some(
+                        "a template's signature has `decltype`, `sizeof` or the like, which can tell what torch declares",
+                    );
+                }
+                start = end.max(start + 1);
+            }
+        }
+        None
+    }
+
+    /// The macros that pass `test`, and those that use one of them, however indirectly.
+    fn macros_that(&self, test: impl Fn(&Macro) -> bool) -> HashSet<Word> {
+        let mut users: HashMap<Word, Vec<Word>> = HashMap::new();
+        for found in &self.macros {
+            for word in found.body.iter().filter(|word| is_name(**word)) {
+                users.entry(*word).or_default().push(found.name);
+            }
+        }
+        closure(self.macros.iter().filter(|found| test(found)).map(|found| found.name).collect(), users)
+    }
+
+    /// `words`, and all that the macros among them which pass `test` may expand to.
+    fn expansions(&self, words: HashSet<Word>, test: impl Fn(&Macro) -> bool) -> HashSet<Word> {
+        let mut bodies: HashMap<Word, Vec<Word>> = HashMap::new();
+        for found in self.macros.iter().filter(|found| test(found)) {
+            let fixed = found.body.iter().filter(|word| found.parameter(**word).is_none());
+            bodies.entry(found.name).or_default().extend(fixed);
+        }
+        closure(words, bodies)
+    }
+}
+
+/// Whether it is named as macros that paste are, such as `C10_CONCATENATE` and `__CONCAT`, which are defined elsewhere.
+pub fn is_paster(name: &[u8]) -> bool {
+    [&b"CAT"[..], b"PASTE", b"JOIN", b"GLUE"].iter().any(|part| name.windows(part.len()).any(|window| window == *part))
+}
+
+fn closure(mut found: HashSet<Word>, mut edges: HashMap<Word, Vec<Word>>) -> HashSet<Word> {
+    let mut pending: Vec<Word> = found.iter().copied().collect();
+    while let Some(word) = pending.pop() {
+        for next in edges.remove(&word).unwrap_or_default() {
+            found.insert(next);
+            pending.push(next);
+        }
+    }
+    found
+}
+
+fn opens_std(words: &[Word]) -> bool {
+    (0..words.len())
+        .any(|index| matches!(words[index..], [USING, NAMESPACE, STD, ..] | [USING, NAMESPACE, SCOPE, STD, ..]))
+}
+
+/// Whether an argument that is a bare name may end up as the name of a function.
+fn calls_argument(found: &Macro) -> bool {
+    (0..found.body.len()).any(|index| {
+        let (before, after) = (at(&found.body, index.wrapping_sub(1)), at(&found.body, index + 1));
+        let may_open_call = matches!(after, PAREN | LESS | NONE | VARIADIC) || is_name(after);
+        found.parameter(found.body[index]).is_some() && before != HASH && (may_open_call || before == SCOPE)
+    })
+}
+
+/// The first or last word of an argument. Only these get new neighbours if the callee is a macro.
+struct Argument {
+    callee: Word,
+    word: Word,
+    is_last: bool,
+}
+
+fn arguments(words: &[Word]) -> Vec<Argument> {
+    let (mut found, mut callees) = (Vec::new(), Vec::new());
+    for (index, &word) in words.iter().enumerate() {
+        let before = at(words, index.wrapping_sub(1));
+        match word {
+            PAREN => callees.push(before),
+            END_PAREN => drop(callees.pop()),
+            _ if is_name(word) => {
+                let is_last = matches!(at(words, index + 1), COMMA | END_PAREN);
+                if let Some(&callee) = callees.last()
+                    && (is_last || matches!(before, PAREN | COMMA))
+                {
+                    found.push(Argument { callee, word, is_last });
+                }
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+/// Whether the word at `index` takes an expression or a type, and does not evaluate it.
+fn takes_operand(words: &[Word], index: usize) -> bool {
+    match words[index..] {
+        [SIZEOF, ELLIPSIS, ..] | [DECLTYPE, PAREN, AUTO, END_PAREN, ..] => false,
+        [NOEXCEPT, PAREN, ..] => true,
+        [DECLTYPE | SIZEOF | ALIGNOF | GNU_ALIGNOF | GNU_DECLTYPE | TYPEOF | GNU_TYPEOF | SHORT_GNU_TYPEOF, ..] => true,
+        _ => false,
+    }
+}
+
+fn opens_template(words: &[Word], index: usize) -> bool {
+    match words[index..] {
+        [TEMPLATE, LESS, GREATER, ..] => false,
+        [TEMPLATE, LESS, ..] | [END_BRACKET, LESS, CLASS | TYPENAME, ..] => true,
+        _ => false,
+    }
+}
+
+/// If words begin at `start` in which an error only rules a template out, the index after them. An error anywhere
+/// else fails the compile. `templates` are the macros that begin a template.
+fn signature_end(words: &[Word], start: usize, templates: &HashSet<Word>) -> Option<usize> {
+    let earlier = |distance: usize| at(words, start.wrapping_sub(distance));
+    let is_auto_parameter = words[start] == AUTO && {
+        let distance = if earlier(1) == CONST { 2 } else { 1 };
+        earlier(distance) == COMMA || earlier(distance) == PAREN && !matches!(earlier(distance + 1), FOR | IF)
+    };
+    let is_return_type = words[start] == ARROW && (!is_name(earlier(1)) || earlier(1) == MUTABLE);
+    if !is_auto_parameter && !is_return_type && !opens_template(words, start) && !templates.contains(&words[start]) {
+        return None;
+    }
+    let mut index = start + 1;
+    loop {
+        index = match at(words, index) {
+            // A member's call, as in `f()->g(x)`, and no type.
+            PAREN if is_return_type && is_name(words[index - 1]) => return Some(index),
+            PAREN | BRACKET => after_group(words, index),
+            LESS => after_angles(words, index).unwrap_or(index + 1),
+            NONE | SEMICOLON | BRACE | END_BRACE | END_PAREN => return Some(index.min(words.len())),
+            _ => index + 1,
+        };
+    }
+}

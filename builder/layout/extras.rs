@@ -45,7 +45,6 @@ fn publishable(root: &Path, folder: &str, is_wanted: fn(&str) -> bool) -> Result
     }
     for path in &paths {
         files::refuse_outside(root, path)?;
-        files::refuse_special(path)?;
     }
     Ok(paths)
 }

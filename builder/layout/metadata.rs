@@ -97,7 +97,6 @@ pub struct Revision {
 impl Metadata {
     pub fn read(variant: &Path) -> Result<Self> {
         let path = variant.join(FILE_NAME);
-        files::refuse_special(&path)?;
         serde_json::from_str(&files::read_text(&path)?).map_err(|cause| {
             Error::new(format!("{} is not valid: {cause}", path.display())).hint("build the variant again")
         })
@@ -141,7 +140,6 @@ impl Digest {
         for name in files::walk(variant)? {
             let path = variant.join(&name);
             if Self::covers(&name) && !path.is_dir() {
-                files::refuse_special(&path)?;
                 let hash = match algorithm {
                     Algorithm::Sha256 => hash_file::<sha2::Sha256>(&path)?,
                     Algorithm::Sha512 => hash_file::<sha2::Sha512>(&path)?,

@@ -107,7 +107,6 @@ impl Reference {
         let manifest = &checkout.kernel.manifest;
         let template = manifest.root.join(card::FILE_NAME);
         let found = files::read_text(path)?;
-        files::refuse_special(&template)?;
         match card::render(manifest)? {
             Some(wanted) if wanted.trim_end() != found.trim_end() => {
                 Err(Error::new(format!("{} is not what {} gives now", path.display(), template.display()))

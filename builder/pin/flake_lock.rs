@@ -23,7 +23,6 @@ pub fn read(root: &Path) -> Result<Option<LockedBuilder>> {
     if !path.exists() {
         return Ok(None);
     }
-    files::refuse_special(&path)?;
     parse(&path, &files::read_text(&path)?).map(Some)
 }
 

@@ -30,7 +30,6 @@ pub struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     pub fn new(kernel: &'a Kernel, sources: &Sources, revision: Option<Revision>) -> Result<Self> {
-        files::refuse_special(&kernel.manifest.root.join(card::FILE_NAME))?;
         Ok(Self { kernel, hashes: Hashes::of(kernel, sources)?, revision, card: card::render(&kernel.manifest)? })
     }
 

@@ -191,9 +191,11 @@ fn install(installer: &Installer, root: &Path, plan: &Plan, linked: Option<&Link
 /// Lays the variant out in `folder`, and audits it.
 pub fn finish(root: &Path, plan: &Plan, linked: Option<&Linked>, stamp: &Stamp, folder: &Path) -> Result<()> {
     assemble::variant(root, plan, linked.map(|linked| linked.library.as_path()), stamp, folder)?;
-    let link = linked
-        .filter(|linked| !linked.providers.is_empty())
-        .map(|linked| audit::Link { root: root.to_owned(), objects: linked.objects.clone(), providers: linked.providers.clone() });
+    let link = linked.filter(|linked| !linked.providers.is_empty()).map(|linked| audit::Link {
+        root: root.to_owned(),
+        objects: linked.objects.clone(),
+        providers: linked.providers.clone(),
+    });
     let audit = if plan.installed.is_some() { audit::for_this_machine } else { audit::variant };
     audit(folder, plan.variant, link.as_ref())
 }

@@ -104,7 +104,7 @@ impl PackageFiles {
                 (false, true) => {
                     if is_link {
                         files::refuse_outside(root, &file)?;
-                        files::refuse_special(&file)?;
+                        files::open(&file)?;
                     }
                     found.shipped.push(path);
                     continue;
@@ -154,7 +154,7 @@ impl Tree {
                 } else if kind.is_file() || kind.is_symlink() {
                     tree.files.push(path);
                 } else if !kind.is_dir() {
-                    files::refuse_special(&entry)?;
+                    files::refuse_special(&entry, kind)?;
                 } else if name != "__pycache__" {
                     pending.push(path);
                 }

@@ -177,15 +177,6 @@ pub fn refuse_outside(root: &Path, path: &Path) -> Result<()> {
     Err(Error::new(format!("{} leads outside the kernel's folder", path.display())).hint("put a copy in its place"))
 }
 
-/// An error if `path` is, or links to, a FIFO, a socket or a device. Reading one may never end.
-pub fn refuse_special(path: &Path) -> Result<()> {
-    if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-        return Err(Error::new(format!("{} is not a regular file", path.display()))
-            .hint("it is a FIFO, a socket or a device: remove it"));
-    }
-    Ok(())
-}
-
 /// The entries of a folder, sorted. A folder that is not there has none.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listed = fs::read_dir(folder).and_then(|list| list.map(|entry| Ok(entry?.path())).collect());

@@ -106,7 +106,8 @@ impl Foreign {
     fn scan(&mut self, id: usize, (root, path): &Place, text: &[u8]) {
         let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
         for line in directives(text) {
-            let mut words = line.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').filter(|it| !it.is_empty());
+            let mut words =
+                line.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').filter(|it| !it.is_empty());
             match words.next().unwrap_or_default() {
                 b"define" | b"undef" => {
                     self.definers.entry(words.next().unwrap_or_default().into()).or_default().push(id);

@@ -99,7 +99,7 @@ impl Text {
         tested = self.expansions(tested, is_constant);
         tested.extend(&in_conditions);
         Probes {
-            sees_everything: self.sees_everything(dictionary),
+            sees_everything: self.sees_everything(),
             tested: spell(tested),
             tests_pasted_names: in_conditions.into_iter().any(pastes),
             defined: spell(own.into_iter().chain(self.undefined.iter().copied()).collect()),
@@ -115,7 +115,7 @@ impl Text {
         self.code.iter().chain(self.macros.iter().map(|found| &found.body)).map(Vec::as_slice)
     }
 
-    fn sees_everything(&self, dictionary: &Dictionary) -> Option<&'static str> {
+    fn sees_everything(&self) -> Option<&'static str> {
         if self.conditions.contains(&COUNTER) || self.runs().any(|words| words.contains(&COUNTER)) {
             return Some("it reads `__COUNTER__`, which torch's headers advance");
         }

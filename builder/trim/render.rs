@@ -58,9 +58,7 @@ impl Renderer<'_> {
         for line in &file.lines {
             copy.code(line.span.start);
             let stand_in = match &line.role {
-                Role::IncludeForeign(header) => {
-                    self.stand_ins.iter().find_map(|stand_in| stand_in.path(header))
-                }
+                Role::IncludeForeign(header) => self.stand_ins.iter().find_map(|stand_in| stand_in.path(header)),
                 _ => None,
             };
             let stays = match line.role {

@@ -124,7 +124,9 @@ fn not_named(index: &Index, included: &[bool], reached: &Reached, names: &Names)
             let is_other = |header: &&&str| !stand_in.headers.contains(header);
             let clashes = |folder: &str| headers.iter().filter(is_other).any(|header| header.starts_with(folder));
             headers.iter().any(|header| stand_in.headers.contains(header))
-                && !stand_in.list("// needed by:").any(|pattern| matches(pattern, &by_unit) || matches(pattern, by_torch))
+                && !stand_in
+                    .list("// needed by:")
+                    .any(|pattern| matches(pattern, &by_unit) || matches(pattern, by_torch))
                 && !stand_in.list("// needed in a unit by:").any(|pattern| matches(pattern, &by_unit))
                 && !stand_in.list("// needed beside:").any(clashes)
         })

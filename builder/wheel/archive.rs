@@ -13,10 +13,9 @@ use zip::{CompressionMethod, DateTime, ZipWriter, write::SimpleFileOptions};
 use super::{
     Wheel,
     contents::{self, Contents},
-    index,
     metadata::{self, Requirements},
 };
-use crate::support::{Error, IoContext, Result, assets, files};
+use crate::support::{IoContext, Result, assets, files};
 
 /// Past this an entry gets 64-bit sizes. It is well short of 4 GiB, since deflate may add to a file.
 const LARGE_FILE: u64 = 1 << 31;
@@ -29,10 +28,6 @@ impl Wheel {
         let contents = serde_json::to_string_pretty(&Contents::of(self, &requirements)).expect("keys are strings");
         let (module, info) = (&self.module, format!("{}.dist-info", self.stem()));
         let path = folder.join(self.file_name());
-        if path.symlink_metadata().is_ok() && !index::is_our_wheel(&path) {
-            return Err(Error::new(format!("{} is in the way: kernel-builder did not pack it", path.display()))
-                .hint("move it, or name another folder with --out"));
-        }
         let staged = files::unfinished(&path)?;
 
         let zip = ZipWriter::new(BufWriter::new(staged.as_file()));

@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs, panic,
+    panic,
     path::Path,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
@@ -36,10 +36,7 @@ type Tag<'a> = Vec<(Token<'a>, Span)>;
 
 /// Reads the template, unless it is too large to be meant.
 pub fn read(path: &Path) -> Result<String> {
-    let found = fs::metadata(path).doing("read", path)?;
-    if !found.is_file() {
-        return Err(Error::new(format!("{} is not a regular file", path.display())).hint("remove it"));
-    }
+    let found = files::open(path)?.metadata().doing("read", path)?;
     if found.len() > MAX_TEMPLATE_MEBIBYTES << 20 {
         return Err(Error::new(format!("{} is larger than the limit of {MAX_TEMPLATE_MEBIBYTES} MiB", path.display()))
             .hint("link to images and long tables in place of embedding them"));

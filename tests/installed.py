@@ -52,9 +52,12 @@ def workflow_programs():
     return conda(ROOT / "target/test/workflow", "actionlint", "jq", "shellcheck") / "bin"
 
 
-def empty_library(path):
+def empty_library(path, functions=()):
+    """A library whose `functions` do nothing."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    run("cc", "-shared", "-xc", os.devnull, f"-Wl,-soname,{path.name}", "-o", path)
+    source = write_tree(path.parent, {"empty.c": "".join(f"void {name}() {{}}\n" for name in functions)}) / "empty.c"
+    run("cc", "-shared", source, f"-Wl,-soname,{path.name}", "-o", path)
+    source.unlink()
 
 
 def stand_in_torch(folder, version="2.13.0", libraries=(), **toolkit):

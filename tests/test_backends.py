@@ -46,7 +46,7 @@ def test_plans_are_as_recorded(tmp_path, name, kernel, variant, settings):
 
 def test_a_skip_shows_both_routes(tmp_path):
     kernel = example("relu", tmp_path / "k")
-    said = kernel_builder("build", kernel, "--variant", "*rocm72*", "--variant", "*xpu*").stderr
+    said = kernel_builder("build", kernel, "--variant", "*rocm72*", "--variant", "*xpu*", status=1).stderr
     assert said.count("--engine host") == 2 and '[sdk."rocm-7.2"]' in said and '[sdk."xpu-2026.0"]' in said
     assert f"--variant {XPU}" in said
     write_tree(kernel, {"kernel-builder.toml": 'snapshot = "2026-12-17"'})

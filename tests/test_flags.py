@@ -75,7 +75,10 @@ def test_a_short_dependency_list_does_not_give_one_torch_anothers_object(tmp_pat
 
 
 def test_link_time_optimisation_reaches_across_sources(tmp_path, engine):
-    files = {"a.cpp": "int half() { return 21; }\n", "b.cpp": 'int half();\nextern "C" int answer() { return 2 * half(); }\n'}
+    files = {
+        "a.cpp": "int half() { return 21; }\n",
+        "b.cpp": 'int half();\nextern "C" int answer() { return 2 * half(); }\n',
+    }
     kernel = with_flags(tmp_path, "cxx-flags", "-flto", "-fno-semantic-interposition", files=files)
     build(kernel, env=engine)
     (library,) = (kernel / "build" / CPU).glob("*.so")
@@ -89,7 +92,7 @@ def test_link_time_optimisation_reaches_across_sources(tmp_path, engine):
 def test_a_build_for_this_machine_is_a_trial_that_no_other_processor_gets(tmp_path, bubblewrap):
     kernel = with_flags(tmp_path / "kernel", "cxx-flags", "-march=native")
     assert "trial" in build(kernel).stderr
-    assert "trial" in kernel_builder("wheel", kernel, status=1).stderr
+    assert "trial" in kernel_builder("wheel", kernel, "--out", tmp_path, status=1).stderr
 
     def planned(*prefix):
         return run(*prefix, BINARY, "plan", kernel, "--variant", CPU).stdout.splitlines()
@@ -99,4 +102,4 @@ def test_a_build_for_this_machine_is_a_trial_that_no_other_processor_gets(tmp_pa
     here, there = planned(), planned(*bubblewrap, "--ro-bind", other, "/proc/cpuinfo")
     # The ops name and the tuned unit's command line, of which the cache's key is made.
     differing = [mine for mine, theirs in zip(here, there, strict=True) if mine != theirs]
-    assert here[0] in differing and any("src/a.cpp" in line for line in differing)
+    assert here[0] in differing and any("src/answer.cpp" in line for line in differing)

@@ -145,7 +145,8 @@ def test_rocm_converts_cuda_sources_and_compiles_code_for_amd_gpus(tmp_path):
     version = "".join(f"#define HIP_VERSION_{part}\n" for part in ("MAJOR 7", "MINOR 2", "PATCH 1"))
     rocm = write_tree(tmp_path / "rocm", {"include/hip/hip_runtime.h": runtime, "include/hip/hip_version.h": version})
     (rocm / "llvm").symlink_to(tool("clang++").parent.parent)
-    empty_library(rocm / "lib/libamdhip64.so")
+    hidden = ["PopCallConfiguration", "RegisterFatBinary", "RegisterFunction", "UnregisterFatBinary"]
+    empty_library(rocm / "lib/libamdhip64.so", ["hipLaunchKernel", *(f"__hip{name}" for name in hidden)])
     torch = stand_in_torch(tmp_path, libraries=["torch_hip", "c10_hip"], hip="7.2.1")
     (torch / "torch/utils").symlink_to(Path(importlib.util.find_spec("torch").origin).with_name("utils"))
 

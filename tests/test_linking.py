@@ -56,24 +56,27 @@ def test_no_function_is_trusted_for_its_prefix(tmp_path):
 
 def test_openmp_beyond_what_torch_brings_is_refused(tmp_path):
     source = """
+        #include <omp.h>
         extern "C" int answer() {
           int sum = 0;
-        #pragma omp parallel for reduction(+ : sum) schedule(SCHEDULE)
+        #pragma omp parallel for reduction(+ : sum) schedule(runtime)
           for (int i = 0; i < 10; ++i) sum += i;
-          return sum;
+          return FUNCTION() < 0 ? 0 : sum;
         }
         """
 
-    def scheduled(how):
-        return tiny_kernel(tmp_path, {"a.cpp": source.replace("SCHEDULE", how)}, 'cxx-flags = ["-fopenmp", "-lgomp"]')
+    def calling(function):
+        return tiny_kernel(
+            tmp_path, {"a.cpp": source.replace("FUNCTION", function)}, 'cxx-flags = ["-fopenmp", "-lgomp"]'
+        )
 
-    assert "maybe_nonmonotonic_runtime" in build(scheduled("runtime"), status=1).stderr
-    build(scheduled("monotonic : runtime"))
+    assert "omp_get_max_teams" in build(calling("omp_get_max_teams"), status=1).stderr
+    build(calling("omp_get_max_threads"))
     assert answer(tmp_path) == "45"
 
 
 def test_cusolver_is_found_under_a_torch_that_loads_it_late(tmp_path):
-    source = "#include <cusolverDn.h>\nextern \"C\" int answer() { return cusolverDnCreate(nullptr); }\n"
+    source = '#include <cusolverDn.h>\nextern "C" int answer() { return cusolverDnCreate(nullptr); }\n'
     kernel = tiny_kernel(tmp_path / "kernel", {"a.cpp": source}, backend="cuda")
     build(kernel, variant=CUDA)
     # As in torch 2.9: only the library for linear algebra, which nothing has loaded yet, knows where cuSOLVER is.
@@ -189,7 +192,7 @@ def test_a_failed_link_gives_the_linkers_reason(tmp_path, second, reason, cure):
 @pytest.mark.parametrize(
     ("source", "flag", "finding"),
     [
-        ('thread_local char big[9999] __attribute__((tls_model("initial-exec"))); char *f() { return big; }', "-O2", "static TLS"),
+        ('[[gnu::tls_model("initial-exec")]] thread_local int a[9999]; int *f() { return a; }', "-O2", "static TLS"),
         ("", "-Wl,-z,nodlopen", "not for dlopen"),
         ("", "-Wl,-z,execstack", "executable stack"),
         ("int f(); void *p = &p;", "-Wl,-z,pack-relative-relocs", "packed relocations"),
@@ -216,7 +219,7 @@ def test_a_library_that_is_cut_short_fails_the_audit(tmp_path):
 def test_an_op_namespace_that_is_fixed_in_cxx_is_refused_at_its_line(tmp_path):
     source = """
         #include <torch/library.h>
-        #include "registration.h"
+        #include "torch-ext/registration.h"
         TORCH_LIBRARY(my_ops, ops) { ops.def("f(int a) -> int"); }
         TORCH_LIBRARY_IMPL(other_ops, CompositeExplicitAutograd, ops) {}
         TORCH_LIBRARY_IMPL(aten, PrivateUse1, ops) {}
@@ -234,7 +237,7 @@ def test_an_op_namespace_that_is_fixed_in_cxx_is_refused_at_its_line(tmp_path):
 def test_exceptions_and_types_cross_between_a_kernel_and_torch(tmp_path):
     source = """
         #include <torch/library.h>
-        #include "registration.h"
+        #include "torch-ext/registration.h"
         int64_t fail(int64_t how) {
           TORCH_CHECK_INDEX(how != 0, "thrown here");
           try {

@@ -156,9 +156,11 @@ def test_architectures_are_written_as_the_loader_compares_them(tmp_path):
 
 
 def test_the_digest_covers_what_the_loader_hashes(tmp_path):
-    names = ["é 😀.py", 'a"b.py', "a.pyc", "a.pyc.py", "in.pyc/a.py", "deep/metadata.json", "a\tb.py", "back\\slash.py"]
+    names = ["é 😀.py", 'a"b.py', "a.pyc", "a.pyc.py", "in.pyc/a.py", "deep/metadata.json", "a\tb.py"]
     kernel = noarch(tmp_path, {}, 'pyext = ["py", "pyc", "json"]', dict.fromkeys(names, ""))
     assert "deep/metadata.json" in built(kernel)["cpu"].digest.files
+    write_tree(kernel, {"torch-ext/kk/back\\slash.py": ""})
+    assert "has a backslash" in kernel_builder("build", kernel, status=1).stderr
 
 
 @pytest.mark.parametrize(

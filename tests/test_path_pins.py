@@ -48,7 +48,7 @@ def test_an_edit_to_a_pinned_folder_stops_the_next_build(kernel, engine):
 def test_a_flake_notices_the_edit_too(kernel, nix):
     nix.build_flake(add_flake(kernel), f"redistributable.{CPU}")
     edit(kernel / "third/include/lib.h", b"#define VALUE 2\n")
-    assert WRONG in nix.on_flake("build", kernel, f"redistributable.{CPU}", "--no-link", "-L", status=1).stderr
+    assert WRONG in nix.on_flake("build", kernel, f"redistributable.{CPU}", "--no-link", "-L", status=100).stderr
 
 
 def test_a_pinned_archive_must_stay_and_stay_the_same(kernel):

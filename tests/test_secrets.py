@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from faulty_mirror import pin, serving, tar, zipped
-from harness import CPU, build, kernel_builder, run, tiny_kernel, write_tree
+from harness import CPU, kernel_builder, run, tiny_kernel, write_tree
 
 TOKEN = "Zq7hushHush4kT9w"
 ADDRESSES = {

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import BINARY, CPU, build, evaluate, run, tiny_kernel
+from harness import BINARY, CPU, CUDA, build, evaluate, run, tiny_kernel
 
 TRAPS = """
     #include <c10/util/BFloat16-math.h>
@@ -21,10 +21,6 @@ TRAPS = """
     extern "C" int pasted_name() { return is_tensor<decltype(GLUED(sig, moid)(std::declval<const at::Tensor &>()))>; }
 
     extern "C" int argument_dependent() { return is_tensor<decltype(square(std::declval<const at::Tensor &>()))>; }
-
-    template <class T> auto has_method(int) -> decltype(std::declval<T>().erfinv(), 1) { return 1; }
-    template <class T> int has_method(long) { return 0; }
-    extern "C" int detected_method() { return has_method<at::Tensor>(0); }
 
     extern "C" int specialisation() { return std::numeric_limits<at::BFloat16>::digits == 8; }
 
@@ -58,6 +54,62 @@ UNFORESEEN = """
     #include <c10/util/hash.h>
     #define GLUED(left, right) left##right
     extern "C" int answer() { return (std::ostringstream() << std::GLUED(se, tw)(42)).width(); }
+    """
+
+# Each source can tell that something was cut, and would compile all the same.
+ASK_ABOUT_MACROS = """
+    #include <ATen/ATen.h>
+    #define GLUED(left, right) left##right
+    #define FEATURE(name) GLUED(__cpp_lib_, name)
+    #define CONVERTS __cpp_lib_to_chars
+    #ifdef __cpp_lib_span
+    extern "C" int has_span() { return 1; }
+    #else
+    extern "C" int has_span() { return 0; }
+    #endif
+    #if CONVERTS
+    extern "C" int through_a_macro() { return 1; }
+    #else
+    extern "C" int through_a_macro() { return 0; }
+    #endif
+    #if FEATURE(jthread)
+    extern "C" int by_a_pasted_name() { return 1; }
+    #else
+    extern "C" int by_a_pasted_name() { return 0; }
+    #endif
+    """
+ASK_ABOUT_CUDAS_MACROS = """
+    #include <c10/core/ScalarType.h>
+    #ifdef __CUDA_FP8_TYPES_EXIST__
+    extern "C" int has_fp8() { return 1; }
+    #else
+    extern "C" int has_fp8() { return 0; }
+    #endif
+    #ifndef FLT_EPSILON
+    #define FLT_EPSILON 1.0f
+    #endif
+    extern "C" int epsilon() { return FLT_EPSILON * 1e9; }
+    """
+ASK_WITH_REQUIRES = """
+    #include <ATen/DeviceGuard.h>
+    template <class T> constexpr bool has_device = requires(T value) { at::device_of(value); };
+    extern "C" int list_has_device() { return has_device<std::vector<at::Tensor>>; }
+    #define DETECT(name) template <class T> constexpr bool has_it = requires(T value) { value.name(); }
+    DETECT(mean);
+    float unrelated(float mean) { return mean; }
+    extern "C" int tensor_has_mean() { return has_it<at::Tensor>; }
+    """
+ASK_WITH_DECLTYPE = """
+    #include <ATen/core/Tensor.h>
+    #define DETECT(name) template <class T> auto has(int) -> decltype(std::declval<T>().name(), 1) { return 1; }
+    DETECT(erfinv)
+    template <class T> int has(long) { return 0; }
+    float unrelated(float erfinv) { return erfinv; }
+    extern "C" int detected_method() { return has<at::Tensor>(0); }
+    """
+ASK_WITH_COUNTER = """
+    #include <torch/library.h>
+    extern "C" int counter() { return __COUNTER__ + 1; }
     """
 
 
@@ -95,6 +147,37 @@ def test_a_unit_that_needs_torch_nn_gets_it(tmp_path):
 def test_a_unit_that_trimming_breaks_is_built_with_full_headers(tmp_path):
     variant, fell_back = built(tmp_path, UNFORESEEN)
     assert (fell_back, evaluate("kernel.library.answer()", variant)) == (1, "42")
+
+
+@pytest.mark.parametrize(
+    "name, source, stays_trimmed",
+    [
+        ("macros.cpp", ASK_ABOUT_MACROS, True),
+        ("macros.cu", ASK_ABOUT_CUDAS_MACROS, True),
+        ("requires.cpp", ASK_WITH_REQUIRES, False),
+        ("decltype.cpp", ASK_WITH_DECLTYPE, False),
+        ("counter.cpp", ASK_WITH_COUNTER, False),
+    ],
+    ids=lambda value: value if str(value).endswith((".cpp", ".cu")) else "",
+)
+def test_a_unit_that_can_observe_the_cut_compiles_as_with_full_headers(tmp_path, name, source, stays_trimmed):
+    backend, variant, archs = ("cuda", CUDA, ["--archs", "9.0"]) if name.endswith(".cu") else ("cpu", CPU, [])
+    kernel = tiny_kernel(tmp_path / "kernel", {name: source}, backend=backend)
+    answers = []
+    for out, flags in (tmp_path / "trimmed", []), (tmp_path / "full", ["--full-headers"]):
+        (report,) = build(kernel, "--out", out, *archs, *flags, variant=variant).json["variants"]
+        assert report["fell_back"] == (0 if flags or stays_trimmed else 1)
+        (library,) = (out / variant).glob("*.so")
+        answers.append({each: returned_constant(library, each) for each in re.findall(r'"C" int (\w+)', source)})
+    trimmed, full = answers
+    assert trimmed == full and any(full.values())
+
+
+def returned_constant(library, function):
+    """Read from its instructions, since a CUDA library does not load without a GPU's torch."""
+    listing = run("objdump", f"--disassemble={function}", "--no-show-raw-insn", library).stdout
+    (instruction,) = re.findall(r"(?:mov +\$(0x\w+),%eax|xor +%eax,%eax)\n.*\bret", listing)
+    return int(instruction or "0", 16)
 
 
 def class_layouts(dump):

@@ -80,7 +80,7 @@ def test_lost_replies_land_nothing_twice(hub, upload, variant, before):
     for call in ["complete", "commit"] + ([] if before else ["create_branch"]):
         hub.lose_reply(call)
     if not before:
-        hub.lose_reply("create_branch", skip=2)
+        hub.lose_reply("create_branch", skip=1)
     assert upload().report["status"] == "uploaded"
     assert hub.clear_faults() == 0
     assert_landed_once(hub, before, variant)

@@ -82,7 +82,9 @@ def test_pruning_removes_the_flake_for_nix(tmp_path, own_cache, nix):
 
 
 def test_a_part_of_the_cache_may_be_a_link_or_a_file(tmp_path):
-    write_tree(tmp_path, {"disk/mine": "kept", f"disk/{HASH}": "ours", f"disk/{HASH}.lock": "", "cache/objects": "kept"})
+    write_tree(
+        tmp_path, {"disk/mine": "kept", f"disk/{HASH}": "ours", f"disk/{HASH}.lock": "", "cache/objects": "kept"}
+    )
     (tmp_path / "cache/downloads").symlink_to(tmp_path / "disk")
     kernel_builder("cache", "prune", env={"KERNEL_BUILDER_CACHE": tmp_path / "cache"})
     assert read_tree(tmp_path / "cache/downloads") == {"mine": b"kept"}

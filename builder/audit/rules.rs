@@ -147,10 +147,7 @@ fn libraries_of_torch(library: &Library, name: VariantName) -> Option<Error> {
             }
         });
     let finding = listing(format!("calls functions that the libraries of torch {torch} lack"), offenders)?;
-    Some(
-        finding
-            .hint("torch brings OpenMP 4.5: use nothing newer, and give `schedule(runtime)` a `monotonic:` modifier"),
-    )
+    Some(finding.hint("torch brings OpenMP 4.5: use nothing newer"))
 }
 
 pub fn unique_symbols(library: &Library) -> Option<Error> {

@@ -49,6 +49,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         if plan.installed.is_none() {
             toolchains.get(catalogue.tool("bubblewrap")?, Check::Intact)?;
         }
+        // nvcc needs a shell if we cannot run its steps for it.
+        if plan.installed.is_none() && plan.recipes.iter().any(|recipe| recipe.language == plan::Language::Cuda) {
+            toolchains.get(catalogue.tool("bash")?, Check::Intact)?;
+        }
         folders.insert(plan.variant.to_string(), toolchains.mounts(&plan.toolchain, Check::Intact)?);
     }
     ui::status("Fetched", format_args!("the toolchains of {}", ui::count(plans.len(), "variant")));

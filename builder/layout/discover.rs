@@ -55,7 +55,7 @@ pub fn variants_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn is_variant(folder: &Path) -> bool {
-    folder.join(metadata::FILE_NAME).is_file()
+    folder.join(metadata::FILE_NAME).exists()
 }
 
 #[cfg(test)]

@@ -102,6 +102,10 @@ impl PackageFiles {
                 (true, false) => Reason::IgnoredAndExtension,
                 (false, false) => Reason::Extension,
                 (false, true) => {
+                    if path.contains('\\') {
+                        let error = Error::new(format!("{path} has a backslash, which the loader reads as `/`"));
+                        return Err(error.hint("rename it"));
+                    }
                     if is_link {
                         files::refuse_outside(root, &file)?;
                         files::open(&file)?;

@@ -94,6 +94,10 @@ fn attempt(
     if let Some(path) = url.strip_prefix("file://") {
         return Ok(files::copy(Path::new(&http::percent_decode(path)), part)?);
     }
+    // The client would take the user's name in `http://user:pass/word@host` for the host, and send it the rest.
+    if url::Url::parse(url).is_err() {
+        return Err(Failure::Final("that is not an address".to_owned()));
+    }
     let have = fs::metadata(part).map_or(0, |found| found.len());
     if size.is_some_and(|size| have >= size) {
         return Ok(());

@@ -45,7 +45,7 @@ impl Variant {
         let Self { folder, label, metadata, files, .. } = self;
         metadata.refuse_trial(label)?;
         for file in files {
-            if !folder.join(file).is_file() {
+            if folder.join(file).is_dir() || !folder.join(file).exists() {
                 return Err(Error::new(format!("{} is not a file, or a link to one", folder.join(file).display()))
                     .hint("a wheel keeps no links: put a copy in its place"));
             }

@@ -11,7 +11,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::inside::{Action, HEADERS, LIBC, OBJECTS, SOURCES};
+use super::inside::{Action, BASH, HEADERS, LIBC, OBJECTS, SOURCES};
 use crate::{
     catalogue::{Archive, Catalogue, Component, Origin},
     plan::{Language, Native, Package, Plan, Sources, Unit},
@@ -156,6 +156,9 @@ impl Graph {
         let folders = compiled.iter().filter_map(|path| Some(path.rsplit_once('/')?.0)).collect();
         let mut shared = self.toolchain(plan.compilers())?;
         shared.insert(HEADERS.to_owned(), self.files(headers, folders)?);
+        if plan.recipes.iter().any(|recipe| recipe.language == Language::Cuda) {
+            shared.insert(BASH.to_owned(), self.tool("bash")?);
+        }
 
         // A shard is chosen by name, so that a new source disturbs one shard alone.
         let mut batches: BTreeMap<_, Vec<&Unit>> = BTreeMap::new();

@@ -12,6 +12,7 @@ use std::{
 use clap::ValueEnum;
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::shell;
 use crate::{
     cache::Cache,
     catalogue::{Archive, Component},
@@ -32,6 +33,7 @@ pub const SOURCES: &str = "sources";
 pub const HEADERS: &str = "headers";
 pub const OBJECTS: &str = "objects-";
 pub const LIBC: &str = "libc";
+pub const BASH: &str = "bash";
 /// A folder of the output, with a file for each unit that needed the full headers.
 pub const FELL_BACK: &str = "fell-back";
 
@@ -138,6 +140,7 @@ impl Derivation {
         }
         native.write_generated(&generated)?;
         mounts.extend([("src".to_owned(), sources.clone()), ("generated".to_owned(), generated)]);
+        mounts.extend(self.inputs.get(BASH).map(|bash| (BASH.to_owned(), bash.clone())));
         plan.native = Some(native.clone().into());
 
         let workspace = Workspace { folder: scratch("work")?, mounts: &mounts };
@@ -194,6 +197,11 @@ impl Runner for Direct<'_> {
     fn run(&self, step: &Step) -> Result<Finished> {
         let mut step = step.clone();
         *step.environment.entry("LD_LIBRARY_PATH".to_owned()).or_default() += &format!(":{LOADER_FOLDER}");
+        if step.needs_shell {
+            shell::provide(&self.0.folder, &self.0.mounts[LOADER_FOLDER], &self.0.mounts[BASH])?;
+            let path = step.environment.entry("LD_LIBRARY_PATH".to_owned()).or_default();
+            *path = format!("{}:{path}", shell::LIBRARIES);
+        }
         let finished = self.0.command(&step).run()?;
         machine::check_space(finished.status.success(), &finished.output, &self.0.folder)?;
         if machine::ran_out_of_memory(&finished) {

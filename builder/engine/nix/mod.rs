@@ -12,6 +12,7 @@ pub mod lock;
 mod log;
 mod overrides;
 mod seed;
+mod shell;
 
 use std::{path::Path, time::Instant};
 

@@ -103,7 +103,7 @@ fn edition_5_reads_in_full() {
 
     assert_eq!(outline(&manifest), [("_cpu", Cpu), ("gpu", Cuda)]);
     let [cpu, gpu] = &manifest.sections[..] else { panic!("not two sections") };
-    assert_eq!(cpu.sources.cxx_flags, [r#"-DTEXT="a; $b #c 'd' \e" "#]);
+    assert_eq!(cpu.sources.cxx_flags, [r#"-DTEXT="a; $b #c 'd' \e""#]);
     assert_eq!(gpu.depends, ["cutlass_3_9"]);
     assert_eq!(gpu.device_flags, ["-DA=1", "-DA=1"]);
     assert_eq!(gpu.cuda_capabilities, Some(vec!["9.0a".parse().unwrap(), "12.0+PTX".parse().unwrap()]));

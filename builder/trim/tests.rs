@@ -18,6 +18,10 @@ fn headers(texts: &[(&str, &str)]) -> (tempfile::TempDir, Headers) {
 fn overlay(headers: &Headers, unit: &str) -> BTreeMap<String, String> {
     let mut names = Names::default();
     names.add(unit.as_bytes());
+    // A header gets a stand-in only if the real one can be read.
+    let toolkit = tempfile::tempdir().unwrap();
+    files::write(&toolkit.path().join("cublas_v2.h"), "").unwrap();
+    names.system.includes.push(toolkit.path().to_owned());
     let files = headers.overlay(&names).unwrap().files;
     files.into_iter().map(|(path, text)| (path, String::from_utf8(text).unwrap())).collect()
 }

@@ -96,7 +96,8 @@ fn namespace_as_value(tags: &[Tag]) -> Option<Span> {
             let is_changed = matches!(current, Token::Ident(name) if changed.contains(name));
             let is_field = index > 0 && matches!(token(index - 1), Some(Token::Dot));
             let has_field = matches!(token(index + 1), Some(Token::Dot | Token::BracketOpen));
-            if is_changed && !is_field && !has_field && !(index == 1 && makes_namespace(tag)) {
+            let is_made_here = index == 1 && makes_namespace(tag);
+            if is_changed && !is_field && !has_field && !is_made_here {
                 return Some(*span);
             }
         }

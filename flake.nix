@@ -7,9 +7,9 @@
   outputs =
     { self, nixpkgs }:
     let
-      inherit (import ./lib/nix/utilities.nix) forEach;
+      inherit (import ./lib/nix/utilities.nix) forEach systems;
       cargo = (builtins.fromTOML (builtins.readFile ./Cargo.toml)).package;
-      forSystems = make: forEach (import ./lib/nix/matrix.nix).systems (system: make system nixpkgs.legacyPackages.${system});
+      forSystems = make: forEach systems (system: make system nixpkgs.legacyPackages.${system});
     in
     {
       lib = import ./lib/nix {
@@ -32,6 +32,7 @@
                 ./Cargo.lock
                 ./builder
                 ./lib
+                ./tools/fuzz.rs
               ];
             };
             cargoLock.lockFile = ./Cargo.lock;

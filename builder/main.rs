@@ -1,4 +1,36 @@
-//! The `kernel-builder` program.
+//! Turns a kernel's `build.toml` and `flake.lock` into variants that the `kernels` loader accepts.
+//!
+//! Each module imports only from those above it in this list. `docs/architecture.md` says what they do.
+
+mod support;
+
+mod platform;
+
+mod cache;
+
+mod toolchain;
+
+mod kernel;
+
+mod action;
+
+mod backend;
+
+mod plan;
+
+mod run;
+
+mod built;
+
+mod publish;
+
+mod ops;
+
+mod cli;
+
+#[cfg(test)]
+#[path = "../tools/fuzz.rs"]
+mod fuzz;
 
 fn main() -> std::process::ExitCode {
     // With a heap for each thread, what one frees is of no use to the others, and memory grows with the job count.
@@ -7,5 +39,5 @@ fn main() -> std::process::ExitCode {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1)
     };
-    kernel_builder::commands::main()
+    cli::main()
 }

@@ -7,7 +7,7 @@ import pytest
 from harness import CPU, CUDA, ROOT, kernel_builder, run
 from installed import host
 
-pytest_plugins = ["hub.fixtures", "nix_fixtures", "running"]
+pytest_plugins = ["mock_hub.fixtures", "nix_fixtures", "running"]
 
 os.environ.setdefault("KERNEL_BUILDER_CACHE", str(ROOT / "target/test/cache"))
 # An installed Nix would otherwise become the engine of every test.

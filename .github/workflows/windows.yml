@@ -41,4 +41,4 @@ jobs:
         working-directory: kernels/relu
         run: python -m pytest tests
       - name: Build and run it from a path with odd characters
-        run: python tests/rigs/host_relu.py target/debug/kernel-builder.exe cpu
+        run: python tests/slow/host_relu.py target/debug/kernel-builder.exe cpu

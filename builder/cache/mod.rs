@@ -1,26 +1,23 @@
 //! The cache folder. Nothing in it holds an absolute path, so it can be moved.
 
-mod contents;
-mod objects;
-mod prune;
+mod part;
 
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
 };
 
-pub use contents::Part;
-pub use objects::{Objects, Record};
-pub use prune::{Pruning, Usage, prune, usage};
-
-use crate::{
-    catalogue::Component,
-    support::{Error, IoContext, Result, files, files::Lock, variables},
+use crate::support::{
+    Error, IoContext, Result,
+    files::{self, Lock},
+    variables,
 };
+
+pub use part::Part;
 
 pub const LOCATION_VARIABLE: &str = "KERNEL_BUILDER_CACHE";
 /// Held shared by whoever has opened the cache, and exclusively to remove toolchains and downloads.
-const IN_USE: &str = "in-use.lock";
+pub const IN_USE: &str = "in-use.lock";
 /// The file in each toolchain that lists its files and their sizes, so that damage is noticed.
 pub const INVENTORY: &str = ".inventory";
 /// The file in each environment that says where it was when it was finished.
@@ -28,7 +25,7 @@ pub const ENVIRONMENT_MARK: &str = ".finished-at";
 /// The folder among the environments that has the caches of micromamba and uv.
 pub const INSTALLERS: &str = "packages";
 /// Starts the name of each scratch folder. Nothing else tells one from a user's folder that has a lock.
-const SCRATCH_PREFIX: &str = "kernel-builder-scratch-";
+pub const SCRATCH_PREFIX: &str = "kernel-builder-scratch-";
 
 #[derive(Debug)]
 pub struct Cache {
@@ -50,11 +47,6 @@ pub fn location() -> Result<PathBuf> {
     )
 }
 
-/// Where a component unpacks to in the cache at `root`.
-pub fn toolchain_folder(root: &Path, component: &Component) -> PathBuf {
-    root.join(Part::Toolchains.name()).join(format!("{}-{}", component.name, component.id().short(12)))
-}
-
 impl Cache {
     pub fn open() -> Result<Self> {
         let root = location()?;
@@ -67,10 +59,6 @@ impl Cache {
 
     pub fn root(&self) -> &Path {
         &self.root
-    }
-
-    pub fn objects(&self) -> Objects {
-        Objects::new(&self.root)
     }
 
     /// A new folder on the cache's file system. What killed runs left behind is removed first.
@@ -88,10 +76,10 @@ impl Cache {
 }
 
 /// Removes the scratch folders that no process holds.
-fn sweep(work: &Path) {
-    for folder in contents::listed(work) {
+pub fn sweep(work: &Path) {
+    for folder in listed(work) {
         let lock = folder.with_added_extension("lock");
-        let is_ours = files::name(&folder).starts_with(SCRATCH_PREFIX) && folder.is_dir() && contents::is_lock(&lock);
+        let is_ours = files::name(&folder).starts_with(SCRATCH_PREFIX) && folder.is_dir() && is_lock(&lock);
         // In a cache that several users share, another's lock may not open.
         if is_ours && let Ok(Some(lock)) = Lock::try_exclusive(&lock) {
             drop(Scratch { folder, _lock: lock });
@@ -113,4 +101,19 @@ impl Drop for Scratch {
             drop(files::remove(&self.folder.with_added_extension("lock")));
         }
     }
+}
+
+/// The entries of a folder. What cannot be listed holds nothing that we can tell to be ours.
+pub fn listed(folder: &Path) -> Vec<PathBuf> {
+    files::entries(folder).unwrap_or_default()
+}
+
+/// Whether `text` is a hash of this length, as we write one.
+pub fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// Whether `path` could be a lock of ours, which is always an empty file.
+pub fn is_lock(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_file() && found.len() == 0)
 }

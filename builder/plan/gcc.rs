@@ -1,17 +1,16 @@
 //! The compile and link lines of GCC, and of Clang where it takes GCC's options.
 
-use super::{Language, Library, Recipe, backend::Context};
 use crate::{
-    target::System,
-    variants::{Flavour, Pinned},
+    backend::{Flavour, Language, LinkItem, Pinned, PlanContext, Recipe},
+    platform::System,
 };
 
-pub fn compile_flags(context: &Context) -> Vec<String> {
+pub fn compile_flags(context: &PlanContext) -> Vec<String> {
     let toolchain = context.toolchain;
     let standard = format!("-std=gnu++{}", context.standard());
     let mut flags = if context.options.debug { vec!["-O0", "-g"] } else { vec!["-O3"] };
     flags.push(&standard);
-    match toolchain.entry.system {
+    match toolchain.target.system {
         system if system.is_windows() => flags.extend(["-fms-runtime-lib=dll", "-fms-extensions"]),
         System::Aarch64Darwin => flags.extend(["-fPIC", OLDEST_MACOS]),
         _ => flags.push("-fPIC"),
@@ -29,7 +28,7 @@ pub fn compile_flags(context: &Context) -> Vec<String> {
 }
 
 /// Has a vendor's Clang take the headers, libraries and linker of the pinned GCC.
-fn on_pinned_gcc(context: &Context) -> Vec<String> {
+fn on_pinned_gcc(context: &PlanContext) -> Vec<String> {
     let toolchain = context.toolchain;
     let Some(Pinned { triple, .. }) = toolchain.pinned().filter(|_| toolchain.compiler.flavour == Flavour::Clang)
     else {
@@ -43,19 +42,19 @@ fn on_pinned_gcc(context: &Context) -> Vec<String> {
 const OLDEST_MACOS: &str = "-mmacosx-version-min=15.0";
 
 /// `needed` are torch's and the toolkit's libraries.
-pub fn link(context: &Context, needed: Vec<Library>) -> Recipe {
+pub fn link(context: &PlanContext, needed: Vec<LinkItem>) -> Recipe {
     let toolchain = context.toolchain;
-    let file = |path: &str| Library::File(path.to_owned());
-    let flag = |flag: &str| Library::Flag(flag.to_owned());
+    let file = |path: &str| LinkItem::File(path.to_owned());
+    let flag = |flag: &str| LinkItem::Flag(flag.to_owned());
     let mut recipe = Recipe::new(Language::Link, toolchain.compiler.linker.clone());
-    let flags: &[&str] = match toolchain.entry.system {
+    let flags: &[&str] = match toolchain.target.system {
         system if system.is_windows() => &["-shared"],
         System::Aarch64Darwin => &["-bundle", "-Wl,-undefined,dynamic_lookup", OLDEST_MACOS],
         // With -Bsymbolic, a name that the kernel defines is its own, even if the C library or torch has it too.
         _ => &["-shared", "-Wl,-Bsymbolic", "-Wl,--exclude-libs,ALL", "-Wl,-z,noexecstack", "-Wl,-z,relro"],
     };
     recipe.flags = flags.iter().map(|&flag| flag.to_owned()).collect();
-    if !toolchain.entry.system.is_linux() {
+    if !toolchain.target.system.is_linux() {
         recipe.libraries = needed;
         return recipe;
     }
@@ -70,7 +69,7 @@ pub fn link(context: &Context, needed: Vec<Library>) -> Recipe {
             vec![flag("-Wl,--as-needed"), file("cc/baseline/lib/libstdc++.so.6"), flag("-l:libstdc++.a")];
         let (shared, whole) = (file("cc/baseline/lib/libgcc_s.so.1"), flag("-lgcc"));
         // There is no old libgcc_s for aarch64, so that one supplies only what the static library lacks.
-        let is_old = toolchain.entry.system == System::X86_64Linux;
+        let is_old = toolchain.target.system == System::X86_64Linux;
         recipe.libraries.extend(if is_old { [shared, whole] } else { [whole, shared] });
         recipe.libraries.extend(["-l:libatomic.a", "-lm", "-lpthread", "-ldl", "-lrt", "-lc"].map(flag));
     } else {

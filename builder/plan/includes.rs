@@ -4,15 +4,19 @@ use std::{collections::BTreeSet, iter};
 
 use memchr::memmem;
 
+use crate::support::text;
+
 /// What a source text asks the preprocessor for.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Includes {
     /// Each name, and whether it is in quotes.
     pub names: Vec<(String, bool)>,
     /// An include whose name a macro makes: it may be any file.
     pub computed: bool,
-    /// `__has_include`, which depends on files that it does not read.
-    pub probes: bool,
+    /// `#include_next`: the file stands in front of a namesake, which may be the toolchain's.
+    pub wraps: bool,
+    /// `.incbin`, `.include` or `#embed`, whose files no `#include` names.
+    pub embeds: bool,
 }
 
 /// Finds the includes of `text`, reading each byte a fixed number of times.
@@ -22,12 +26,12 @@ pub struct Includes {
 pub fn scan(text: &[u8]) -> Includes {
     let text = String::from_utf8_lossy(text).replace("\\\r\n", "").replace("\\\n", "");
     let gaps = Gaps::new(&text);
-    let mut found = Includes::default();
+    let mut found = Includes { embeds: embeds(&text), ..Includes::default() };
 
     let mut hashes = BTreeSet::new();
     let later_lines = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).map(|newline| newline + 1);
     for line in iter::once(0).chain(later_lines) {
-        let first = gaps.skip(text.len() - text[line..].trim_start_matches('\u{feff}').len());
+        let first = gaps.skip(text.len() - text::without_mark(text[line..].as_bytes()).len());
         if text[first..].starts_with('#') {
             hashes.insert(first);
         }
@@ -35,7 +39,9 @@ pub fn scan(text: &[u8]) -> Includes {
     let directives: BTreeSet<usize> = hashes.into_iter().map(|hash| gaps.skip(hash + 1)).collect();
     let mut arguments = BTreeSet::new();
     for directive in directives {
+        found.embeds |= text[directive..].starts_with("embed");
         if let Some(end) = end_of_include(&text, directive) {
+            found.wraps |= text[..end].ends_with("_next");
             arguments.insert(gaps.skip(end));
         }
     }
@@ -43,7 +49,6 @@ pub fn scan(text: &[u8]) -> Includes {
     let mut after_probes = BTreeSet::new();
     for probe in memmem::find_iter(text.as_bytes(), "__has_include") {
         if let Some(end) = end_of_include(&text, probe + "__has_".len()) {
-            found.probes = true;
             after_probes.insert(gaps.skip(end));
         }
     }
@@ -57,6 +62,25 @@ pub fn scan(text: &[u8]) -> Includes {
         found.add(&text[argument..]);
     }
     found
+}
+
+/// Whether `text` has nothing but lines of the form `#include "name"`, and comments.
+pub fn is_all(text: &[u8]) -> bool {
+    let mut rest = text::without_mark(text).trim_ascii_start();
+    while !rest.is_empty() {
+        let line = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
+        let length = if rest.starts_with(b"/*") {
+            memmem::find(&rest[2..], b"*/").map(|end| end + 4)
+        } else if line.starts_with(b"//") {
+            Some(line.len()).filter(|_| !line.trim_ascii_end().ends_with(b"\\"))
+        } else {
+            let name = line.strip_prefix(b"#include").and_then(|after| after.trim_ascii_start().strip_prefix(b"\""));
+            name.and_then(|name| Some(line.len() - name.len() + memchr::memchr(b'"', name)? + 1))
+        };
+        let Some(length) = length else { return false };
+        rest = rest[length..].trim_ascii_start();
+    }
+    true
 }
 
 impl Includes {
@@ -79,6 +103,12 @@ impl Includes {
             self.computed = true;
         }
     }
+}
+
+/// Whether a string in `text` may be one of the assembler's directives that read a file.
+fn embeds(text: &str) -> bool {
+    let is_directive = |start: usize| text[start + ".include".len()..].starts_with([' ', '\t', '\\', '"']);
+    text.contains(".incbin") || memmem::find_iter(text.as_bytes(), ".include").any(is_directive)
 }
 
 /// Where the word at `start` ends, if it is `include` or `include_next`.
@@ -134,7 +164,7 @@ mod tests {
         let found = scan(text.as_bytes());
         let names: Vec<_> = found.names.iter().map(|(name, quoted)| (name.as_str(), *quoted)).collect();
         assert_eq!(names, [("a.h", true), ("b/c.h", false), ("d.h", true), ("e.h", false), ("f.h", false)]);
-        assert!(found.probes && !found.computed);
+        assert!(!found.computed);
         assert!(scan(b"#include NAME(x)\n").computed);
     }
 

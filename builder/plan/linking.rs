@@ -2,16 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Library, Recipe, Syntax,
-    backend::{Compiles, Context, Remarks},
-    gcc, msvc, recipes,
-};
+use super::{gcc, msvc};
 use crate::{
-    catalogue::Exports,
+    backend::{Flavour, LinkItem, PlanContext, Recipe, Remarks, Support, Syntax},
     support::{Error, Result},
-    target::{Backend, VariantName},
-    variants::Flavour,
+    toolchain::catalogue::Exports,
 };
 
 /// What every link has, or on Windows the C runtime.
@@ -22,33 +17,27 @@ const OF_PINNED_GCC: [(&str, &str); 4] =
 
 /// `remarks` has what the flags of all units ask of the link.
 pub fn recipe(
-    backend: &dyn Compiles,
+    support: &dyn Support,
     stubs: Option<&Exports>,
     remarks: &mut Remarks,
-    context: &Context,
+    context: &PlanContext,
 ) -> Result<Recipe> {
     let Remarks { link: asked, warnings, .. } = remarks;
     let toolchain = context.toolchain;
-    let framework = match context.variant {
-        VariantName::TvmFfi { .. } => vec!["tvm_ffi"],
-        _ => [&["torch_cpu", "c10"], backend.torch_libraries()].concat(),
-    };
-    let framework = framework.into_iter().map(|name| toolchain.torch_library(name));
-    let files = framework.chain(toolchain.toolkit.libraries.iter().cloned()).chain(toolchain.python_library.clone());
-    let needed = files.map(|file| if file.contains('/') { Library::File(file) } else { Library::Flag(file) }).collect();
+    let needed = needed(support, context);
     let mut recipe = match toolchain.compiler.flavour {
         Flavour::Msvc => msvc::link(context, needed),
         Flavour::Gcc | Flavour::Clang => gcc::link(context, needed),
     };
-    recipe.libraries.extend(toolchain.toolkit.optional_libraries.iter().cloned().map(Library::File));
-    recipe.libraries.extend(toolchain.toolkit.possible_libraries.iter().cloned().map(Library::IfPresent));
-    recipe.libraries.extend(stubs.iter().flat_map(|stubs| stubs.files()).map(Library::File));
+    recipe.libraries.extend(toolchain.toolkit.optional_libraries.iter().cloned().map(LinkItem::File));
+    recipe.libraries.extend(toolchain.toolkit.possible_libraries.iter().cloned().map(LinkItem::IfPresent));
+    recipe.libraries.extend(stubs.iter().flat_map(|stubs| stubs.files()).map(LinkItem::File));
     let mut seen = BTreeSet::new();
     for name in asked.libraries.iter().filter(|name| seen.insert(*name)) {
-        let added = library(name, &recipe, context)?;
-        recipe.libraries.extend(added.map(Library::Flag));
+        let added = library(name, &recipe, support, context)?;
+        recipe.libraries.extend(added.map(LinkItem::Flag));
     }
-    recipe.flags.extend(backend.link_flags(context));
+    recipe.flags.extend(support.link_flags(context));
     for flag in &asked.linker {
         recipe.flags.push(match flag.strip_prefix("-L") {
             _ if recipe.syntax == Syntax::Gnu => flag.clone(),
@@ -59,23 +48,38 @@ pub fn recipe(
             }
         });
     }
-    recipe.environment = recipes::environment(context);
+    recipe.environment = toolchain.environment.clone();
     Ok(recipe)
 }
 
+/// The libraries that are linked whether or not the kernel calls them.
+fn needed(support: &dyn Support, context: &PlanContext) -> Vec<LinkItem> {
+    let toolchain = context.toolchain;
+    let file = |folder: &str, name: &str| format!("{folder}/{}", toolchain.target.system.link_library(name));
+    let mut files = Vec::new();
+    if context.variant.is_tvm_ffi() {
+        files.push(file(&toolchain.torch_libraries, "tvm_ffi"));
+    } else {
+        files.extend(["torch_cpu", "c10"].map(|name| file(&toolchain.torch_libraries, name)));
+        let folder = toolchain.toolkit.torch_libraries.as_ref().unwrap_or(&toolchain.torch_libraries);
+        files.extend(support.torch_libraries().iter().map(|name| file(folder, name)));
+    }
+    files.extend(toolchain.toolkit.libraries.iter().cloned());
+    files.extend(toolchain.python_library.clone());
+    files.into_iter().map(|file| if file.contains('/') { LinkItem::File(file) } else { LinkItem::Flag(file) }).collect()
+}
+
 /// What `-lname` adds to the link line. That is nothing for a library that the kernel gets anyway.
-fn library(name: &str, recipe: &Recipe, context: &Context) -> Result<Option<String>> {
+fn library(name: &str, recipe: &Recipe, support: &dyn Support, context: &PlanContext) -> Result<Option<String>> {
     let mut at_hand: BTreeSet<&str> = RUNTIME.into();
-    at_hand.extend(recipe.libraries.iter().filter_map(Library::name));
+    at_hand.extend(recipe.libraries.iter().filter_map(LinkItem::name));
     if !context.variant.is_tvm_ffi() {
         // Torch loads these, and a kernel finds their functions through torch's libraries.
         at_hand.extend(["torch", "gomp"]);
-        if context.variant.backend() == Backend::Cuda && context.toolchain.entry.system.is_linux() {
-            at_hand.extend(["cudnn", "nccl"]);
-        }
+        at_hand.extend(support.loaded_by_torch(context.toolchain.target.system));
     }
     let is_installed_atomic = name == "atomic" && !context.toolchain.is_pinned() && recipe.syntax == Syntax::Gnu;
-    if at_hand.contains(name) && !(is_installed_atomic && context.toolchain.entry.system.is_linux()) {
+    if at_hand.contains(name) && !(is_installed_atomic && context.toolchain.target.system.is_linux()) {
         return Ok(None);
     }
     if !context.toolchain.is_pinned() {

@@ -1,10 +1,10 @@
 //! Link-time optimisation, for the units whose flags ask for it.
 
-use super::{Language, Plan, Recipe, Syntax, backend::Context};
+use super::Plan;
 use crate::{
-    catalogue::{Component, Origin},
+    backend::{Flavour, Language, PlanContext, Recipe, Syntax},
     support::{Error, Result},
-    variants::Flavour,
+    toolchain::catalogue::{Component, Origin},
 };
 
 /// The folder of GCC's optimiser, which the compiler's own component leaves out.
@@ -17,7 +17,7 @@ pub fn is_used_by(recipe: &Recipe) -> bool {
 }
 
 /// Has `link` optimise, if a unit of the plan needs that.
-pub fn prepare(plan: &mut Plan, link: &mut Recipe, context: &Context) -> Result<()> {
+pub fn prepare(plan: &mut Plan, link: &mut Recipe, context: &PlanContext) -> Result<()> {
     let users: Vec<&Recipe> = plan.recipes.iter().filter(|recipe| is_used_by(recipe)).collect();
     if users.is_empty() {
         return Ok(());
@@ -38,6 +38,9 @@ pub fn prepare(plan: &mut Plan, link: &mut Recipe, context: &Context) -> Result<
     if let Some(pinned) = toolchain.pinned() {
         plan.toolchain.insert(MOUNT.to_owned(), optimiser(&pinned.components["cc"]));
         link.flags.push(format!("-B{MOUNT}/libexec/gcc/"));
+        for recipe in plan.recipes.iter_mut().filter(|recipe| is_used_by(recipe)) {
+            recipe.seed = vec!["-frandom-seed=".to_owned()];
+        }
     }
     Ok(())
 }

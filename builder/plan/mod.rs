@@ -1,18 +1,23 @@
 //! Decides everything about building a variant, as data. No compiler runs and nothing is downloaded.
+//!
+//! A [`Planner`] makes a [`Plan`], which has the command lines. A [`Graph`] turns those into actions.
 
-mod archs;
-mod backend;
 mod gcc;
+mod graph;
 mod includes;
-pub mod instructions;
+mod inline_copies;
 mod linking;
 pub mod lto;
+pub mod matrix;
 mod model;
 mod msvc;
+mod ops_name;
 mod package;
+mod reach;
 mod recipes;
 mod shipped;
 mod sources;
+pub mod trim;
 mod units;
 
 use std::{
@@ -20,54 +25,42 @@ use std::{
     sync::Arc,
 };
 
-pub use model::*;
+use self::{
+    matrix::{State, Variant},
+    units::Arrangement,
+};
+use crate::{
+    backend::{
+        self, PlanContext, PlanOptions, Provision, Recipe, Remarks, SourceTable, Support, Toolchain, instructions,
+    },
+    kernel::{Kernel, manifest::Section},
+    platform::{Backend, Compute, System},
+    support::{Error, Result, digest::Sha256},
+    toolchain::catalogue::{Component, Exports},
+};
+use units::Naming;
+
+pub use graph::{Compiled, Graph};
+pub use model::{HeaderSet, NAME_GUARD, Native, Plan, Surroundings, Unit};
 pub use package::Package;
 pub use shipped::{Ignored, LeftOut, Reason};
 pub use sources::{NAME_MACRO, REGISTRATION_HEADER, Sources};
-
-use self::{
-    backend::{Context, Remarks},
-    units::{Shared, Table},
-};
-pub use crate::support::relative::join;
-use crate::{
-    catalogue::{Component, Exports},
-    manifest::Section,
-    support::{Error, Result, digest::Sha256},
-    target::{Backend, Capability, Compute, System},
-    variants::{self, Kernel, State, Toolchain, Variant},
-};
-
-/// Changes whenever this program could compile the same plan to other bytes.
-pub const BUILDER_FINGERPRINT: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("COMPILE_FINGERPRINT"));
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Build for these GPUs alone, as a trial.
-    pub archs: Option<Vec<Capability>>,
-    /// The same for ROCm.
-    pub rocm_archs: Option<Vec<String>>,
-    pub full_headers: bool,
-    /// No optimisation, with debug information and assertions.
-    pub debug: bool,
-    /// Ends the ops name, in place of the plan's hash. The name then says nothing of what was built.
-    pub unique_id: Option<String>,
-}
 
 /// Plans the variants of one kernel, sharing the work that they have in common.
 pub struct Planner<'a> {
     kernel: &'a Kernel,
     sources: &'a Sources,
-    options: &'a Options,
-    /// By backend, processor and the names of the sections that are built.
-    shared: BTreeMap<(Backend, &'static str, Vec<&'a str>), Shared<'a>>,
+    options: &'a PlanOptions,
+    /// By backend, processor, naming and the names of the sections that are built.
+    arrangements: BTreeMap<(Backend, &'static str, Naming, Vec<&'a str>), Arc<Arrangement<'a>>>,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(kernel: &'a Kernel, sources: &'a Sources, options: &'a Options) -> Self {
-        Self { kernel, sources, options, shared: BTreeMap::new() }
+    pub fn new(kernel: &'a Kernel, sources: &'a Sources, options: &'a PlanOptions) -> Self {
+        Self { kernel, sources, options, arrangements: BTreeMap::new() }
     }
 
+    /// Fails for a variant that is skipped or left out, with the reason.
     pub fn plan(&mut self, variant: &Variant) -> Result<Plan> {
         let mut plan = Plan {
             variant: variant.name,
@@ -76,21 +69,21 @@ impl<'a> Planner<'a> {
             native: None,
             toolchain: BTreeMap::new(),
             installed: None,
+            shell: None,
+            name_compiler: None,
             recipes: Vec::new(),
             notices: Vec::new(),
             warnings: Vec::new(),
         };
         let native = match &variant.state {
-            State::Compiled(toolchain) | State::Installed(toolchain) => Some(self.add_native(&mut plan, toolchain)?),
+            State::Compiled(toolchain) => Some(self.add_native(&mut plan, toolchain)?),
             State::Noarch => None,
-            State::Skipped(reason) | State::LeftOut(reason) => return Err(Error::new(reason)),
+            State::Excluded(exclusion) => return Err(Error::new(exclusion.reason())),
         };
+
         let toolchain: Vec<_> = plan.toolchain.iter().map(|(mount, component)| (mount, component.id())).collect();
-        let mut hash =
-            Sha256::of_value(&(BUILDER_FINGERPRINT, plan.variant, &plan.package, native, toolchain, &plan.recipes));
-        if let Some(installed) = &plan.installed {
-            hash = Sha256::of_value(&(hash, &installed.versions));
-        }
+        let versions = plan.installed.as_ref().map(|installed| &installed.versions);
+        let hash = Sha256::of_value(&(plan.variant, &plan.package, native, toolchain, versions, &plan.recipes));
         let suffix = self.options.unique_id.clone().unwrap_or_else(|| hash.short(10));
         plan.id = format!("_{}_{}_{suffix}", self.kernel.manifest.module(), variant.name.backend());
         for text in plan.package.generated.values_mut() {
@@ -101,80 +94,119 @@ impl<'a> Planner<'a> {
 
     /// Adds the library, and returns the hash of its sources and units.
     fn add_native(&mut self, plan: &mut Plan, toolchain: &Toolchain) -> Result<Sha256> {
-        let Kernel { manifest, pin, settings } = self.kernel;
-        let (name, system) = (toolchain.entry.compute.backend, toolchain.entry.system);
-        let backend = backend::of(name).ok_or_else(|| Error::new(format!("the {name} backend is not supported")))?;
-        let own = settings.processors.get(system.processor());
+        let Kernel { manifest, pin, settings, catalogue } = self.kernel;
+        let (compute, system) = (toolchain.target.compute, toolchain.target.system);
+        let name = compute.backend;
+        let support = backend::of(name).ok_or_else(|| Error::new(format!("the {name} backend is not supported")))?;
         let all: Vec<&'a Section> = manifest.sections.iter().filter(|section| section.backend == name).collect();
-        let context = Context {
+        let context = PlanContext {
             variant: plan.variant,
             toolchain,
             snapshot: pin.snapshot,
             options: self.options,
-            cxx_flags: own.map_or(&[], |own| &own.cxx_flags),
+            cxx_flags: settings.processors.get(system.processor()).map_or(&[], |own| &own.cxx_flags),
             sections: &all,
         };
 
+        let mut remarks = Remarks::default();
         let mut sections = Vec::new();
         for &section in &all {
-            match self.why_omitted(section, system).or_else(|| backend.omits(section, &context)) {
-                Some(reason) => plan.notices.push(format!("[kernel.{}] is not built: {reason}", section.name)),
+            match self.why_omitted(section, system).or_else(|| support.omits(section, &context)) {
+                Some(reason) => remarks.notices.push(format!("[kernel.{}] is not built: {reason}", section.name)),
                 None => sections.push(section),
             }
         }
-        let headers = self
-            .header_libraries(sections.iter().flat_map(|section| &section.depends).collect(), toolchain.entry.compute);
-        let key = (name, system.processor(), sections.iter().map(|section| section.name.as_str()).collect());
-        let shared = self.shared.entry(key).or_insert_with(|| {
-            let binding =
-                manifest.binding().map(|sources| Table { sources, section: None, cxx_flags: &sources.cxx_flags });
-            let sections = sections.iter().map(|&section| {
-                let replaced = own.and_then(|own| own.sections.get(&section.name));
-                let cxx_flags = replaced.map_or(&section.sources.cxx_flags, |(flags, _)| flags);
-                Table { sources: &section.sources, section: Some(section), cxx_flags }
-            });
-            let tables: Vec<Table> = binding.into_iter().chain(sections).collect();
-            units::arrange(&tables, self.sources, |extension| backend.language(extension))
-        });
-        if shared.native.units.is_empty() {
+        // The macros must know torch's own, and we know those of the catalogue's releases.
+        let pinned =
+            toolchain.pinned().filter(|it| it.components.get("torch").is_some_and(|torch| !torch.is_authors()));
+        let naming = if pinned.is_some() && !self.options.is_for_cmake { Naming::AtLink } else { Naming::AtCompile };
+        let arrangement = self.arrange(&sections, support, system, naming);
+        plan.name_compiler =
+            pinned.filter(|_| arrangement.is_named_at_link).map(|it| format!("cc/bin/{}-g++", it.triple));
+        if arrangement.native.units.is_empty() {
             return Err(Error::new(format!("build.toml lists no source that the {name} backend compiles"))
                 .hint("list the binding in `torch.src`, or use [torch-noarch] for a kernel that is only Python"));
         }
 
-        let mut remarks = Remarks::default();
-        for group in &shared.groups {
+        let headers = self.header_libraries(&sections, compute);
+        for group in &arrangement.groups {
             let mut recipe = recipes::compile(group, &headers, &context);
-            backend.adapt(&mut recipe, group, &context, &mut remarks)?;
+            support.adapt(&mut recipe, group, &context, &mut remarks)?;
             if let Some(flag) = recipe.options().into_iter().find(|flag| instructions::is_native(flag)) {
                 recipe.defines.push(instructions::this_processor().to_owned());
                 remarks.notices.push(format!("`{flag}` tunes this build to this machine, so it is a trial"));
             }
             plan.recipes.push(recipe);
         }
-        let archs: BTreeSet<String> = plan.recipes.iter().flat_map(|recipe| backend.archs(recipe)).collect();
-        backend.check(&plan.recipes)?;
-        let exports = Exports::of(toolchain.entry.compute, system);
-        let mut link = linking::recipe(backend, exports.as_ref(), &mut remarks, &context)?;
-        let is_narrowed = (name == Backend::Rocm && self.options.rocm_archs.is_some())
-            || (name == Backend::Cuda && self.options.archs.is_some());
-        plan.package.trial = (is_narrowed && !archs.is_empty()) || plan.recipes.iter().any(Recipe::is_tuned);
-        plan.package.archs = (!archs.is_empty()).then(|| archs.into_iter().collect());
-        plan.toolchain = headers.into_iter().collect();
-        match &toolchain.origin {
-            variants::Origin::Pinned(pinned) => plan.toolchain.extend(pinned.components.clone()),
-            variants::Origin::Installed(installed) => plan.installed = Some(Arc::clone(installed)),
+        support.check(&plan.recipes)?;
+        let archs: BTreeSet<String> = plan.recipes.iter().flat_map(|recipe| support.archs(recipe)).collect();
+        let is_narrowed = self.options.archs.contains_key(&name) && !archs.is_empty();
+        plan.package.trial = is_narrowed || plan.recipes.iter().any(Recipe::is_tuned);
+        if !archs.is_empty() {
+            plan.package.archs = Some(archs.into_iter().collect());
         }
-        plan.toolchain.extend(exports.map(|exports| (Exports::MOUNT.to_owned(), exports.component())));
+
+        plan.toolchain = headers.into_iter().collect();
+        match &toolchain.provision {
+            Provision::Pinned(pinned) => {
+                plan.toolchain.extend(pinned.components.clone());
+                if plan.recipes.iter().any(|recipe| support.may_need_shell(recipe)) {
+                    plan.shell = catalogue.component("bash", pinned.host).cloned();
+                }
+            }
+            Provision::Installed(installed) | Provision::Assumed(installed) => {
+                plan.installed = Some(Arc::clone(installed));
+            }
+        }
+        let exports = Exports::of(compute, system);
+        let mut link = linking::recipe(support, exports.as_ref(), &mut remarks, &context)?;
+        if let Some(exports) = exports {
+            plan.toolchain.insert(Exports::MOUNT.to_owned(), exports.component());
+        }
         lto::prepare(plan, &mut link, &context)?;
+        // The static part of libstdc++ brings its own debug information, which is half of a small library.
+        if toolchain.is_pinned() && !plan.recipes.iter().any(Recipe::has_debug_information) {
+            link.flags.push("-Wl,--strip-debug".to_owned());
+        }
         plan.recipes.push(link);
-        plan.native = Some(Arc::clone(&shared.native));
-        plan.notices.extend(remarks.notices.into_iter().chain(shared.notices.iter().cloned()));
+
+        plan.native = Some(Arc::clone(&arrangement.native));
+        plan.notices = [remarks.notices, arrangement.notices.clone()].concat();
         plan.warnings = remarks.warnings;
         for list in [&mut plan.notices, &mut plan.warnings] {
             list.sort();
             list.dedup();
         }
-        Ok(shared.digest)
+        Ok(arrangement.digest)
+    }
+
+    /// The units of the binding and of `sections`.
+    fn arrange(
+        &mut self,
+        sections: &[&'a Section],
+        support: &dyn Support,
+        system: System,
+        naming: Naming,
+    ) -> Arc<Arrangement<'a>> {
+        let names = sections.iter().map(|section| section.name.as_str()).collect();
+        let key = (support.backend(), system.processor(), naming, names);
+        if let Some(known) = self.arrangements.get(&key) {
+            return Arc::clone(known);
+        }
+        let own = self.kernel.settings.processors.get(system.processor());
+        let mut tables = Vec::new();
+        if let Some(sources) = self.kernel.manifest.binding() {
+            tables.push(SourceTable { sources, section: None, cxx_flags: &sources.cxx_flags });
+        }
+        for &section in sections {
+            let replaced = own.and_then(|own| own.sections.get(&section.name));
+            let cxx_flags = replaced.map_or(&section.sources.cxx_flags, |(flags, _)| flags);
+            tables.push(SourceTable { sources: &section.sources, section: Some(section), cxx_flags });
+        }
+        let arrangement =
+            Arc::new(units::arrange(&tables, self.sources, support, own.map_or(&[], |it| &it.cxx_flags), naming));
+        self.arrangements.insert(key, Arc::clone(&arrangement));
+        arrangement
     }
 
     fn why_omitted(&self, section: &Section, system: System) -> Option<String> {
@@ -184,14 +216,19 @@ impl<'a> Planner<'a> {
     }
 
     /// The author's pins, then the catalogue's `depends`, each with its folder. A pin replaces a namesake.
-    fn header_libraries(&self, depends: BTreeSet<&String>, compute: Compute) -> Vec<(String, Component)> {
+    fn header_libraries(&self, sections: &[&Section], compute: Compute) -> Vec<(String, Component)> {
         let pins = &self.kernel.settings.headers;
-        let pinned = pins.iter().map(|(name, pin)| {
-            let component = variants::authors_component(&self.kernel.manifest.root, name, &pin.archive);
-            (name, Component { include: pin.include.clone(), ..component })
-        });
-        let listed = depends.into_iter().filter(|name| !pins.contains_key(*name));
-        let listed = listed.filter_map(|name| Some((name, variants::dependency(name, compute)?.clone())));
-        pinned.chain(listed).map(|(name, component)| (format!("headers-{name}"), component)).collect()
+        let mut libraries = Vec::new();
+        for (name, pin) in pins {
+            let component = Component { include: pin.include.clone(), ..self.kernel.component(name, &pin.archive) };
+            libraries.push((format!("headers-{name}"), component));
+        }
+        let depends: BTreeSet<&String> = sections.iter().flat_map(|section| &section.depends).collect();
+        for name in depends.into_iter().filter(|name| !pins.contains_key(*name)) {
+            if let Some(component) = self.kernel.catalogue.library(name, compute) {
+                libraries.push((format!("headers-{name}"), component.clone()));
+            }
+        }
+        libraries
     }
 }

@@ -13,15 +13,16 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Package, instructions, lto,
-    sources::{NAME_MACRO, TVM_FFI_NAME_MACRO},
+    Package, lto, ops_name,
+    sources::{NAME_MACRO, REGISTRATION_HEADER, TVM_FFI_NAME_MACRO},
+    units::mounted,
 };
 use crate::{
-    catalogue::{Component, Exports},
-    manifest::flags::{self, Dialect},
-    support::{Result, digest::Sha256, files},
-    target::{Capability, System, VariantName},
-    variants::Installed,
+    action::Entry,
+    backend::{self, Conversion, Installed, Recipe, Syntax},
+    platform::{System, VariantName},
+    support::{Result, assets, digest::Sha256, files},
+    toolchain::catalogue::{Component, Exports},
 };
 
 /// Expanding this is an error even inside `#` and `##`, as the macro takes no argument.
@@ -41,6 +42,13 @@ pub struct Plan {
     /// The rest of the toolchain, where it is not pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installed: Option<Arc<Installed>>,
+    /// The pinned shell, if a compiler may need one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Component>,
+    /// If the ops name waits for the link, what compiles the unit that defines it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name_compiler: Option<String>,
+    /// One for each group of sources, and last the link's.
     pub recipes: Vec<Recipe>,
     /// What the author should know, such as a dropped architecture.
     pub notices: Vec<String>,
@@ -54,13 +62,10 @@ pub struct Plan {
 pub struct Native {
     /// What `src/` holds.
     pub files: BTreeMap<String, Sha256>,
-    /// What `generated/` holds. A name that ends in `/` is an empty folder.
-    pub generated: BTreeMap<String, String>,
     /// In the order of the link line.
     pub units: Vec<Unit>,
     pub header_sets: Vec<HeaderSet>,
-    /// The names of the headers in each recipe's include folders, which could hide a toolchain's header.
-    pub shadows: Vec<Sha256>,
+    pub surroundings: Vec<Surroundings>,
 }
 
 /// One source file's compilation.
@@ -71,6 +76,9 @@ pub struct Unit {
     pub recipe: usize,
     /// Index into the header sets.
     pub headers: usize,
+    /// Index into the surroundings.
+    pub surroundings: usize,
+    /// Whether its text has the ops name's macro.
     pub uses_name: bool,
 }
 
@@ -78,141 +86,48 @@ pub struct Unit {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HeaderSet {
     pub files: Vec<String>,
-    /// Folders for the include path, which lead to the generated header.
-    pub generated_folders: Vec<String>,
-    /// One of them uses `__has_include`.
-    pub probes: bool,
+    /// The kernel's folders from which the generated header is looked up. `generated/` mirrors them, so that
+    /// `"../torch-ext/registration.h"` works there as it is written.
+    pub registration_bases: Vec<String>,
+    /// Whether files may be read in other ways than by `#include`, as by a flag or by the assembler.
+    pub is_open: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Language {
-    Cxx,
-    Cuda,
-    Hip,
-    Sycl,
-    Link,
+/// What the kernel has where a unit's compiler looks for files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Surroundings {
+    /// Unless the unit reaches one of these files, it is an error for its compiler to look for it.
+    pub withheld: Vec<String>,
+    /// The include folders that exist.
+    pub folders: Vec<String>,
+    /// The files that look as if they were there for the toolchain's headers to include, with what they reach.
+    pub overrides: Vec<String>,
 }
 
-impl Language {
-    pub fn dialect(self) -> Dialect {
-        if self == Self::Cuda { Dialect::Nvcc } else { Dialect::Gnu }
-    }
-}
-
-/// How a program is told of its files.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Syntax {
-    #[default]
-    Gnu,
-    Msvc,
-    MsvcLinker,
-}
-
-impl Syntax {
-    fn is_gnu(&self) -> bool {
-        *self == Self::Gnu
-    }
-}
-
-/// A command line without its files. Each plan's last recipe links.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Recipe {
-    pub language: Language,
-    pub program: String,
-    #[serde(default, skip_serializing_if = "Syntax::is_gnu")]
-    pub syntax: Syntax,
-    /// The C++ compiler that a GPU compiler drives.
-    pub host_compiler: Option<String>,
-    pub defines: Vec<String>,
-    pub includes: Vec<String>,
-    pub system_includes: Vec<String>,
-    pub flags: Vec<String>,
-    /// Files for the link line, each after the flags that apply to it.
-    pub libraries: Vec<Library>,
-    pub archs: Vec<Capability>,
-    /// The author's flags that choose the processor's instructions.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub instructions: Vec<String>,
-    /// Try with trimmed torch headers first.
-    pub trim: bool,
-    /// What a vendor's compiler needs beyond the usual variables, or in their place.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub environment: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Library {
-    File(String),
-    /// A file that an author's SDK need not have.
-    IfPresent(String),
-    Flag(String),
-}
-
-impl Library {
-    pub fn argument(&self) -> &str {
-        let (Self::File(argument) | Self::IfPresent(argument) | Self::Flag(argument)) = self;
-        argument
-    }
-
-    /// What `-l` calls the file: `cuda` for `stubs/libcuda.so.1`.
-    pub fn name(&self) -> Option<&str> {
-        let (_, file) = self.argument().rsplit_once('/')?;
-        file.strip_suffix(".lib").or_else(|| file.strip_prefix("lib")?.split('.').next())
-    }
-
-    /// Where the file is, given where the toolchain's folders are.
-    fn path(&self, mounts: &BTreeMap<String, PathBuf>) -> Option<PathBuf> {
-        let (Self::File(path) | Self::IfPresent(path)) = self else { return None };
-        let (mount, rest) = path.split_once('/')?;
-        Some(mounts.get(mount)?.join(rest))
-    }
-
-    /// Whether the link leaves it out, because the SDK does not have it.
-    pub fn is_absent(&self, mounts: &BTreeMap<String, PathBuf>) -> bool {
-        matches!(self, Self::IfPresent(_)) && !self.path(mounts).is_some_and(|path| path.is_file())
-    }
-}
-
-impl Recipe {
-    pub fn new(language: Language, program: String) -> Self {
-        Self {
-            language,
-            program,
-            syntax: Syntax::Gnu,
-            host_compiler: None,
-            defines: Vec::new(),
-            includes: Vec::new(),
-            system_includes: Vec::new(),
-            flags: Vec::new(),
-            libraries: Vec::new(),
-            archs: Vec::new(),
-            instructions: Vec::new(),
-            trim: false,
-            environment: BTreeMap::new(),
+impl HeaderSet {
+    /// What `generated/` holds for its units.
+    pub fn generated(&self) -> BTreeMap<String, Entry> {
+        let mut entries: BTreeMap<_, _> =
+            self.registration_bases.iter().map(|it| (it.clone(), Entry::Folder)).collect();
+        if !entries.is_empty() {
+            let text = assets::text("templates/registration.h").to_owned();
+            entries.insert(REGISTRATION_HEADER.to_owned(), Entry::Text(text));
         }
-    }
-
-    /// Its flags, each as one word with its value.
-    pub fn options(&self) -> Vec<String> {
-        flags::spelled_out(&self.flags, self.language.dialect())
-    }
-
-    /// Whether its objects are for the processor of the machine that planned them.
-    pub fn is_tuned(&self) -> bool {
-        self.options().iter().any(|flag| instructions::is_native(flag))
+        entries
     }
 }
 
 impl Native {
     /// Writes what `generated/` holds.
     pub fn write_generated(&self, folder: &Path) -> Result<()> {
-        self.generated.iter().try_for_each(|(name, text)| match name.strip_suffix('/') {
-            Some(name) => files::create_dir(&folder.join(name)),
-            None => files::update(&folder.join(name), text),
-        })
+        files::create_dir(folder)?;
+        for (name, entry) in self.header_sets.iter().flat_map(HeaderSet::generated) {
+            match entry {
+                Entry::Text(text) => files::update(&folder.join(name), text)?,
+                _ => files::create_dir(&folder.join(name))?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -224,7 +139,8 @@ impl Unit {
 }
 
 impl Plan {
-    pub const OBJECT: &str = "out/unit.o";
+    /// What a unit's compile leaves in `out/`.
+    pub const OBJECT: &str = "unit.o";
 
     pub fn units(&self) -> &[Unit] {
         self.native.as_ref().map_or(&[], |native| &native.units)
@@ -255,13 +171,14 @@ impl Plan {
         self.variant.system().is_some_and(System::is_windows)
     }
 
-    /// The CUDA sources that torch's hipify converts before they are compiled for ROCm.
-    pub fn hipified(&self) -> impl Iterator<Item = &str> {
-        self.units().iter().filter(|unit| self.is_hipified(unit)).map(|unit| unit.source.as_str())
+    /// What rewrites the unit's sources before they are compiled, if anything.
+    pub fn conversion(&self, unit: &Unit) -> Option<&'static Conversion> {
+        backend::of(self.variant.backend())?.conversion(&self.recipes[unit.recipe], &unit.source)
     }
 
-    pub fn is_hipified(&self, unit: &Unit) -> bool {
-        self.recipes[unit.recipe].language == Language::Hip && unit.source.ends_with(".cu")
+    /// Every pinned part that building it may need.
+    pub fn components(&self) -> impl Iterator<Item = &Component> {
+        self.toolchain.values().chain(&self.shell)
     }
 
     /// The unit's options: its command line without the program and the files.
@@ -275,9 +192,14 @@ impl Plan {
         } else {
             vec![format!("-D{NAME_GUARD}()="), format!("-D{name}={NAME_GUARD}(1)")]
         };
+        if self.name_compiler.is_some() && !native.header_sets[unit.headers].registration_bases.is_empty() {
+            options.push(format!("-D{}", ops_name::DEFINE));
+        }
         options.extend(recipe.defines.iter().map(|define| format!("-D{define}")));
-        let includes = native.header_sets[unit.headers].generated_folders.iter().chain(&recipe.includes);
-        options.extend(includes.map(|folder| format!("-I{}", place(folder))));
+        for base in &native.header_sets[unit.headers].registration_bases {
+            options.push(format!("-I{}", place(&mounted("generated", base))));
+        }
+        options.extend(recipe.includes.iter().map(|folder| format!("-I{}", place(folder))));
         for folder in recipe.system_includes.iter().map(|folder| place(folder)) {
             match recipe.syntax {
                 Syntax::Gnu => options.extend(["-isystem".to_owned(), folder]),
@@ -288,17 +210,42 @@ impl Plan {
         options
     }
 
+    /// The whole command line that compiles the unit.
     pub fn command(&self, native: &Native, unit: &Unit) -> Vec<String> {
         let recipe = &self.recipes[unit.recipe];
         let mut command = vec![recipe.program.clone()];
         command.extend(recipe.host_compiler.iter().map(|compiler| format!("-ccbin={compiler}")));
         command.extend(self.options(native, unit, str::to_owned));
+        if let Some((last, others)) = recipe.seed.split_last() {
+            command.extend_from_slice(others);
+            command.push(format!("{last}{}", Sha256::of(&unit.source).short(16)));
+        }
         command.extend(["-c".to_owned(), format!("src/{}", unit.source)]);
         match recipe.syntax {
-            Syntax::Gnu => command.extend(["-o", Self::OBJECT].map(str::to_owned)),
-            Syntax::Msvc | Syntax::MsvcLinker => command.push(format!("/Fo{}", Self::OBJECT)),
+            Syntax::Gnu => command.extend(["-o".to_owned(), format!("out/{}", Self::OBJECT)]),
+            Syntax::Msvc | Syntax::MsvcLinker => command.push(format!("/Foout/{}", Self::OBJECT)),
         }
         command
+    }
+
+    /// The command line that compiles the unit with the ops name, if there is one.
+    pub fn name_command(&self) -> Option<Vec<String>> {
+        let (source, object) = (format!("generated/{}", ops_name::SOURCE), format!("out/{}", Self::OBJECT));
+        Some(
+            [self.name_compiler.as_ref()?, "-O2", "-fPIC", "-nostdinc", "-c", &source, "-o", &object]
+                .map(str::to_owned)
+                .into(),
+        )
+    }
+
+    /// Whether it is built for this machine's processor alone.
+    pub fn is_tuned(&self) -> bool {
+        self.package.trial && self.recipes.iter().any(Recipe::is_tuned)
+    }
+
+    /// Whether a flag of the link names one of the kernel's files, such as a version script.
+    pub fn link_reads_sources(&self) -> bool {
+        self.link_recipe().is_some_and(|recipe| recipe.flags.iter().any(|flag| flag.contains("src/")))
     }
 
     pub fn link_recipe(&self) -> Option<&Recipe> {
@@ -322,6 +269,7 @@ impl Plan {
             Syntax::MsvcLinker => command.push(format!("/OUT:{library}")),
         }
         command.extend(self.units().iter().map(Unit::object));
+        command.extend(self.name_compiler.iter().map(|_| ops_name::OBJECT.to_owned()));
         command.extend(recipe.libraries.iter().map(|library| library.argument().to_owned()));
         command
     }

@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::sources::Sources;
 use crate::{
-    manifest::{BuildLayout, Framework, RuntimeDepends},
+    backend,
+    kernel::{
+        Kernel,
+        manifest::{BuildLayout, Framework, RuntimeDepends},
+    },
+    platform::VariantName,
     support::{assets, digest::Sha256},
-    target::{Backend, System, VariantName},
-    variants::Kernel,
 };
 
 /// What ships beside the library, and what the metadata says.
@@ -39,17 +42,12 @@ pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Pac
         .filter_map(|path| Some((path.strip_prefix(&prefix)?.to_owned(), (path.clone(), sources.sha256(path)?))))
         .collect();
 
-    let (ops, archs) = match &manifest.framework {
-        Framework::TorchNoarch { cuda_capabilities, rocm_archs } => {
-            let archs = match backend {
-                Backend::Cuda => cuda_capabilities.clone(),
-                Backend::Rocm => rocm_archs.clone(),
-                _ => None,
-            };
-            (assets::text("templates/noarch_ops.py.in").replace("@BACKEND@", backend.as_str()), archs)
+    let ops = match &manifest.framework {
+        Framework::TorchNoarch { .. } => {
+            assets::text("templates/noarch_ops.py.in").replace("@BACKEND@", backend.as_str())
         }
-        Framework::TvmFfi { .. } => (assets::text("templates/tvm_ffi_ops.py.in").to_owned(), None),
-        _ => (torch_ops(variant), None),
+        Framework::TvmFfi { .. } => assets::text("templates/tvm_ffi_ops.py.in").to_owned(),
+        _ => torch_ops(variant),
     };
     let compat = (kernel.pin.snapshot.compat_package && manifest.layout == BuildLayout::Files)
         .then(|| (format!("{}/__init__.py", manifest.module()), assets::text("templates/compat.py.in").to_owned()));
@@ -62,7 +60,7 @@ pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Pac
         source: manifest.source.clone(),
         layout: manifest.layout,
         depends: manifest.runtime_depends(backend),
-        archs,
+        archs: manifest.framework.noarch_archs(backend),
         trial: false,
         copied,
         generated: [("_ops.py".to_owned(), ops)].into_iter().chain(compat).collect(),
@@ -70,6 +68,9 @@ pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Pac
 }
 
 fn torch_ops(variant: VariantName) -> String {
-    let has_late_libraries = variant.backend() == Backend::Cuda && variant.system().is_some_and(System::is_linux);
-    assets::text(if has_late_libraries { "templates/cuda_ops.py.in" } else { "templates/ops.py.in" }).to_owned()
+    let template = match (backend::of(variant.backend()), variant.system()) {
+        (Some(support), Some(system)) => support.ops_template(system),
+        _ => "templates/ops.py.in",
+    };
+    assets::text(template).to_owned()
 }

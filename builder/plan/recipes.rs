@@ -1,24 +1,21 @@
 //! The compile line that every backend starts from.
 
-use std::collections::BTreeMap;
-
-use super::{
-    Language, Recipe, Syntax,
-    backend::Context,
-    gcc, msvc,
-    units::{Group, mounted},
+use super::{gcc, msvc, units::mounted};
+use crate::{
+    backend::{Flavour, Group, Language, PlanContext, Recipe, Syntax},
+    platform::VariantName,
+    toolchain::catalogue::Component,
 };
-use crate::{catalogue::Component, target::VariantName, variants::Flavour};
 
 /// `headers` are the header libraries, with their folders.
-pub fn compile(group: &Group, headers: &[(String, Component)], context: &Context) -> Recipe {
+pub fn compile(group: &Group, headers: &[(String, Component)], context: &PlanContext) -> Recipe {
     let toolchain = context.toolchain;
     let mut recipe = Recipe::new(Language::Cxx, toolchain.compiler.program.clone());
-    recipe.environment = environment(context);
+    recipe.environment = toolchain.environment.clone();
     recipe.instructions.clone_from(&group.instructions);
     recipe.defines.extend((!context.options.debug).then(|| "NDEBUG".to_owned()));
     if !context.variant.is_tvm_ffi() {
-        recipe.trim = toolchain.is_pinned() && !context.options.full_headers;
+        recipe.trim = toolchain.is_pinned() && !context.options.full_headers && !context.options.is_for_cmake;
         recipe.defines.extend(torch_defines(context));
     }
     recipe.includes = group.includes.iter().map(|folder| mounted("src", folder)).collect();
@@ -35,9 +32,9 @@ pub fn compile(group: &Group, headers: &[(String, Component)], context: &Context
     recipe
 }
 
-fn torch_defines(context: &Context) -> Vec<String> {
+fn torch_defines(context: &PlanContext) -> Vec<String> {
     let mut defines = vec!["Py_LIMITED_API=3", "USE_DISTRIBUTED", "USE_C10D_GLOO"];
-    defines.extend(if context.toolchain.entry.system.is_windows() {
+    defines.extend(if context.toolchain.target.system.is_windows() {
         // Sources written for Linux count on `std::max` and `M_PI`.
         ["NOMINMAX", "_USE_MATH_DEFINES"]
     } else {
@@ -49,15 +46,4 @@ fn torch_defines(context: &Context) -> Vec<String> {
         defines.push(format!("TORCH_TARGET_VERSION={target:#x}"));
     }
     defines
-}
-
-/// An author's SDK is made to run on a Linux distribution, and finds the libraries of one in `libraries/`.
-pub fn environment(context: &Context) -> BTreeMap<String, String> {
-    let has = |mount: &str| context.toolchain.pinned().is_some_and(|pinned| pinned.components.contains_key(mount));
-    let variables: &[(&str, &str)] = match (has("libraries"), has("ocloc")) {
-        (_, true) => &[("LD_LIBRARY_PATH", "ocloc/lib:libraries/lib"), ("PATH", "cc/bin:ocloc/bin")],
-        (true, false) => &[("LD_LIBRARY_PATH", "libraries/lib")],
-        (false, false) => &[],
-    };
-    variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
 }

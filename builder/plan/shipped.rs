@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use crate::{
-    manifest::{self, Manifest},
+    kernel::manifest::{self, Manifest},
     support::{Error, IoContext, Result, files, git},
 };
 
@@ -75,7 +75,7 @@ impl PackageFiles {
         }
         files::refuse_outside(root, &root.join(&package))?;
         // Git comes second, since it would wait for ever on a FIFO named `.gitignore`.
-        let tree = Tree::read(root, &package)?;
+        let tree = PackageTree::read(root, &package)?;
         let mut ignored = Ignored::below(root, &package);
         for repository in &tree.repositories {
             ignored.add(root, repository);
@@ -131,7 +131,7 @@ fn is_stray(manifest: &Manifest, name: &str) -> bool {
 
 /// What the package's folder holds. Hidden folders are not entered, since one may be a whole Python environment.
 #[derive(Default)]
-struct Tree {
+struct PackageTree {
     /// Files and links, sorted.
     files: Vec<String>,
     hidden_folders: Vec<String>,
@@ -139,7 +139,7 @@ struct Tree {
     repositories: Vec<String>,
 }
 
-impl Tree {
+impl PackageTree {
     fn read(root: &Path, package: &str) -> Result<Self> {
         let mut tree = Self::default();
         let mut pending = vec![package.to_owned()];

@@ -1,18 +1,18 @@
 //! A kernel's files, read once for all variants: their hashes, and which include which.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     path::Path,
-    sync::Arc,
 };
 
 use super::{
     includes::{self, Includes},
+    ops_name::{self, NameUse},
     shipped::{LeftOut, PackageFiles},
 };
 use crate::{
-    manifest::Manifest,
-    support::{Error, Result, digest::Sha256, files, parallel, relative},
+    kernel::manifest::Manifest,
+    support::{Error, Result, digest::Sha256, files, parallel},
 };
 
 /// Generated, and reached as if it were in the kernel's folder.
@@ -32,21 +32,14 @@ pub struct Sources {
 }
 
 #[derive(Debug)]
-struct Source {
+pub(super) struct Source {
     sha256: Sha256,
     text_sha256: Sha256,
-    includes: Includes,
-    mentions_name: bool,
-}
-
-/// What a source reaches through its includes.
-#[derive(Debug, Default)]
-pub struct Reach {
-    pub files: BTreeSet<String>,
+    pub includes: Includes,
     pub mentions_name: bool,
-    pub probes: bool,
-    /// The folders from which the generated header is looked up.
-    pub registration_bases: BTreeSet<String>,
+    pub name_use: NameUse,
+    /// Whether it holds nothing but `#include` lines and comments.
+    pub only_includes: bool,
 }
 
 impl Sources {
@@ -66,6 +59,8 @@ impl Sources {
                 sha256: Sha256::of(&bytes),
                 text_sha256: Sha256::of_text(&bytes),
                 includes: if is_python { Includes::default() } else { includes::scan(&bytes) },
+                name_use: ops_name::name_use(&bytes),
+                only_includes: includes::is_all(&bytes),
                 mentions_name: [NAME_MACRO, TVM_FFI_NAME_MACRO]
                     .iter()
                     .any(|name| memchr::memmem::find(&bytes, name.as_bytes()).is_some()),
@@ -94,78 +89,11 @@ impl Sources {
         Ok(bytes)
     }
 
+    pub(super) fn get(&self, path: &str) -> Option<(&str, &Source)> {
+        self.files.get_key_value(path).map(|(path, source)| (path.as_str(), source))
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.files.keys().map(String::as_str)
     }
-}
-
-/// What decides a source's reach: its folder, its includes, and whether a macro makes one.
-type Start<'a> = (&'a str, &'a [(String, bool)], bool);
-
-/// Follows includes for sources that share their include folders.
-pub struct Resolver<'a> {
-    sources: &'a Sources,
-    folders: &'a [String],
-    /// What a computed include may name.
-    headers: &'a [&'a str],
-    /// Thousands of generated sources tend to have the same few includes.
-    known: HashMap<Start<'a>, Arc<Reach>>,
-}
-
-impl<'a> Resolver<'a> {
-    pub fn new(sources: &'a Sources, folders: &'a [String], headers: &'a [&'a str]) -> Self {
-        Self { sources, folders, headers, known: HashMap::new() }
-    }
-
-    /// What `path` reaches, and whether it or any of that mentions the ops name.
-    pub fn reach(&mut self, path: &'a str) -> (Arc<Reach>, bool) {
-        let Some(source) = self.sources.files.get(path) else { return Default::default() };
-        let Includes { names, computed, probes } = &source.includes;
-        let key = (folder_of(path), names.as_slice(), *computed);
-        let reach = match self.known.get(&key) {
-            Some(reach) if reach.probes || !probes => Arc::clone(reach),
-            _ => Arc::new(self.follow(path, source)),
-        };
-        self.known.insert(key, Arc::clone(&reach));
-        let mentions_name = source.mentions_name || reach.mentions_name;
-        (reach, mentions_name)
-    }
-
-    fn follow(&self, path: &'a str, source: &'a Source) -> Reach {
-        let mut reach = Reach::default();
-        let mut pending = vec![(path, source)];
-        let mut computed = false;
-        while let Some((path, source)) = pending.pop() {
-            reach.probes |= source.includes.probes;
-            let mut found = Vec::new();
-            if source.includes.computed && !std::mem::replace(&mut computed, true) {
-                found.extend(self.headers.iter().map(|header| (*header).to_owned()));
-                reach.registration_bases.insert(folder_of(REGISTRATION_HEADER).to_owned());
-            }
-            for (name, quoted) in &source.includes.names {
-                let bases = quoted.then(|| folder_of(path)).into_iter().chain(self.folders.iter().map(String::as_str));
-                for (base, target) in bases.filter_map(|base| Some((base, relative::join(base, name)?))) {
-                    if target == REGISTRATION_HEADER {
-                        reach.registration_bases.insert(base.to_owned());
-                        break;
-                    }
-                    if self.sources.files.contains_key(&target) {
-                        found.push(target);
-                        break;
-                    }
-                }
-            }
-            for (path, source) in found.iter().filter_map(|path| self.sources.files.get_key_value(path)) {
-                if reach.files.insert(path.clone()) {
-                    reach.mentions_name |= source.mentions_name;
-                    pending.push((path, source));
-                }
-            }
-        }
-        reach
-    }
-}
-
-fn folder_of(path: &str) -> &str {
-    path.rsplit_once('/').map_or(".", |(folder, _)| folder)
 }

@@ -6,121 +6,179 @@ use std::{
 };
 
 use super::{
-    HeaderSet, Language, Native, Unit, instructions,
-    sources::{REGISTRATION_HEADER, Reach, Resolver, Sources},
+    HeaderSet, Native, Sources, Surroundings, Unit,
+    includes::Includes,
+    ops_name::NameUse,
+    reach::{self, Reach, Resolver},
 };
 use crate::{
-    manifest::{
-        self, Section,
-        flags::{self, Dialect},
-    },
-    support::{assets, digest::Sha256},
-    target::Backend,
+    backend::{Group, Language, SourceTable, Support, instructions},
+    kernel::manifest::flags::{self, Dialect},
+    support::{assets, digest::Sha256, relative, ui},
 };
 
-/// A table that lists sources: the binding, or a section.
-#[derive(Clone, Copy, Debug)]
-pub struct Table<'a> {
-    pub sources: &'a manifest::Sources,
-    pub section: Option<&'a Section>,
-    /// The table's own, or those that replace them on this processor.
-    pub cxx_flags: &'a [String],
-}
-
-/// The sources that have one language and are listed in the same tables. They share a recipe.
-#[derive(Debug)]
-pub struct Group<'a> {
-    pub language: Language,
-    pub tables: Vec<Table<'a>>,
-    /// Relative to the kernel's folder.
-    pub includes: Vec<String>,
-    /// The flags of its tables that choose the processor's instructions.
-    pub instructions: Vec<String>,
-}
+/// Headers in folders of these names may take the place of the toolchain's.
+const TOOLCHAIN_FOLDERS: [&str; 12] =
+    ["ATen", "c10", "torch", "cutlass", "cute", "cub", "thrust", "cuda", "hip", "sycl", "bits", "sys"];
 
 /// What the variants with the same sections share.
 #[derive(Debug)]
-pub struct Shared<'a> {
+pub struct Arrangement<'a> {
     pub native: Arc<Native>,
+    /// One for each recipe.
     pub groups: Vec<Group<'a>>,
+    /// The hash of `native`, and of the generated header.
     pub digest: Sha256,
     pub notices: Vec<String>,
+    /// Whether the ops name waits for the link. No unit has it then.
+    pub is_named_at_link: bool,
+}
+
+/// When a library gets its ops name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Naming {
+    AtCompile,
+    AtLink,
+}
+
+/// The files that some tables list.
+struct ListedFiles<'a> {
+    groups: Vec<(Group<'a>, Vec<&'a str>)>,
+    /// Those that are not compiled, sorted.
+    headers: Vec<&'a str>,
+    /// All of them, each with its place in the order of `src`.
+    positions: BTreeMap<&'a str, usize>,
+}
+
+/// `common_flags` are the author's for every C++ file. `naming` is the latest that the toolchain allows.
+pub fn arrange<'a>(
+    tables: &[SourceTable<'a>],
+    sources: &Sources,
+    support: &dyn Support,
+    common_flags: &[String],
+    naming: Naming,
+) -> Arrangement<'a> {
+    let listed = ListedFiles::of(tables, sources, support);
+    let mut native = Native::default();
+    let mut repeats = Vec::new();
+    let mut set_indices: HashMap<HeaderSet, usize> = HashMap::new();
+    for (recipe, (group, paths)) in listed.groups.iter().enumerate() {
+        let mut resolver =
+            Resolver::new(sources, &group.includes, &listed.headers, has_open_flags(group, common_flags));
+        // By reach.
+        let mut sets: Vec<usize> = Vec::new();
+        for (path, source) in paths.iter().filter_map(|path| sources.get(path)) {
+            if source.only_includes && listed.are_compiled_before(path, &source.includes, recipe, sources) {
+                repeats.push(path);
+                continue;
+            }
+            let index = resolver.resolve(path, &source.includes);
+            let reach = &resolver.reaches[index];
+            if index == sets.len() {
+                sets.push(*set_indices.entry(header_set(reach)).or_insert_with_key(|set| {
+                    native.header_sets.push(set.clone());
+                    native.header_sets.len() - 1
+                }));
+            }
+            let uses_name = source.mentions_name || reach.mentions_name;
+            native.units.push(Unit {
+                source: path.to_owned(),
+                recipe,
+                headers: sets[index],
+                surroundings: 0,
+                uses_name,
+            });
+        }
+    }
+    // Statics are initialised in the order of the link, which is that of `src`. But the linker also keeps the first
+    // copy of an inline function, so code that needs a greater instruction set comes after all that does not.
+    let ranks: Vec<_> = listed.groups.iter().map(|(group, _)| instructions::rank(&group.instructions)).collect();
+    native.units.sort_by_cached_key(|unit| (ranks[unit.recipe], listed.positions[unit.source.as_str()]));
+
+    let reached: BTreeSet<&str> = native.header_sets.iter().flat_map(|set| &set.files).map(String::as_str).collect();
+    let mut notices = Vec::new();
+    for path in &listed.headers {
+        if ["c", "cu", "hip", "mm", "s", "S"].contains(&extension(path)) && !reached.contains(path) {
+            notices.push(format!("{path} is listed, but this backend does not compile `.{}` files", extension(path)));
+        }
+    }
+    if let Some(first) = repeats.first() {
+        notices.push(format!(
+            "{} left out, such as {first}: each only includes sources that are compiled by themselves",
+            ui::count(repeats.len(), "source")
+        ));
+    }
+    let visible = listed.positions.keys().chain(&reached);
+    native.files = visible.filter_map(|&path| Some((path.to_owned(), sources.sha256(path)?))).collect();
+    add_surroundings(&mut native, &listed, sources);
+
+    let is_named_at_link = naming == Naming::AtLink && can_be_named_at_link(&native, sources);
+    for unit in &mut native.units {
+        unit.uses_name &= !is_named_at_link;
+    }
+    let digest = Sha256::of_value(&(&native, assets::text("templates/registration.h")));
+    let groups = listed.groups.into_iter().map(|(group, _)| group).collect();
+    Arrangement { native: Arc::new(native), groups, digest, notices, is_named_at_link }
+}
+
+/// Whether the name is used in our own macros alone, of which one is the entry point.
+fn can_be_named_at_link(native: &Native, sources: &Sources) -> bool {
+    let has_our_macros =
+        |unit: &Unit| !unit.uses_name || !native.header_sets[unit.headers].registration_bases.is_empty();
+    let read = native.units.iter().map(|unit| &unit.source).chain(native.header_sets.iter().flat_map(|set| &set.files));
+    let greatest = read.filter_map(|path| sources.get(path)).map(|(_, source)| source.name_use).max();
+    greatest == Some(NameUse::InMacrosWithEntry) && native.units.iter().all(has_our_macros)
+}
+
+impl<'a> ListedFiles<'a> {
+    /// Whether all that the source at `path` includes are sources of its own `group` that the link has before it.
+    /// The linker would keep their code and drop this one's, after it had taken as long as all of them.
+    fn are_compiled_before(&self, path: &str, includes: &Includes, group: usize, sources: &Sources) -> bool {
+        let (Group { includes: folders, .. }, members) = &self.groups[group];
+        let is_earlier = |(name, _): &(String, bool)| {
+            let bases = [reach::folder_of(path)].into_iter().chain(folders.iter().map(String::as_str));
+            let found =
+                bases.filter_map(|base| relative::join(base, name)).find(|target| sources.get(target).is_some());
+            found.is_some_and(|target| {
+                members.binary_search(&target.as_str()).is_ok()
+                    && self.positions[target.as_str()] < self.positions[path]
+            })
+        };
+        !includes.names.is_empty() && includes.names.iter().all(is_earlier)
+    }
+
+    fn of(tables: &[SourceTable<'a>], sources: &Sources, support: &dyn Support) -> Self {
+        let mut listed_in: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+        let mut positions = BTreeMap::new();
+        for (index, table) in tables.iter().enumerate() {
+            for path in table.sources.src.iter().filter(|path| sources.sha256(path).is_some()) {
+                listed_in.entry(path).or_default().push(index);
+                let next = positions.len();
+                positions.entry(path.as_str()).or_insert(next);
+            }
+        }
+        let tables_at = |indices: &[usize]| -> Vec<SourceTable<'a>> { indices.iter().map(|&it| tables[it]).collect() };
+        let mut members: BTreeMap<(&[usize], Language), Vec<&str>> = BTreeMap::new();
+        let mut headers = Vec::new();
+        for (&path, indices) in &listed_in {
+            match support.language(extension(path), &tables_at(indices)) {
+                Some(language) => members.entry((indices, language)).or_default().push(path),
+                None => headers.push(path),
+            }
+        }
+        let mut groups = Vec::new();
+        for ((indices, language), paths) in members {
+            groups.push((group(language, tables_at(indices)), paths));
+        }
+        Self { groups, headers, positions }
+    }
 }
 
 fn extension(path: &str) -> &str {
     path.rsplit_once('.').map_or("", |(_, extension)| extension)
 }
 
-/// `language_of` gives the language of a file name's extension, if this backend compiles it.
-pub fn arrange<'a>(
-    tables: &[Table<'a>],
-    sources: &Sources,
-    language_of: impl Fn(&str) -> Option<Language>,
-) -> Shared<'a> {
-    let mut listed_in: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-    let mut positions: HashMap<&str, usize> = HashMap::new();
-    for (index, table) in tables.iter().enumerate() {
-        for path in table.sources.src.iter().filter(|path| sources.sha256(path).is_some()) {
-            listed_in.entry(path).or_default().push(index);
-            let next = positions.len();
-            positions.entry(path).or_insert(next);
-        }
-    }
-    let mut members: BTreeMap<(&[usize], Language), Vec<&str>> = BTreeMap::new();
-    let mut headers = Vec::new();
-    for (&path, indices) in &listed_in {
-        match language_of(extension(path)) {
-            Some(language) => members.entry((indices, language)).or_default().push(path),
-            None => headers.push(path),
-        }
-    }
-    let groups: Vec<(Group, Vec<&str>)> = members
-        .into_iter()
-        .map(|((indices, language), paths)| {
-            (group(language, indices.iter().map(|&index| tables[index]).collect()), paths)
-        })
-        .collect();
-
-    let mut native = Native::default();
-    let mut set_indices: HashMap<HeaderSet, usize> = HashMap::new();
-    for (recipe, (group, paths)) in groups.iter().enumerate() {
-        let mut resolver = Resolver::new(sources, &group.includes, &headers);
-        let mut seen: HashMap<*const Reach, (Arc<Reach>, usize)> = HashMap::new();
-        for &path in paths {
-            let (reach, uses_name) = resolver.reach(path);
-            let (_, set) = seen.entry(Arc::as_ptr(&reach)).or_insert_with(|| {
-                let index = *set_indices.entry(header_set(&reach)).or_insert_with_key(|set| {
-                    native.header_sets.push(set.clone());
-                    native.header_sets.len() - 1
-                });
-                (Arc::clone(&reach), index)
-            });
-            native.units.push(Unit { source: path.to_owned(), recipe, headers: *set, uses_name });
-        }
-    }
-
-    // Statics are initialised in the order of the link, which is that of `src`. But the linker also keeps the first
-    // copy of an inline function, so code that needs a greater instruction set comes after all that does not.
-    let ranks: Vec<_> = groups.iter().map(|(group, _)| instructions::rank(&group.instructions)).collect();
-    native.units.sort_by_cached_key(|unit| (ranks[unit.recipe], positions[unit.source.as_str()]));
-
-    let reached: BTreeSet<&str> = native.header_sets.iter().flat_map(|set| &set.files).map(String::as_str).collect();
-    let visible = listed_in.keys().chain(&reached);
-    let files = visible.filter_map(|&path| Some((path.to_owned(), sources.sha256(path)?))).collect();
-    let notices = (headers.iter())
-        .filter(|path| ["c", "cu", "hip", "mm", "s", "S"].contains(&extension(path)) && !reached.contains(*path))
-        .map(|path| format!("{path} is listed, but this backend does not compile `.{}` files", extension(path)))
-        .collect();
-    native.files = files;
-    let headers: Vec<&str> =
-        native.files.keys().map(String::as_str).filter(|path| language_of(extension(path)).is_none()).collect();
-    native.shadows = groups.iter().map(|(group, _)| shadows(&group.includes, &headers)).collect();
-    native.generated = generated(&native.header_sets);
-    let digest = Sha256::of_value(&native);
-    Shared { native: Arc::new(native), groups: groups.into_iter().map(|(group, _)| group).collect(), digest, notices }
-}
-
-fn group(language: Language, tables: Vec<Table>) -> Group {
+fn group(language: Language, tables: Vec<SourceTable>) -> Group {
     let mut includes: Vec<String> = Vec::new();
     // Kernels count on `csrc` being on the include path.
     for folder in tables.iter().flat_map(|table| &table.sources.include).map(String::as_str).chain(["csrc"]) {
@@ -130,15 +188,23 @@ fn group(language: Language, tables: Vec<Table>) -> Group {
     }
     let mut options = Vec::new();
     for table in &tables {
-        if language == Language::Cxx {
+        if language.takes_cxx_flags() {
             options.extend(flags::spelled_out(table.cxx_flags, Dialect::Gnu));
         }
-        // All of an XPU section's sources are compiled as SYCL.
-        if let Some(section) = table.section.filter(|it| language != Language::Cxx || it.backend == Backend::Xpu) {
+        if let Some(section) = table.section.filter(|_| language != Language::Cxx) {
             options.extend(flags::spelled_out(&section.device_flags, language.dialect()));
         }
     }
     Group { language, tables, includes, instructions: instructions::chosen_by(&options) }
+}
+
+fn has_open_flags(group: &Group, common_flags: &[String]) -> bool {
+    let mut flags: Vec<&String> = common_flags.iter().collect();
+    for table in &group.tables {
+        flags.extend(table.cxx_flags);
+        flags.extend(table.section.iter().flat_map(|section| &section.device_flags));
+    }
+    flags.into_iter().any(|flag| reach::may_name_files(flag))
 }
 
 /// `folder` of the kernel, as seen in the build folder's `mount`.
@@ -146,28 +212,57 @@ pub fn mounted(mount: &str, folder: &str) -> String {
     if folder == "." { mount.to_owned() } else { format!("{mount}/{folder}") }
 }
 
-/// `generated/` mirrors the kernel's folders, so `"../torch-ext/registration.h"` works there as it is written.
 fn header_set(reach: &Reach) -> HeaderSet {
     HeaderSet {
         files: reach.files.iter().cloned().collect(),
-        generated_folders: reach.registration_bases.iter().map(|base| mounted("generated", base)).collect(),
-        probes: reach.probes,
+        registration_bases: reach.registration_bases.iter().cloned().collect(),
+        is_open: reach.is_open,
     }
 }
 
-fn generated(sets: &[HeaderSet]) -> BTreeMap<String, String> {
-    let folders =
-        sets.iter().flat_map(|set| &set.generated_folders).filter_map(|folder| folder.strip_prefix("generated/"));
-    let header = (REGISTRATION_HEADER.to_owned(), assets::text("templates/registration.h").to_owned());
-    folders.map(|folder| (format!("{folder}/"), String::new())).chain([header]).collect()
+/// Says for each unit which other files its compiler might look for.
+fn add_surroundings(native: &mut Native, listed: &ListedFiles, sources: &Sources) {
+    let compiled: BTreeSet<&str> = listed.groups.iter().flat_map(|(_, paths)| paths).copied().collect();
+    let all: Vec<&str> = native.files.keys().map(String::as_str).collect();
+    let headers: Vec<&str> = all.iter().copied().filter(|path| !compiled.contains(path)).collect();
+    let reached: BTreeSet<&str> = native.header_sets.iter().flat_map(|set| &set.files).map(String::as_str).collect();
+
+    let mut indices: HashMap<(&[String], bool), usize> = HashMap::new();
+    for unit in &mut native.units {
+        let includes = listed.groups[unit.recipe].0.includes.as_slice();
+        let is_open = native.header_sets[unit.headers].is_open;
+        unit.surroundings = *indices.entry((includes, is_open)).or_insert_with(|| {
+            let mut withheld: BTreeSet<&str> = if is_open { compiled.clone() } else { BTreeSet::new() };
+            let mut overrides = BTreeSet::new();
+            let mut resolver = Resolver::new(sources, includes, &listed.headers, false);
+            for folder in includes {
+                for (path, source) in inside(folder, &headers).iter().filter_map(|path| sources.get(path)) {
+                    withheld.insert(path);
+                    if source.includes.wraps || !reached.contains(path) || is_named_like_toolchains(folder, path) {
+                        overrides.insert(path.to_owned());
+                        resolver.resolve(path, &source.includes);
+                    }
+                }
+            }
+            overrides.extend(resolver.reaches.into_iter().flat_map(|reach| reach.files));
+            native.surroundings.push(Surroundings {
+                withheld: withheld.into_iter().map(str::to_owned).collect(),
+                folders: includes.iter().filter(|it| *it != "." && !inside(it, &all).is_empty()).cloned().collect(),
+                overrides: overrides.into_iter().collect(),
+            });
+            native.surroundings.len() - 1
+        });
+    }
 }
 
-/// `headers` is sorted, so those in one folder are found without a look at the rest.
-fn shadows(includes: &[String], headers: &[&str]) -> Sha256 {
-    let inside = |folder: &String| {
-        let prefix = if folder == "." { String::new() } else { format!("{folder}/") };
-        let rest = &headers[headers.partition_point(|path| *path < prefix.as_str())..];
-        &rest[..rest.partition_point(|path| path.starts_with(&prefix))]
-    };
-    Sha256::of_value(&includes.iter().flat_map(inside).collect::<BTreeSet<_>>())
+fn is_named_like_toolchains(folder: &str, path: &str) -> bool {
+    let name = if folder == "." { path } else { &path[folder.len() + 1..] };
+    name.split_once('/').is_some_and(|(top, _)| TOOLCHAIN_FOLDERS.contains(&top))
+}
+
+/// Those of the sorted `paths` that are in `folder`, found without a look at the rest.
+fn inside<'a>(folder: &str, paths: &'a [&'a str]) -> &'a [&'a str] {
+    let prefix = if folder == "." { String::new() } else { format!("{folder}/") };
+    let rest = &paths[paths.partition_point(|path| *path < prefix.as_str())..];
+    &rest[..rest.partition_point(|path| path.starts_with(&prefix))]
 }

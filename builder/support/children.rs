@@ -53,8 +53,7 @@ pub fn end_in_foreground_with_us(command: &mut Command) {
     // SAFETY: the closure makes one system call, which is safe after a fork.
     unsafe {
         std::os::unix::process::CommandExt::pre_exec(command, || {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
-            Ok(())
+            Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?)
         });
     }
     #[cfg(windows)]

@@ -1,12 +1,18 @@
 //! SHA-256, of bytes, files and values.
 
-use std::{fmt, fs, io, io::Read, path::Path, str::FromStr};
+use std::{
+    fmt, fs,
+    io::{self, Read},
+    path::Path,
+    str::FromStr,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use sha2::Digest as _;
 
 use super::{IoContext, Result, files};
+use crate::support::text;
 
 /// Written as hex; read as hex or as `sha256-<base64>`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,7 +30,7 @@ impl Sha256 {
         if memchr::memchr(0, bytes).is_some() {
             return Self::of(bytes);
         }
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let text = text::without_mark(bytes);
         let (mut hasher, mut start) = (sha2::Sha256::new(), 0);
         for end in memchr::memmem::find_iter(text, b"\r\n") {
             hasher.update(&text[start..end]);

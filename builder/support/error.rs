@@ -2,7 +2,11 @@
 //!
 //! Credentials are taken out of each text as it comes in, so an error is safe to print, and to put in a report.
 
-use std::{fmt, io, ops::Range, path::Path, path::PathBuf};
+use std::{
+    fmt, io,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
@@ -72,6 +76,19 @@ impl Place {
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
         Self(Box::new(Details { message: secrets::hide(&message.into()), ..Details::default() }))
+    }
+
+    /// An error with a line for each offender. Only `-v` shows more than a screenful.
+    pub fn listing(message: impl Into<String>, offenders: impl IntoIterator<Item = String>) -> Option<Self> {
+        const SHOWN: usize = 10;
+        let mut lines: Vec<String> = offenders.into_iter().collect();
+        lines.sort();
+        lines.dedup();
+        if lines.len() > SHOWN + 1 && !super::ui::is_verbose() {
+            let hidden = lines.split_off(SHOWN).len();
+            lines.push(format!("and {hidden} more, which -v shows"));
+        }
+        (!lines.is_empty()).then(|| Self::new(message).note(lines.join("\n")))
     }
 
     /// Several problems, reported together. `Ok` if there are none.

@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use tempfile::TempDir;
+
 use super::{Error, IoContext, Result, error::Place, ui};
+use crate::support::text;
 
 /// Starts the name of what is still being written. Whoever has its folder to themselves may remove it.
 pub const UNFINISHED: &str = ".unfinished-";
@@ -46,7 +49,7 @@ pub fn read_text(path: &Path) -> Result<String> {
             .at(Place::new(path, &String::from_utf8_lossy(&bytes), offset..offset + 3))
             .hint("save it as UTF-8")
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text::split_mark(text).1.replace("\r\n", "\n"))
 }
 
 pub fn create_dir(path: &Path) -> Result<()> {
@@ -144,6 +147,16 @@ pub fn fixed_time() -> std::time::SystemTime {
     std::time::UNIX_EPOCH + std::time::Duration::from_secs(1)
 }
 
+/// Gives a file that time.
+pub fn fix_time(path: &Path) -> Result<()> {
+    File::options().write(true).open(path).and_then(|file| file.set_modified(fixed_time())).doing("write", path)
+}
+
+/// A new folder in `parent`, which is removed when dropped.
+pub fn temporary_folder(parent: &Path) -> Result<TempDir> {
+    tempfile::tempdir_in(parent).doing("write in", parent)
+}
+
 pub fn is_executable(path: &Path) -> bool {
     #[cfg(unix)]
     let may_run = |found: fs::Metadata| std::os::unix::fs::MetadataExt::mode(&found) & 0o100 != 0;
@@ -213,20 +226,22 @@ pub fn walk(root: &Path) -> Result<Vec<String>> {
 
 /// The bytes free on the disk of `folder`, where the system says. Root may, or may not, be able to use its reserve.
 #[cfg(unix)]
-#[allow(clippy::useless_conversion, reason = "the fields' types differ between systems")]
-pub fn free_space(folder: &Path, with_reserve: bool) -> Option<u64> {
-    let path = std::ffi::CString::new(folder.as_os_str().as_encoded_bytes()).ok()?;
-    // SAFETY: `statvfs` is plain integers, for which zero is valid.
-    let mut found: libc::statvfs = unsafe { std::mem::zeroed() };
-    // SAFETY: the path ends in a NUL, and both pointers are to live values.
-    let (status, is_root) = unsafe { (libc::statvfs(path.as_ptr(), &mut found), libc::geteuid() == 0) };
-    let blocks = if is_root && with_reserve { found.f_bfree } else { found.f_bavail };
+pub fn free_space(folder: &Path, reserve: Reserve) -> Option<u64> {
     // A file system with no limit has no blocks at all.
-    (status == 0 && found.f_blocks > 0).then(|| u64::from(blocks).saturating_mul(found.f_frsize.into()))
+    let found = rustix::fs::statvfs(folder).ok().filter(|found| found.f_blocks > 0)?;
+    let has_reserve = reserve == Reserve::Counted && rustix::process::geteuid().is_root();
+    Some(found.f_frsize.saturating_mul(if has_reserve { found.f_bfree } else { found.f_bavail }))
+}
+
+/// Whether the room that a disk keeps for root counts as free.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reserve {
+    Counted,
+    LeftOut,
 }
 
 #[cfg(not(unix))]
-pub fn free_space(_: &Path, _: bool) -> Option<u64> {
+pub fn free_space(_: &Path, _: Reserve) -> Option<u64> {
     None
 }
 

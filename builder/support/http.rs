@@ -7,6 +7,7 @@ use ureq::{
     Agent,
     tls::{RootCerts, TlsConfig, TlsProvider},
 };
+use url::Url;
 
 use super::{Error, Result, variables};
 
@@ -52,9 +53,9 @@ pub fn join(base: &str, path: &str) -> String {
     format!("{}/{path}{query}", folder.trim_end_matches('/'))
 }
 
-/// `url` up to its path.
-pub fn origin(url: &str) -> String {
-    url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/")
+/// The scheme, host and port of an HTTP address.
+pub fn origin(url: &str) -> Option<url::Origin> {
+    Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme())).map(|url| url.origin())
 }
 
 /// One segment of a path, or one value of a query.

@@ -1,19 +1,22 @@
 //! What every stage uses, and what knows nothing of kernels.
 
-pub mod actions;
 pub mod assets;
 pub mod children;
 pub mod digest;
 pub mod error;
 pub mod files;
 pub mod git;
+pub mod github;
 pub mod http;
 pub mod parallel;
 pub mod process;
 pub mod python;
 pub mod relative;
+pub mod retry;
 pub mod secrets;
 pub mod size;
+pub mod text;
+pub mod turns;
 pub mod ui;
 pub mod variables;
 pub mod written;

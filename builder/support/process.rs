@@ -3,11 +3,17 @@
 use std::{
     ffi::OsString,
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, ExitStatus, Stdio},
+    sync::LazyLock,
 };
 
-use super::{IoContext, Result, children};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    IoContext, Result, children,
+    digest::{self, Sha256},
+};
 
 /// More output than this is a compiler that will not stop complaining.
 const MAX_OUTPUT: u64 = 4 << 20;
@@ -28,8 +34,15 @@ pub struct Finished {
     pub status: ExitStatus,
     /// Both streams, as they came.
     pub output: String,
-    /// Of the largest process, in bytes; 0 where the system does not say.
+    pub usage: Usage,
+}
+
+/// What a program and its children took. Both are 0 where the system does not say.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// Of the largest process, in bytes.
     pub peak_memory: u64,
+    pub cpu_seconds: f64,
 }
 
 impl Command {
@@ -76,11 +89,28 @@ impl Command {
             let mut output = Vec::new();
             (&mut reader).take(MAX_OUTPUT).read_to_end(&mut output)?;
             io::copy(&mut reader, &mut io::sink())?;
-            let (status, peak_memory) = wait(child)?;
-            Ok(Finished { status, output: String::from_utf8_lossy(&output).into_owned(), peak_memory })
+            let (status, usage) = wait(child)?;
+            Ok(Finished { status, output: String::from_utf8_lossy(&output).into_owned(), usage })
         };
         run().doing("run", &self.program)
     }
+}
+
+/// A value that tells this program's file from any other, and from itself after a change. No byte of it is read.
+pub fn own_identity() -> Result<Sha256> {
+    static IDENTITY: LazyLock<Result<Sha256>> = LazyLock::new(|| {
+        // Linux still has the file under this name after it has been replaced.
+        let path =
+            if cfg!(target_os = "linux") && !own_path()?.exists() { "/proc/self/exe".into() } else { own_path()? };
+        let found = path.metadata().doing("examine", &path)?;
+        Ok(Sha256::of_value(&(found.len(), digest::last_change(&found))))
+    });
+    IDENTITY.clone()
+}
+
+/// This program's file.
+pub fn own_path() -> Result<PathBuf> {
+    std::env::current_exe().doing("find", Path::new("kernel-builder"))
 }
 
 /// Whether a variable may hold a credential, which no compiler and no kernel's code is given.
@@ -107,7 +137,7 @@ pub fn quoted(words: &[String]) -> String {
 }
 
 #[cfg(unix)]
-fn wait(child: Child) -> io::Result<(ExitStatus, u64)> {
+fn wait(child: Child) -> io::Result<(ExitStatus, Usage)> {
     let mut status = 0;
     // SAFETY: `rusage` is plain integers, for which zero is valid.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
@@ -119,10 +149,15 @@ fn wait(child: Child) -> io::Result<(ExitStatus, u64)> {
         }
     }
     let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
-    Ok((std::os::unix::process::ExitStatusExt::from_raw(status), usage.ru_maxrss as u64 * unit))
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    let usage = Usage {
+        peak_memory: usage.ru_maxrss as u64 * unit,
+        cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+    };
+    Ok((std::os::unix::process::ExitStatusExt::from_raw(status), usage))
 }
 
 #[cfg(not(unix))]
-fn wait(mut child: Child) -> io::Result<(ExitStatus, u64)> {
-    Ok((child.wait()?, 0))
+fn wait(mut child: Child) -> io::Result<(ExitStatus, Usage)> {
+    Ok((child.wait()?, Usage::default()))
 }

@@ -28,7 +28,7 @@ static CREDENTIALS: LazyLock<Vec<String>> = LazyLock::new(credentials_in_environ
 
 /// Which folders of an address's path count as secret.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Folders {
+enum SecretFolders {
     /// The one after `/t/`, which is where conda's servers take a token.
     AfterT,
     /// Also any that looks like a token. That would be too much for the name of a repository.
@@ -37,20 +37,20 @@ enum Folders {
 
 /// `text` without credentials.
 pub fn hide(text: &str) -> String {
-    replace(text, secret_ranges(text, Folders::AfterT), |_| HIDDEN.to_owned())
+    replace(text, secret_ranges(text, SecretFolders::AfterT), |_| HIDDEN.to_owned())
 }
 
 /// Like [`hide`], for a text whose addresses are those of mirrors. Some take a token as any folder of their path.
 pub fn hide_in_mirrors(text: &str) -> String {
-    replace(text, secret_ranges(text, Folders::LikeTokens), |_| HIDDEN.to_owned())
+    replace(text, secret_ranges(text, SecretFolders::LikeTokens), |_| HIDDEN.to_owned())
 }
 
 /// Like [`hide`], but every other byte keeps its offset.
 pub fn blank(text: &str) -> String {
-    replace(text, secret_ranges(text, Folders::AfterT), |length| "*".repeat(length))
+    replace(text, secret_ranges(text, SecretFolders::AfterT), |length| "*".repeat(length))
 }
 
-fn secret_ranges(text: &str, folders: Folders) -> Vec<Range<usize>> {
+fn secret_ranges(text: &str, folders: SecretFolders) -> Vec<Range<usize>> {
     let mut ranges = ranges_in_addresses(text, folders);
     for credential in CREDENTIALS.iter() {
         for (start, _) in text.match_indices(credential) {
@@ -81,7 +81,7 @@ fn replace(text: &str, mut ranges: Vec<Range<usize>>, stand_in: impl Fn(usize) -
     shown + &text[position..]
 }
 
-fn ranges_in_addresses(text: &str, folders: Folders) -> Vec<Range<usize>> {
+fn ranges_in_addresses(text: &str, folders: SecretFolders) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
     if !text.contains("://") {
         return ranges;
@@ -99,7 +99,7 @@ fn ranges_in_addresses(text: &str, folders: Folders) -> Vec<Range<usize>> {
 }
 
 /// The slices of `word` that may hold a credential. It may have several addresses, such as a list with commas.
-fn secrets_of(word: &str, folders: Folders) -> Vec<&str> {
+fn secrets_of(word: &str, folders: SecretFolders) -> Vec<&str> {
     let mut secrets = Vec::new();
     let Some((_, after_scheme)) = word.split_once("://") else { return secrets };
     if let Some((_, query)) = after_scheme.split_once('?') {
@@ -120,7 +120,7 @@ fn secrets_of(word: &str, folders: Folders) -> Vec<&str> {
         let mut previous = "";
         while let Some(segment) = segments.next() {
             let is_file = segments.peek().is_none() && segment.contains('.');
-            if !is_file && (previous == "t" || (folders == Folders::LikeTokens && is_like_a_token(segment))) {
+            if !is_file && (previous == "t" || (folders == SecretFolders::LikeTokens && is_like_a_token(segment))) {
                 secrets.push(segment);
             }
             previous = segment;
@@ -167,7 +167,7 @@ fn credentials_of(address: &str) -> Vec<String> {
     let is_folder = address.starts_with(['/', '.']);
     let address = if is_folder || address.contains("://") { address.to_owned() } else { format!("http://{address}") };
     let mut credentials = Vec::new();
-    for secret in secrets_of(&address, Folders::LikeTokens) {
+    for secret in secrets_of(&address, SecretFolders::LikeTokens) {
         for part in secret.split('&') {
             // The name of a user or of a query's field is no secret, unless it is a token itself.
             let (name, value) = part.split_once([':', '=']).unwrap_or(("", part));

@@ -3,13 +3,16 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
-    sync::{LazyLock, atomic::AtomicU8, atomic::Ordering},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU8, Ordering},
+    },
 };
 
 use annotate_snippets::Level;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{Error, actions, secrets};
+use super::{Error, github, secrets};
 
 #[derive(Clone, Copy)]
 pub enum Verbosity {
@@ -47,7 +50,7 @@ fn colour() -> bool {
 /// A line on stderr as it is, such as a child's output, but for any credentials.
 pub fn line(text: impl Display) {
     let text = secrets::hide(&text.to_string());
-    if actions::is_running() { to_stderr(actions::defused(&text)) } else { to_stderr(text) }
+    if github::is_running() { to_stderr(github::defused(&text)) } else { to_stderr(text) }
 }
 
 fn to_stderr(text: impl Display) {
@@ -105,9 +108,9 @@ pub fn error(error: &Error) {
 
 /// On stderr, which GitHub's runner reads too, so that stdout stays data.
 fn annotate(level: &str, error: &Error) {
-    if actions::is_running() {
+    if github::is_running() {
         for (location, message) in error.problems() {
-            to_stderr(actions::annotation(level, location.as_ref(), &message));
+            to_stderr(github::annotation(level, location.as_ref(), &message));
         }
     }
 }

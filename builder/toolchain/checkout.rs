@@ -5,13 +5,11 @@ use std::path::Path;
 
 use super::{
     Toolchains,
+    catalogue::{Component, Tree},
     download::{self, Address},
     unpack::Unpacker,
 };
-use crate::{
-    catalogue::{Component, Tree},
-    support::{Error, Result, digest::Sha256, files, git, http, ui, variables},
-};
+use crate::support::{Error, Result, digest::Sha256, files, git, http, ui, variables};
 
 pub fn unpack(toolchains: &Toolchains, component: &Component, tree: &Tree, folder: &Path) -> Result<()> {
     let mut not_used = None;

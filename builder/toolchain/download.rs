@@ -1,24 +1,28 @@
 //! Downloads one file: resumed, retried and hash-checked.
 
 use std::{
-    collections::BTreeMap,
     fs::{self, File},
     io::{Read, Write},
     path::Path,
     sync::Mutex,
-    thread,
     time::{Duration, Instant},
 };
 
-use crate::support::{Error, IoContext, Result, digest::Sha256, files, http, secrets, size, ui};
+use crate::support::{
+    Error, IoContext, Result,
+    digest::Sha256,
+    files, http,
+    retry::{self, Backoff},
+    secrets, size, ui,
+};
 
 const SILENCE: Duration = Duration::from_secs(30);
 /// In a row without a byte gained.
-const ATTEMPTS: u32 = 3;
+const RETRIES: u32 = 2;
 
 /// Servers that stayed silent through all the attempts of one download, with how. A build has dozens of downloads, and
 /// would otherwise wait as long for each.
-static SILENT: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+static SILENT: Mutex<Vec<(Option<url::Origin>, String)>> = Mutex::new(Vec::new());
 
 /// Where a file can be had, and the setting that changes that.
 pub struct Address {
@@ -26,7 +30,7 @@ pub struct Address {
     pub setting: String,
 }
 
-enum Failure {
+enum DownloadFailure {
     /// Worth another attempt.
     Passing(String),
     /// The same, but it has cost a whole timeout.
@@ -35,7 +39,7 @@ enum Failure {
     Local(Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for DownloadFailure {
     fn from(error: Error) -> Self {
         Self::Local(error)
     }
@@ -47,11 +51,11 @@ pub fn fetch(address: &Address, name: &str, size: Option<u64>, sha256: Option<Sh
     let part = to.with_extension("part");
     let bar = ui::transfer_bar("Downloading", name, size.unwrap_or(0));
     let length = || fs::metadata(&part).map_or(0, |found| found.len());
-    let (mut failures, mut furthest, mut wrong_hashes) = (0, length(), 0);
-    let server = http::origin(&http::redact(&address.url));
+    let (mut backoff, mut furthest, mut wrong_hashes) = (Backoff::new(RETRIES), length(), 0);
+    let server = http::origin(&address.url);
     let silent = || SILENT.lock().expect("no holder panics");
     let cause = loop {
-        if let Some(cause) = silent().get(&server) {
+        if let Some((_, cause)) = silent().iter().find(|(origin, _)| *origin == server) {
             break cause.clone();
         }
         let failure = match attempt(&agent, &address.url, &part, size, &bar) {
@@ -61,22 +65,21 @@ pub fn fetch(address: &Address, name: &str, size: Option<u64>, sha256: Option<Sh
                     (furthest, wrong_hashes) = (0, wrong_hashes + 1);
                     let cause = format!("its SHA-256 is {found}, not the pinned {expected}");
                     // Once may be a damaged part that we resumed; twice is the server.
-                    if wrong_hashes < 2 { Failure::Passing(cause) } else { Failure::Final(cause) }
+                    if wrong_hashes < 2 { DownloadFailure::Passing(cause) } else { DownloadFailure::Final(cause) }
                 }
                 _ => return files::rename(&part, to),
             },
             Err(failure) => failure,
         };
-        failures = if length() > furthest { 0 } else { failures + 1 };
-        furthest = furthest.max(length());
+        if length() > furthest {
+            (backoff, furthest) = (Backoff::new(RETRIES), length());
+        }
         match failure {
-            Failure::Passing(cause) | Failure::Silent(cause) if failures < ATTEMPTS => {
-                ui::status("Retrying", secrets::hide_in_mirrors(&format!("{name}: {cause}")));
-                thread::sleep(Duration::from_millis(250 << (2 * failures.min(2))));
-            }
-            Failure::Silent(cause) => drop(silent().insert(server.clone(), cause)),
-            Failure::Passing(cause) | Failure::Final(cause) => break cause,
-            Failure::Local(error) => return Err(error),
+            DownloadFailure::Passing(cause) | DownloadFailure::Silent(cause)
+                if backoff.wait(&secrets::hide_in_mirrors(&format!("{name}: {cause}")), None) => {}
+            DownloadFailure::Silent(cause) => silent().push((server.clone(), cause)),
+            DownloadFailure::Passing(cause) | DownloadFailure::Final(cause) => break cause,
+            DownloadFailure::Local(error) => return Err(error),
         }
     };
     Err(Error::new(secrets::hide_in_mirrors(&format!("cannot download {}: {cause}", address.url)))
@@ -90,13 +93,13 @@ fn attempt(
     part: &Path,
     size: Option<u64>,
     bar: &indicatif::ProgressBar,
-) -> Result<(), Failure> {
+) -> Result<(), DownloadFailure> {
     if let Some(path) = url.strip_prefix("file://") {
         return Ok(files::copy(Path::new(&http::percent_decode(path)), part)?);
     }
     // The client would take the user's name in `http://user:pass/word@host` for the host, and send it the rest.
     if url::Url::parse(url).is_err() {
-        return Err(Failure::Final("that is not an address".to_owned()));
+        return Err(DownloadFailure::Final("that is not an address".to_owned()));
     }
     let have = fs::metadata(part).map_or(0, |found| found.len());
     if size.is_some_and(|size| have >= size) {
@@ -107,9 +110,9 @@ fn attempt(
         request = request.header("Range", format!("bytes={have}-"));
     }
     let response = request.call().map_err(|cause| match cause {
-        ureq::Error::Timeout(_) => Failure::Silent("the server does not answer".to_owned()),
-        ureq::Error::BadUri(_) | ureq::Error::Http(_) => Failure::Final("that is not an address".to_owned()),
-        _ => Failure::Passing(cause.to_string()),
+        ureq::Error::Timeout(_) => DownloadFailure::Silent("the server does not answer".to_owned()),
+        ureq::Error::BadUri(_) | ureq::Error::Http(_) => DownloadFailure::Final("that is not an address".to_owned()),
+        _ => DownloadFailure::Passing(cause.to_string()),
     })?;
     let status = response.status();
     let (mut file, mut position) = match status.as_u16() {
@@ -117,11 +120,15 @@ fn attempt(
         206 => (File::options().create(true).append(true).open(part).doing("write", part)?, have),
         416 => {
             files::remove(part)?;
-            return Err(Failure::Passing("the server cannot resume it".to_owned()));
+            return Err(DownloadFailure::Passing("the server cannot resume it".to_owned()));
         }
-        401 | 403 => return Err(Failure::Final(format!("the server answered {status}; it may want credentials"))),
-        408 | 429 | 500.. => return Err(Failure::Passing(format!("the server answered {status}"))),
-        _ => return Err(Failure::Final(format!("the server answered {status}"))),
+        401 | 403 => {
+            return Err(DownloadFailure::Final(format!("the server answered {status}; it may want credentials")));
+        }
+        code if retry::is_passing(code) => {
+            return Err(DownloadFailure::Passing(format!("the server answered {status}")));
+        }
+        _ => return Err(DownloadFailure::Final(format!("the server answered {status}"))),
     };
     if let (None, Some(length)) = (size, response.body().content_length()) {
         bar.set_length(position + length);
@@ -132,8 +139,8 @@ fn attempt(
     let mut last_line = Instant::now();
     loop {
         let length = body.read(&mut buffer).map_err(|cause| match ureq::Error::from(cause) {
-            ureq::Error::Timeout(_) => Failure::Silent("the server stalled".to_owned()),
-            cause => Failure::Passing(format!("the connection broke ({cause})")),
+            ureq::Error::Timeout(_) => DownloadFailure::Silent("the server stalled".to_owned()),
+            cause => DownloadFailure::Passing(format!("the connection broke ({cause})")),
         })?;
         if length == 0 {
             return Ok(());

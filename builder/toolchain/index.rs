@@ -1,12 +1,11 @@
 //! Finds an archive's address. Wheels are found by a pinned `uv`, so the user's index settings apply.
 
-use std::{env, sync::OnceLock};
+use std::{env, path::Path, sync::OnceLock};
 
-use super::{Check, Toolchains, download::Address};
-use crate::{
-    catalogue::{Catalogue, Origin},
-    support::{Error, Result, files, http, process::Command, secrets, variables},
-};
+use url::Url;
+
+use super::{Toolchains, catalogue::Origin, download::Address};
+use crate::support::{Error, Result, files, http, process::Command, secrets, variables};
 
 const CHANNEL_VARIABLE: &str = "KERNEL_BUILDER_CONDA_CHANNEL";
 const INDEX_HINT: &str =
@@ -37,7 +36,7 @@ pub fn is_network_variable(name: &str) -> bool {
 
 /// The pinned `uv`, with the user's settings for it and for pip.
 pub fn uv(toolchains: &Toolchains) -> Result<Command> {
-    let program = toolchains.get(Catalogue::get().tool("uv")?, Check::Intact)?.join("bin/uv");
+    let program = toolchains.tool("uv")?.join("bin/uv");
     let wanted =
         |name: &str| name.starts_with("UV_") || name.starts_with("XDG_") || name == "HOME" || is_network_variable(name);
     let mut uv = Command::new(program)
@@ -68,7 +67,7 @@ fn wheel_url(toolchains: &Toolchains, file: &str) -> Result<String> {
     if let Some(said) = SILENCE.get() {
         return Err(silent(said));
     }
-    let python = toolchains.get(Catalogue::get().tool("python-3.12")?, Check::Intact)?.join("bin/python3.12");
+    let python = toolchains.tool("python-3.12")?.join("bin/python3.12");
     let scratch = toolchains.cache.scratch()?;
     let (wanted, answer) = (scratch.folder.join("wanted.txt"), scratch.folder.join("pylock.toml"));
     let mut parts = file.split('-');
@@ -111,26 +110,39 @@ fn wheel_url(toolchains: &Toolchains, file: &str) -> Result<String> {
 
 /// uv leaves the index's credentials out of its answer. They go back in for that origin alone.
 fn with_credentials(url: &str, index: &str) -> String {
-    match url.strip_prefix(&http::origin(&http::redact(index))) {
-        Some(path) if !index.is_empty() && path.starts_with('/') => format!("{}{path}", http::origin(index)),
-        _ => url.to_owned(),
-    }
+    let (Ok(mut parsed), Ok(index)) = (Url::parse(url), Url::parse(index)) else { return url.to_owned() };
+    let is_added = parsed.origin() == index.origin()
+        && parsed.set_username(index.username()).is_ok()
+        && parsed.set_password(index.password()).is_ok();
+    if is_added { parsed.into() } else { url.to_owned() }
 }
 
 /// The index that the environment or pip's configuration names. uv reads its own files.
 pub fn index() -> Option<String> {
-    ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"].into_iter().find_map(variables::text).or_else(|| {
-        let home = env::home_dir().unwrap_or_default();
-        let user = variables::path("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
-        let standard = [user.join("pip/pip.conf"), home.join(".pip/pip.conf"), "/etc/pip.conf".into()];
-        let mut paths = variables::path("PIP_CONFIG_FILE").into_iter().chain(standard);
-        paths.find_map(|path| {
-            files::read_text(&path).ok()?.lines().find_map(|line| {
-                let (key, value) = line.split_once(['=', ':'])?;
-                (key.trim().replace('_', "-") == "index-url").then(|| value.trim().to_owned())
-            })
-        })
-    })
+    if let Some(index) = ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"].into_iter().find_map(variables::text) {
+        return Some(index);
+    }
+    let home = env::home_dir().unwrap_or_default();
+    let user = variables::path("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
+    let standard = [user.join("pip/pip.conf"), home.join(".pip/pip.conf"), "/etc/pip.conf".into()];
+    variables::path("PIP_CONFIG_FILE").into_iter().chain(standard).find_map(|path| pips_index(&path))
+}
+
+fn pips_index(path: &Path) -> Option<String> {
+    // pip takes backslashes and quotes as they are, and a value may go on in indented lines.
+    let options = ini::ParseOption {
+        enabled_quote: false,
+        enabled_escape: false,
+        enabled_indented_mutiline_value: true,
+        ..ini::ParseOption::default()
+    };
+    let settings = ini::Ini::load_from_str_opt(&files::read_text(path).ok()?, options).ok()?;
+    for section in ["install", "global"] {
+        if let Some(index) = ["index-url", "index_url"].iter().find_map(|key| settings.get_from(Some(section), key)) {
+            return Some(index.trim().to_owned());
+        }
+    }
+    None
 }
 
 #[cfg(test)]

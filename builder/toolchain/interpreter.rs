@@ -17,7 +17,7 @@ use crate::support::{IoContext, Result, files};
 const OFFSET_FIELD: u64 = 8;
 const SIZE_FIELD: u64 = 32;
 
-pub struct Interpreter {
+pub struct ProgramLoader {
     /// The loader's file name.
     pub name: String,
     /// Where the program header that names it starts.
@@ -25,7 +25,7 @@ pub struct Interpreter {
 }
 
 /// `None` for a static program, and for a file that is no little-endian 64-bit program.
-pub fn of(path: &Path) -> Result<Option<Interpreter>> {
+pub fn of(path: &Path) -> Result<Option<ProgramLoader>> {
     let data = &ReadCache::new(File::open(path).doing("read", path)?);
     let endian = Endianness::Little;
     let find = || {
@@ -33,7 +33,7 @@ pub fn of(path: &Path) -> Result<Option<Interpreter>> {
         file.program_headers(endian, data).ok()?.iter().zip(0..).find_map(|(segment, index)| {
             let loader = String::from_utf8_lossy(segment.interpreter(endian, data).ok()??);
             let header = file.e_phoff(endian) + index * u64::from(file.e_phentsize(endian));
-            Some(Interpreter { name: loader.rsplit('/').next()?.to_owned(), header })
+            Some(ProgramLoader { name: loader.rsplit('/').next()?.to_owned(), header })
         })
     };
     Ok(find())

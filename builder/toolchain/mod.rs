@@ -1,9 +1,10 @@
 //! Makes the catalogue's components real: downloads them, checks them, and unpacks them into the cache.
 
+pub mod catalogue;
 mod checkout;
-pub mod claim;
 mod download;
 pub mod index;
+pub mod installed;
 pub mod interpreter;
 pub mod path_pin;
 mod stub;
@@ -16,11 +17,17 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
+use self::catalogue::{Archive, Component, Origin};
 use crate::{
-    cache::{self, Cache, INVENTORY, Part},
-    catalogue::{Archive, Component, Origin},
-    support::{Error, IoContext, Result, digest::Sha256, files, files::Lock, parallel, size, ui},
+    cache::{Cache, INVENTORY, Part},
+    support::{
+        Error, IoContext, Result,
+        digest::Sha256,
+        files::{self, Lock},
+        parallel, size, ui,
+    },
 };
+use catalogue::{Catalogue, Claim};
 
 pub const PARALLEL_DOWNLOADS: usize = 4;
 const PARALLEL_COMPONENTS: usize = 3;
@@ -33,11 +40,30 @@ pub enum Check {
     Intact,
 }
 
+/// Whether what the cache lacks may be downloaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Network {
+    #[default]
+    Online,
+    Offline,
+}
+
+impl Network {
+    pub fn unless(is_offline: bool) -> Self {
+        if is_offline { Self::Offline } else { Self::Online }
+    }
+}
+
+/// Checks that an unpacked archive is what its author claims, and gives it the layout that plans count on.
+pub type Settle = fn(Claim, &Path) -> Result<()>;
+
 type Settled = OnceLock<Result<()>>;
 
 pub struct Toolchains<'a> {
-    cache: &'a Cache,
-    offline: bool,
+    pub cache: &'a Cache,
+    pub catalogue: &'static Catalogue,
+    settle: Settle,
+    network: Network,
     /// Components that are not in the cache but elsewhere, by name.
     unpacked: BTreeMap<String, PathBuf>,
     /// Components that were found intact, or failed, by folder.
@@ -45,8 +71,8 @@ pub struct Toolchains<'a> {
 }
 
 impl<'a> Toolchains<'a> {
-    pub fn new(cache: &'a Cache, offline: bool) -> Self {
-        Self { cache, offline, unpacked: BTreeMap::new(), settled: Mutex::default() }
+    pub fn new(cache: &'a Cache, catalogue: &'static Catalogue, settle: Settle, network: Network) -> Self {
+        Self { cache, catalogue, settle, network, unpacked: BTreeMap::new(), settled: Mutex::default() }
     }
 
     /// Takes the components of these names from these folders.
@@ -66,12 +92,17 @@ impl<'a> Toolchains<'a> {
         toolchain.iter().map(|(mount, component)| Ok((mount.clone(), self.get(component, check)?))).collect()
     }
 
+    /// The folder of a program that the builder itself runs, such as `uv`.
+    pub fn tool(&self, name: &str) -> Result<PathBuf> {
+        self.get(self.catalogue.tool(name)?, Check::Intact)
+    }
+
     /// The component's folder, after downloading and unpacking it if need be.
     pub fn get(&self, component: &Component, check: Check) -> Result<PathBuf> {
         if let Some(folder) = self.unpacked.get(&component.name) {
             return Ok(folder.clone());
         }
-        let folder = cache::toolchain_folder(self.cache.root(), component);
+        let folder = folder_of(self.cache.root(), component);
         if check == Check::Present && folder.join(INVENTORY).is_file() {
             return Ok(folder);
         }
@@ -116,14 +147,14 @@ impl<'a> Toolchains<'a> {
     fn unpack_archives(&self, component: &Component, folder: &Path) -> Result<()> {
         let archives = self.archives(component)?;
         ui::status("Unpacking", &component.name);
-        unpack::component(component, &archives, folder)
+        unpack::component(component, &archives, folder, self.settle)
     }
 
     /// The component's archives on this machine, checked against their hashes.
     pub fn archives(&self, component: &Component) -> Result<Vec<PathBuf>> {
         let missing = component.archives.iter().filter(|archive| !self.download_path(archive).exists());
         let bytes: u64 = missing.filter_map(|archive| archive.size).sum();
-        if bytes > 0 && !self.offline {
+        if bytes > 0 && self.network == Network::Online {
             ui::status("Downloading", format_args!("{} ({})", component.name, size::show(bytes)));
         }
         parallel::map(&component.archives, PARALLEL_DOWNLOADS, |archive| self.archive(archive)).into_iter().collect()
@@ -154,12 +185,17 @@ impl<'a> Toolchains<'a> {
     }
 
     fn need_network(&self, name: &str) -> Result<()> {
-        if !self.offline {
+        if self.network == Network::Online {
             return Ok(());
         }
         Err(Error::new(format!("{name} is not in the cache, and --offline is given"))
             .hint("run `kernel-builder fetch` for this kernel while there is a network"))
     }
+}
+
+/// Where a component unpacks to in the cache at `root`.
+pub fn folder_of(root: &Path, component: &Component) -> PathBuf {
+    root.join(Part::Toolchains.name()).join(format!("{}-{}", component.name, component.id().short(12)))
 }
 
 fn write_inventory(folder: &Path) -> Result<()> {

@@ -7,10 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::catalogue::{Component, Origin};
 use crate::{
     cache::{self, Part},
-    catalogue::{Component, Origin},
-    support::{Error, IoContext, Result, digest, digest::Sha256, files},
+    support::{
+        Error, IoContext, Result,
+        digest::{self, Sha256},
+        files,
+    },
 };
 
 /// From this size on, a pin is hashed again only after one of its files has changed. An SDK has gigabytes.
@@ -36,7 +40,7 @@ pub fn check_all<'a>(components: impl IntoIterator<Item = &'a Component>) -> Res
 pub fn check(path: &Path, expected: Sha256) -> Result<PathBuf> {
     let real = (path.canonicalize().doing("find", path))
         .map_err(|error| error.hint("kernel-builder.toml pins it by `path`, so every build needs it"))?;
-    let state = State::of(&real)?;
+    let state = PinState::of(&real)?;
     let stamp = Sha256::of_value(&(expected, &state.entries)).to_string();
     let note = if state.bytes >= LARGE { note_for(&real) } else { None };
     if let Some(note) = &note
@@ -66,13 +70,13 @@ fn note_for(pin: &Path) -> Option<PathBuf> {
 
 /// What the file system says of a pin. No file is read for it.
 #[derive(Default)]
-struct State {
+struct PinState {
     /// A hash for each file, link and folder, which changes when that does.
     entries: Vec<Sha256>,
     bytes: u64,
 }
 
-impl State {
+impl PinState {
     fn of(pin: &Path) -> Result<Self> {
         let mut state = Self::default();
         let mut pending = vec![pin.to_owned()];

@@ -10,8 +10,8 @@ use object::{
 };
 
 use crate::{
+    platform::System,
     support::{Error, IoContext, Result},
-    target::System,
 };
 
 const ENDIAN: Endianness = Endianness::Little;

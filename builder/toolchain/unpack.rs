@@ -8,18 +8,17 @@ use std::{
 
 use glob::Pattern;
 
-use super::{claim, stub};
+use super::{Settle, catalogue::Component, stub};
 use crate::{
-    catalogue::Component,
+    platform::System,
     support::{Error, IoContext, Result, files, relative::join},
-    target::System,
 };
 
 /// As many as Linux follows in one path.
 const MOST_LINKS: u32 = 40;
 
 /// Unpacks `archives`, which are the component's own, in its order.
-pub fn component(component: &Component, archives: &[PathBuf], folder: &Path) -> Result<()> {
+pub fn component(component: &Component, archives: &[PathBuf], folder: &Path, settle: Settle) -> Result<()> {
     files::create_dir(folder)?;
     for (archive, path) in component.archives.iter().zip(archives) {
         let unpacker = Unpacker::new(component, folder, archive.inside.as_deref(), archive.into.as_deref())?;
@@ -34,8 +33,8 @@ pub fn component(component: &Component, archives: &[PathBuf], folder: &Path) -> 
         let hint = format!("set `include` under [headers.{}] in kernel-builder.toml", component.name);
         return find(&component.include, folder).map_err(|error| error.hint(hint));
     };
-    find(&[claim::landmark(claim)], folder)?;
-    claim::settle(claim, folder)
+    find(&[claim.landmark()], folder)?;
+    settle(claim, folder)
 }
 
 /// The files that come from no archive.

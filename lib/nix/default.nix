@@ -5,8 +5,7 @@
 }@flake:
 with builtins;
 let
-  inherit (import ./utilities.nix) forEach;
-  matrix = import ./matrix.nix;
+  inherit (import ./utilities.nix) forEach systems;
 
   builderFor =
     prebuilt: system:
@@ -40,15 +39,17 @@ in
       prebuilt ? flake.prebuilt or null,
     }:
     let
-      kernel = import ./variants.nix { inherit path torchVersions; };
+      # An exported binary lists the variants of every system.
+      lister = system: if prebuilt == null then builderFor null system else import ./prebuilt.nix prebuilt;
+      listed = system: (import ./variants.nix { inherit path torchVersions; builder = lister system; }).${system};
       # Older flakes pass a short `rev` or a date, for which the loader would refuse the whole variant.
       commit = match "([0-9a-f]{40}|[0-9a-f]{64})(-dirty)?" (toString (self.rev or self.dirtyRev or rev));
       pythonPackages = import ./python-packages.nix path;
-      outputs = forEach matrix.systems (
+      outputs = forEach systems (
         system:
         import ./outputs.nix {
           inherit path;
-          inherit (kernel.on system) entries variants;
+          inherit (listed system) entries variants;
           builder = builderFor prebuilt system;
           testPackages = pythonCheckInputs pythonPackages ++ pythonNativeCheckInputs pythonPackages;
           revision =
@@ -67,10 +68,5 @@ in
   genFlakeOutputs = throw "`genFlakeOutputs` is now called `genKernelFlakeOutputs`";
 
   # The newest snapshot's names, by system and backend.
-  allBuildVariantsJSON =
-    let
-      rows = matrix.rows matrix.newest (attrNames matrix.newest.torch);
-      byBackend = entries: mapAttrs (_: catAttrs "archName") (groupBy (entry: entry.backend) entries);
-    in
-    toJSON (forEach matrix.systems (system: byBackend (matrix.entries rows system)));
+  allBuildVariantsJSON = toJSON (fromJSON (readFile ./all-variants.json));
 }

@@ -1,4 +1,4 @@
-# Turns a graph that kernel-builder wrote (builder/engine/nix/graph.rs) into store paths and derivations.
+# Turns a graph that kernel-builder wrote (builder/run/nix/graph.rs) into store paths and derivations.
 {
   builder,
   # The folder with graph.json: a path, or a derivation.
@@ -34,6 +34,6 @@ in
 {
   roots = resolve graph.roots;
   derivations = builtins.removeAttrs nodes (
-    builtins.filter (key: !graph.nodes.${key} ? action) (builtins.attrNames nodes)
+    builtins.filter (key: !graph.nodes.${key} ? task) (builtins.attrNames nodes)
   );
 }

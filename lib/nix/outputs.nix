@@ -1,4 +1,4 @@
-# A kernel's flake outputs on one system. Listing them builds nothing.
+# A kernel's flake outputs on one system. Listing them compiles nothing.
 {
   builder,
   path,
@@ -11,7 +11,7 @@
 with builtins;
 let
   inherit (import ./utilities.nix) indexBy quote unique;
-  step = name: action: job: inputs: import ./step.nix builder { inherit name action inputs; job = toJSON job; };
+  step = name: task: job: inputs: import ./step.nix builder { inherit name task inputs; job = toJSON job; };
   rootsOf = folder: (import ./graph.nix { inherit builder folder; kernel = path; }).roots;
   program = "${builder.package}/bin/kernel-builder";
 

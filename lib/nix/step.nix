@@ -1,10 +1,10 @@
-# Makes a derivation that runs one action of kernel-builder. The binary decides everything; see builder/engine/nix/.
+# Makes a derivation that runs one task of kernel-builder. The binary decides everything; see builder/run/nix/.
 #
 # `builder` is { system, command, package, certificates }, as prebuilt.nix and default.nix make it.
 builder:
 {
   name,
-  action,
+  task,
   job ? "null",
   inputs ? { },
   fixed ? null,
@@ -17,7 +17,6 @@ let
     outputHashMode = if fixed.recursive then "recursive" else "flat";
     inputs = builtins.toJSON (inputs // { inherit (builder) certificates; });
     preferLocalBuild = true;
-    KERNEL_BUILDER_CACHE = "cache";
     impureEnvVars = [
       "ALL_PROXY"
       "HTTP_PROXY"
@@ -44,13 +43,14 @@ derivation (
     builder = builtins.head builder.command;
     args = builtins.tail builder.command ++ [
       "derivation"
-      action
+      task
     ];
     inputs = builtins.toJSON inputs;
     passAsFile = [
       "job"
       "inputs"
     ];
+    KERNEL_BUILDER_CACHE = "cache";
     NO_COLOR = "1";
   }
   // (if fixed == null then { } else download)

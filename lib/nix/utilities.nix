@@ -13,20 +13,12 @@ rec {
 
   forEach = names: value: indexBy (name: name) value names;
   unique = foldl' (seen: item: if elem item seen then seen else seen ++ [ item ]) [ ];
-  without = unwanted: filter (item: !elem item unwanted);
-  optional = condition: item: if condition then [ item ] else [ ];
 
   # One word for a POSIX shell.
   quote = text: "'${replaceStrings [ "'" ] [ "'\\''" ] "${text}"}'";
 
   readText = path: replaceStrings [ (fromJSON ''"\ufeff"'') "\r\n" ] [ "" "\n" ] (readFile path);
-  readToml = path: if pathExists path then fromTOML (readText path) else { };
 
-  matchesGlob =
-    glob: text:
-    let
-      literal = replaceStrings [ "*" "?" "." "+" "(" ")" "{" "}" "|" "^" "$" "\\" ] [ ".*" "." "\\." "\\+" "\\(" "\\)" "\\{" "[}]" "\\|" "\\^" "\\$" "\\\\" ];
-      translate = part: if isList part then replaceStrings [ "[!" ] [ "[^" ] (head part) else literal part;
-    in
-    match (concatStringsSep "" (map translate (split "([[][^]]+])" glob))) text != null;
+  # Those that a flake has outputs for.
+  systems = [ "x86_64-linux" "aarch64-linux" "aarch64-darwin" ];
 }

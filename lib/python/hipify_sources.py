@@ -1,4 +1,4 @@
-"""Converts CUDA sources for ROCm, in a copy of a kernel: `TORCH FOLDER LIST`, where LIST has a source on each line.
+"""Converts CUDA sources for ROCm, in a copy of a kernel: `TORCH FROM TO LIST`, where LIST has a source on each line.
 
 Hipify writes its result under another name, so each source is replaced by a line that includes its result.
 """
@@ -9,7 +9,12 @@ import os
 import sys
 from pathlib import Path
 
-torch, folder, listing = (Path(argument).resolve() for argument in sys.argv[1:])
+torch, original, folder, listing = (Path(argument).resolve() for argument in sys.argv[1:])
+for path in original.rglob("*"):
+    if path.is_file():
+        copy = folder / path.relative_to(original)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(path.read_bytes())
 # As a package of its own, it loads without torch.
 spec = importlib.util.spec_from_file_location("hipify", torch / "utils/hipify/__init__.py")
 assert spec and spec.loader

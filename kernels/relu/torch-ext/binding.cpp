@@ -10,15 +10,18 @@ static void relu(torch::Tensor &out, const torch::Tensor &input) {
   relu_into(out, input);
 }
 
-TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {
-  ops.def("relu(Tensor! out, Tensor input) -> ()");
+// The builder defines one such macro, for the backend that it compiles. Torch calls an AMD GPU a CUDA device.
 #if defined(CPU_KERNEL)
-  ops.impl("relu", torch::kCPU, &relu);
-#elif defined(CUDA_KERNEL) || defined(ROCM_KERNEL)
-  ops.impl("relu", torch::kCUDA, &relu);
+constexpr auto device = c10::DispatchKey::CPU;
 #elif defined(XPU_KERNEL)
-  ops.impl("relu", torch::kXPU, &relu);
+constexpr auto device = c10::DispatchKey::XPU;
+#else
+constexpr auto device = c10::DispatchKey::CUDA;
 #endif
+
+// The `!` tells torch that the op writes to `out`.
+TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, library) {
+  library.def("relu(Tensor! out, Tensor input) -> ()", torch::dispatch(device, &relu));
 }
 
 REGISTER_EXTENSION(TORCH_EXTENSION_NAME)

@@ -1,0 +1,49 @@
+//! Files for an action's folder, named by their contents.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use crate::support::digest::Sha256;
+
+/// Entries by their paths. Many actions share one listing, so it is hashed once.
+#[derive(Debug)]
+pub struct Listing {
+    entries: BTreeMap<String, Entry>,
+    sha256: Sha256,
+}
+
+#[derive(Clone, Debug)]
+pub enum Entry {
+    /// The kernel's file of the same path.
+    Source(Sha256),
+    /// A file that lies elsewhere on this machine.
+    File(Sha256, PathBuf),
+    Text(String),
+    Folder,
+    /// A file that the kernel has and the action is not given. To look for it is an error, whereas a compiler that
+    /// did not find it would go on to a namesake, or answer `__has_include` wrongly.
+    Withheld,
+}
+
+impl Listing {
+    pub fn new(entries: BTreeMap<String, Entry>) -> Self {
+        let mut contents = Vec::with_capacity(entries.len());
+        for (path, entry) in &entries {
+            contents.push(match entry {
+                Entry::Source(sha256) | Entry::File(sha256, _) => (path, "file", Some(*sha256)),
+                Entry::Text(text) => (path, "file", Some(Sha256::of(text))),
+                Entry::Folder => (path, "folder", None),
+                Entry::Withheld => (path, "withheld", None),
+            });
+        }
+        let sha256 = Sha256::of_value(&contents);
+        Self { entries, sha256 }
+    }
+
+    pub fn entries(&self) -> &BTreeMap<String, Entry> {
+        &self.entries
+    }
+
+    pub fn sha256(&self) -> Sha256 {
+        self.sha256
+    }
+}

@@ -1,0 +1,129 @@
+//! An action's place in a graph, and what became of it.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::Action;
+use crate::support::{Error, Result, digest::Sha256, process, turns::Turn};
+
+/// An action that others can depend on. Its files last as long as it does.
+pub struct Node {
+    pub action: Action,
+    state: Mutex<NodeState>,
+}
+
+#[derive(Default)]
+pub struct NodeState {
+    /// `None` until it has run, or been found in the store.
+    pub record: Option<Record>,
+    /// Where those of its outputs are that we have at hand. The last is the newest.
+    pub folders: Vec<TempDir>,
+}
+
+/// What an action did. The store keeps this under its key.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// How it ended, unless it succeeded.
+    pub failure: Option<String>,
+    /// What it printed.
+    pub log: String,
+    /// By their names in `out/`.
+    pub outputs: BTreeMap<String, Sha256>,
+    /// Whether it ran in a sandbox, and for any processor. Only then may other machines have it.
+    pub is_portable: bool,
+}
+
+/// One of a node's outputs.
+#[derive(Clone)]
+pub struct Output {
+    pub maker: Arc<Node>,
+    pub name: String,
+}
+
+/// Gets the results of actions, from the store or by having an engine execute them.
+pub trait Runner: Sync {
+    /// Runs the node unless it has run, after those that it depends on. An action that fails gives a record too;
+    /// an error is a fault of the machine, such as a full disk.
+    fn run(&self, node: &Arc<Node>) -> Result<Record>;
+
+    /// Gives the node its record if that can be had without running it, and says whether it could.
+    fn recall(&self, node: &Arc<Node>) -> Result<bool>;
+
+    /// Where the output is, for as long as its maker lasts. One that the store does not have is made again.
+    fn open(&self, output: &Output) -> Result<PathBuf>;
+
+    /// Stores the result of a node that has run under a second key.
+    fn store_as(&self, node: &Arc<Node>, key: Sha256) -> Result<()>;
+
+    /// Keeps a note for later builds. A note may save work, and must never change a result.
+    fn remember(&self, topic: Sha256, note: &str) -> Result<()>;
+
+    fn remembered(&self, topic: Sha256) -> Option<String>;
+
+    /// Waits until no other unit has a turn at `topic`.
+    fn take_turn(&self, topic: Sha256) -> Turn<'_, Sha256>;
+
+    /// How many actions of one unit may run at once.
+    fn width(&self) -> usize;
+}
+
+/// How an action ended, or a series of them.
+pub struct Outcome {
+    /// The action that failed, or else the last.
+    pub node: Arc<Node>,
+    /// How that one ended, unless it succeeded.
+    pub failure: Option<String>,
+    /// What all of them printed.
+    pub log: String,
+}
+
+impl Node {
+    pub fn new(action: Action) -> Arc<Self> {
+        Arc::new(Self { action, state: Mutex::default() })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, NodeState> {
+        self.state.lock().expect("no holder panics")
+    }
+
+    pub fn output(self: &Arc<Self>, name: &str) -> Output {
+        Output { maker: Arc::clone(self), name: name.to_owned() }
+    }
+
+    /// All that it left. It has run.
+    pub fn outputs(self: &Arc<Self>) -> Vec<Output> {
+        let state = self.state();
+        state.record.iter().flat_map(|record| record.outputs.keys()).map(|name| self.output(name)).collect()
+    }
+}
+
+impl Output {
+    /// The hash of its content. Its maker has run.
+    pub fn sha256(&self) -> Result<Sha256> {
+        let found = self.maker.state().record.as_ref().and_then(|record| record.outputs.get(&self.name).copied());
+        found.ok_or_else(|| {
+            Error::new(format!("the {} step did not write {}", self.maker.action.kind, self.name))
+                .hint("look for a flag that changes what the compiler writes, or where")
+        })
+    }
+}
+
+impl Outcome {
+    /// Runs one action.
+    pub fn of(action: Action, runner: &dyn Runner) -> Result<Self> {
+        let node = Node::new(action);
+        let Record { failure, log, .. } = runner.run(&node)?;
+        Ok(Self { node, failure, log })
+    }
+
+    /// The command that failed, with how it ended.
+    pub fn failed_step(&self) -> Option<String> {
+        Some(format!("{}\n({})", process::quoted(&self.node.action.words), self.failure.as_ref()?))
+    }
+}

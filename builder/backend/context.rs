@@ -1,0 +1,109 @@
+//! What a backend is told of a variant, and what it says back.
+
+use std::collections::BTreeMap;
+
+use super::{Language, Recipe, Syntax, Toolchain, msvc};
+use crate::{
+    kernel::manifest::{
+        self, Section,
+        flags::{Dialect, Flags},
+    },
+    platform::{Backend, VariantName, Version},
+    toolchain::catalogue::Snapshot,
+};
+
+/// What the command line changes in a plan.
+#[derive(Clone, Debug, Default)]
+pub struct PlanOptions {
+    /// Build for these GPUs alone, as a trial.
+    pub archs: Archs,
+    pub full_headers: bool,
+    /// Plan only what CMake can run: one command for each source, and the link.
+    pub is_for_cmake: bool,
+    /// No optimisation, with debug information and assertions.
+    pub debug: bool,
+    /// Ends the ops name, in place of the plan's hash. The name then says nothing of what was built.
+    pub unique_id: Option<String>,
+}
+
+/// GPU architectures by backend, as the metadata spells them.
+pub type Archs = BTreeMap<Backend, Vec<String>>;
+
+/// What a backend may look at.
+pub struct PlanContext<'a> {
+    pub variant: VariantName,
+    pub toolchain: &'a Toolchain,
+    pub snapshot: &'a Snapshot,
+    pub options: &'a PlanOptions,
+    /// The author's, for every C++ file on this processor.
+    pub cxx_flags: &'a [String],
+    /// All those of the backend.
+    pub sections: &'a [&'a Section],
+}
+
+impl PlanContext<'_> {
+    /// The year of the C++ standard that the framework's headers need.
+    pub fn standard(&self) -> u32 {
+        if self.toolchain.target.torch < Version::new(2, 12) && !self.variant.is_tvm_ffi() { 17 } else { 20 }
+    }
+}
+
+/// A table that lists sources: the binding, or a section.
+#[derive(Clone, Copy, Debug)]
+pub struct SourceTable<'a> {
+    pub sources: &'a manifest::SourceList,
+    pub section: Option<&'a Section>,
+    /// The table's own, or those that replace them on this processor.
+    pub cxx_flags: &'a [String],
+}
+
+/// The sources that have one language and are listed in the same tables. They share a recipe.
+#[derive(Debug)]
+pub struct Group<'a> {
+    pub language: Language,
+    pub tables: Vec<SourceTable<'a>>,
+    /// Relative to the kernel's folder.
+    pub includes: Vec<String>,
+    /// The flags of its tables that choose the processor's instructions.
+    pub instructions: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Remarks {
+    pub notices: Vec<String>,
+    pub warnings: Vec<String>,
+    /// What the author's flags ask of the link.
+    pub link: Flags,
+}
+
+impl Remarks {
+    /// Those of an author's `flags` that the compiler gets. What they say of the link is noted.
+    fn for_compiler<'a>(&mut self, flags: impl Iterator<Item = &'a String>, dialect: Dialect) -> Vec<String> {
+        let sorted = Flags::sort(&flags.cloned().collect::<Vec<_>>(), dialect);
+        self.link.libraries.extend(sorted.libraries);
+        // Each of a section's languages brings the same flags, and an option may be spread over several.
+        if !self.link.linker.ends_with(&sorted.linker) {
+            self.link.linker.extend(sorted.linker);
+        }
+        sorted.compiler
+    }
+}
+
+pub(super) fn cxx_language(extension: &str) -> Option<Language> {
+    ["cpp", "cc", "cxx", "c++", "C", "CPP"].contains(&extension).then_some(Language::Cxx)
+}
+
+/// The author's flags come last, so that they win.
+pub(super) fn add_cxx_flags(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) {
+    let flags = context.cxx_flags.iter().chain(group.tables.iter().flat_map(|table| table.cxx_flags));
+    let flags = remarks.for_compiler(flags, Dialect::Gnu);
+    match recipe.syntax {
+        Syntax::Gnu => recipe.flags.extend(flags),
+        _ => recipe.flags.extend(msvc::translate(flags.iter().map(String::as_str), &mut remarks.warnings)),
+    }
+}
+
+pub(super) fn device_flags(group: &Group, remarks: &mut Remarks) -> Vec<String> {
+    let sections = group.tables.iter().filter_map(|table| table.section);
+    remarks.for_compiler(sections.flat_map(|section| &section.device_flags), group.language.dialect())
+}

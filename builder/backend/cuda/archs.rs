@@ -1,0 +1,109 @@
+//! Chooses the CUDA architectures of a section.
+//!
+//! A section names what it can be built for, often more than one compiler knows. Each GPU that the
+//! compiler knows is served by the best entry that runs on it, and an entry that serves none is dropped.
+
+use crate::platform::{Capability, Features};
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct ArchChoice {
+    pub kept: Vec<Capability>,
+    /// Each with the reason.
+    pub dropped: Vec<(Capability, &'static str)>,
+}
+
+/// `supported` is what the compiler takes; `gpus` is what to serve.
+pub fn choose(requested: &[Capability], supported: &[Capability], gpus: &[Capability]) -> ArchChoice {
+    let requested = merge(requested.iter().copied());
+    let usable: Vec<Capability> =
+        requested.iter().copied().filter(|arch| supported.contains(&arch.with_ptx(false))).collect();
+    let servers = without_family_twins(&usable);
+    let is_specific = |arch: &Capability| arch.features != Features::Baseline;
+    let mut kept = Vec::new();
+    for gpu in gpus {
+        let specific: Vec<_> = usable.iter().filter(|arch| is_specific(arch) && arch.version == gpu.version).collect();
+        if specific.is_empty() {
+            let runs = |arch: &&Capability| {
+                let same_family = arch.version.major == gpu.version.major;
+                arch.version <= gpu.version && !is_specific(arch) && (same_family || arch.ptx)
+            };
+            kept.extend(servers.iter().rfind(runs));
+        }
+        kept.extend(specific);
+    }
+    let kept = merge(kept.into_iter());
+    let dropped = requested.into_iter().filter(|arch| !kept.contains(arch));
+    let reason =
+        |arch| if usable.contains(&arch) { "another entry serves its GPUs" } else { "this nvcc does not have it" };
+    ArchChoice { dropped: dropped.map(|arch| (arch, reason(arch))).collect(), kept }
+}
+
+/// nvcc refuses `10.0` beside `10.0f`, which runs on the same GPUs.
+pub fn without_family_twins(archs: &[Capability]) -> Vec<Capability> {
+    let has_twin = |arch: &Capability| {
+        archs.iter().any(|other| (other.version, other.features) == (arch.version, Features::Family))
+    };
+    archs.iter().copied().filter(|arch| arch.features != Features::Baseline || !has_twin(arch)).collect()
+}
+
+/// Sorted, with `9.0` folded into `9.0+PTX`.
+pub fn merge(archs: impl Iterator<Item = Capability>) -> Vec<Capability> {
+    let mut all: Vec<Capability> = archs.collect();
+    all.sort();
+    all.dedup_by(|later, earlier| {
+        let same = later.with_ptx(false) == earlier.with_ptx(false);
+        earlier.ptx |= same && later.ptx;
+        same
+    });
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::subsequence, test_runner::RngSeed};
+
+    use super::*;
+    use crate::toolchain::catalogue::Catalogue;
+
+    fn supported(cuda: &str) -> &'static [Capability] {
+        &Catalogue::embedded().rows.iter().find(|row| row.compute.to_string() == format!("cuda-{cuda}")).unwrap().archs
+    }
+
+    fn kept(requested: &str, cuda: &str) -> String {
+        let requested: Vec<Capability> = requested.split(' ').map(|arch| arch.parse().unwrap()).collect();
+        let kept = choose(&requested, supported(cuda), supported(cuda)).kept;
+        kept.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn each_toolkit_builds_what_it_can() {
+        for (requested, expected) in [
+            ("8.0 9.0 10.0 12.0", ["8.0 9.0", "8.0 9.0 10.0 12.0", "8.0 9.0 10.0 12.0"]),
+            ("9.0 9.0a", ["9.0a", "9.0a", "9.0a"]),
+            ("10.0 10.0a", ["", "10.0 10.0a", "10.0 10.0a"]),
+            ("12.0 12.0a", ["", "12.0a", "12.0 12.0a"]),
+            ("10.1 12.0a", ["", "10.1 12.0a", "12.0a"]),
+            ("8.9+PTX 12.0f", ["8.9+PTX", "8.9+PTX", "8.9+PTX 12.0f"]),
+            ("9.0+PTX 9.0 10.0", ["9.0+PTX", "9.0+PTX 10.0", "9.0+PTX 10.0"]),
+            ("10.0 10.3 11.8 12.1", ["", "10.0", "10.0 10.3 12.1"]),
+            ("7.0 7.5", ["7.0 7.5", "7.0 7.5", "7.5"]),
+            ("10.0 10.0f", ["", "10.0", "10.0f"]),
+            ("10.3a", ["", "", "10.3a"]),
+        ] {
+            assert_eq!(["12.6", "12.8", "13.0"].map(|cuda| kept(requested, cuda)), expected, "{requested}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn every_entry_is_kept_or_explained(requested in subsequence(supported("12.9"), 0..12).prop_shuffle()) {
+            let choice = choose(&requested, supported("13.0"), supported("13.0"));
+            prop_assert!(choice.kept.iter().all(|arch| supported("13.0").contains(arch)));
+            let accounted = merge(choice.kept.iter().copied().chain(choice.dropped.iter().map(|(arch, _)| *arch)));
+            prop_assert_eq!(accounted, merge(requested.iter().copied()));
+            prop_assert_eq!(choice.kept.len() + choice.dropped.len(), requested.len());
+        }
+    }
+}

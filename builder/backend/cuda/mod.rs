@@ -1,0 +1,169 @@
+//! The CUDA backend. nvcc compiles `.cu` files, and drives the C++ compiler.
+
+mod archs;
+mod editor;
+mod fatbin;
+pub mod gpus;
+mod nvcc;
+mod recipes;
+mod toolkit;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Compile, Group, Language, PlanContext, Recipe, Remarks, ShellSettings, SourceTable, Support, Target, Template,
+    Toolchain, TorchSource, context::cxx_language, images::Damage, installed::FoundToolkit, pinned::Parts,
+};
+use crate::{
+    action::{Outcome, Runner},
+    kernel::{Kernel, manifest::Section},
+    platform::{Backend, Capability, Compute, System, Version, amd},
+    support::{Error, Result},
+    toolchain::{
+        catalogue::Catalogue,
+        installed::{environment::Environment, python::Torch},
+    },
+};
+
+/// The CUDA of the package index's torch, from each release on, newest first.
+const INDEX_CUDA: [(Version, Version); 4] = [
+    (Version::new(2, 15), Version::new(13, 2)),
+    (Version::new(2, 11), Version::new(13, 0)),
+    (Version::new(2, 8), Version::new(12, 8)),
+    (Version::new(2, 7), Version::new(12, 6)),
+];
+/// What ptxas says of an instruction, nvcc of an intrinsic that its headers leave out, and libcu++ of itself.
+const NEEDS_NEWER_GPU: [&str; 5] =
+    ["requires .target", "not supported on .target", "identifier \"__", "nvcuda::wmma", "only supported for sm_"];
+
+pub struct Cuda;
+
+impl Support for Cuda {
+    fn backend(&self) -> Backend {
+        Backend::Cuda
+    }
+
+    fn why_left_out(&self, kernel: &Kernel, compute: Compute) -> Option<String> {
+        kernel.manifest.cuda.why_outside(compute.toolkit?, "CUDA", "general.cuda")
+    }
+
+    fn pin(&self, parts: &mut Parts) -> Result<(), String> {
+        toolkit::pin(parts)
+    }
+
+    fn find(&self, environment: &mut Environment, system: System, torch: &Torch) -> Result<Option<FoundToolkit>> {
+        toolkit::find(environment, system, torch).map(Some)
+    }
+
+    fn assume_on_windows(&self, catalogue: &Catalogue, toolchain: &mut Toolchain) {
+        toolkit::assume_on_windows(catalogue, toolchain);
+    }
+
+    fn language(&self, extension: &str, _: &[SourceTable]) -> Option<Language> {
+        if extension == "cu" { Some(Language::Cuda) } else { cxx_language(extension) }
+    }
+
+    fn omits(&self, section: &Section, context: &PlanContext) -> Option<String> {
+        recipes::omits(section, context)
+    }
+
+    fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
+        recipes::adapt(recipe, group, context, remarks)
+    }
+
+    fn check(&self, recipes: &[Recipe]) -> Result<()> {
+        recipes::check(recipes)
+    }
+
+    fn torch_libraries(&self) -> &[&str] {
+        &["torch_cuda", "c10_cuda"]
+    }
+
+    fn loaded_by_torch(&self, system: System) -> &[&str] {
+        if system.is_linux() { &["cudnn", "nccl"] } else { &[] }
+    }
+
+    fn ops_template(&self, system: System) -> &'static str {
+        if system.is_linux() { "templates/cuda_ops.py.in" } else { "templates/ops.py.in" }
+    }
+
+    fn may_need_shell(&self, recipe: &Recipe) -> bool {
+        recipe.language == Language::Cuda
+    }
+
+    fn compile(&self, compile: Compile, runner: &dyn Runner) -> Result<Outcome> {
+        if compile.recipe.language == Language::Cuda {
+            return nvcc::compile(compile, runner);
+        }
+        Outcome::of(compile.action, runner)
+    }
+
+    fn hint(&self, recipe: &Recipe, excerpt: &str) -> Option<String> {
+        let oldest =
+            recipe.archs.iter().min().filter(|_| NEEDS_NEWER_GPU.iter().any(|words| excerpt.contains(words)))?;
+        Some(format!(
+            "this source is built from {oldest} on, and an architecture may lack what it uses: \
+             narrow the section's `cuda-capabilities`, or test __CUDA_ARCH__ around it"
+        ))
+    }
+
+    fn hint_for_header(&self, header: &str) -> Option<&'static str> {
+        let hint = "this variant has no CUDA: include that only in a CUDA section, or under `#ifdef CUDA_KERNEL`";
+        header.starts_with("cuda").then_some(hint)
+    }
+
+    /// It takes every word that is not AMD's, so that a slip gets an error which shows how to write one.
+    fn read_archs(&self, word: &str) -> Option<Result<Vec<String>, String>> {
+        if amd::is_meant(word) {
+            return None;
+        }
+        Some(word.parse().map(|arch: Capability| vec![arch.to_string()]))
+    }
+
+    fn archs(&self, recipe: &Recipe) -> Vec<String> {
+        recipe.archs.iter().map(ToString::to_string).collect()
+    }
+
+    fn read_images(&self, file: &File, name: &str, range: Range<u64>) -> Result<BTreeSet<String>, Damage> {
+        if name != ".nv_fatbin" {
+            return Ok(BTreeSet::new());
+        }
+        Ok(fatbin::read(file, range)?.iter().map(ToString::to_string).collect())
+    }
+
+    fn compare_images(&self, images: &BTreeSet<String>, archs: &[String]) -> Option<Error> {
+        fatbin::compare(&recipes::parsed(images).into_iter().collect(), archs)
+    }
+
+    fn template(&self) -> Template {
+        Template { folder: "cuda", file: "add_one.cu", text: "templates/kernel/cuda.cu.in" }
+    }
+
+    fn torch_source(&self, Target { torch, compute, .. }: Target) -> TorchSource {
+        let Some(wanted) = compute.toolkit else { return TorchSource::PackageIndex };
+        match INDEX_CUDA.iter().find(|(first, _)| torch >= *first) {
+            Some((_, cuda)) if cuda.major == wanted.major && *cuda >= wanted => TorchSource::PackageIndex,
+            _ => TorchSource::PyTorch(compute.tag()),
+        }
+    }
+
+    fn shell(&self, mounts: &BTreeMap<String, PathBuf>, system: System, cxx: &Path) -> Option<ShellSettings> {
+        let cuda = mounts.get("cuda")?;
+        let variables = vec![
+            ("CUDA_HOME", cuda.join(format!("targets/{system}"))),
+            ("CUDACXX", cuda.join("bin/nvcc")),
+            ("CUDAHOSTCXX", cxx.to_owned()),
+            ("NVCC_CCBIN", cxx.to_owned()),
+        ];
+        Some(ShellSettings { programs: cuda.join("bin"), variables })
+    }
+
+    fn clangd_options(&self, recipe: &Recipe, options: Vec<String>, place: &dyn Fn(&str) -> String) -> Vec<String> {
+        if recipe.language == Language::Cuda { editor::options(recipe, options, place) } else { options }
+    }
+}

@@ -1,0 +1,183 @@
+//! Gets an architecture's PTX, and runs cicc only if no run so far is known to give the same.
+//!
+//! cicc reads the whole preprocessed source, though most of that decides nothing. So it has two looser keys:
+//!
+//! 1. Its *text*: that source without the positions in other people's headers. This costs next to nothing.
+//! 2. Its *front end's* output, which has only the GPU's code. Getting it is a short run of cicc, so it is used for
+//!    sources whose PTX is large. It stays the same through edits to host code, and between releases of torch.
+//!
+//! Both keys name the first architecture of a family in place of the real one. The PTX of a family's members then
+//! differs only in its `.target` line, which we rewrite.
+
+use std::{path::Path, sync::Arc};
+
+use memchr::memmem;
+
+use super::{fingerprint, steps::value_of};
+use crate::{
+    action::{Action, Input, Node, OUT, Outcome, Output, Record, Runner},
+    backend::{
+        Compile, Recipe,
+        cuda::{nvcc::has_other_release, toolkit::OTHER_RELEASE},
+    },
+    platform::Capability,
+    support::{Error, IoContext, Result, digest::Sha256, files},
+};
+
+/// cicc needs several seconds for this many bytes of PTX, and its front end far less.
+const LARGE_PTX: u64 = 1 << 20;
+const TEXT: &str = "device.ii";
+const PTX: &str = "device.ptx";
+/// The host's side of each kernel, which the front end writes.
+const STUB: &str = "device.stub.c";
+
+/// One run of cicc, and the keys that it may be found under.
+struct Run<'a> {
+    action: Action,
+    /// The same with the architecture of its family, and with its text named by a fingerprint. It is only for keys.
+    neutral: Action,
+    /// The topic of the note that says whether this source's PTX is large.
+    size: Sha256,
+    runner: &'a dyn Runner,
+}
+
+/// What stands for a run: its outcome, which has the right messages and the stub, and the node that has the PTX.
+struct Ptx {
+    outcome: Outcome,
+    code: Arc<Node>,
+}
+
+/// Returns the outcome and the files that later steps read.
+pub fn run(mut action: Action, compile: &Compile, runner: &dyn Runner) -> Result<(Outcome, Vec<Output>)> {
+    action.kept = vec![PTX.to_owned(), STUB.to_owned()];
+    let text = action.inputs.iter().position(|(path, _)| *path == format!("{OUT}/{TEXT}"));
+    let arch = value_of(&mut action.words, "-arch").cloned();
+    let (Some(text), Some(arch)) = (text, arch) else {
+        let outcome = Outcome::of(action, runner)?;
+        let outputs = outcome.node.outputs();
+        return Ok((outcome, outputs));
+    };
+    let Input::Output(source) = action.inputs[text].1.clone() else { unreachable!("a step has made it") };
+    let fingerprint = Node::new(fingerprint::action(source, has_debug_information(compile.recipe)));
+    let is_arch_aware = runner.run(&fingerprint)?.outputs.contains_key(fingerprint::ARCH_AWARE);
+
+    let mut neutral = action.clone();
+    neutral.inputs[text].1 = Input::Output(fingerprint.output(fingerprint::HASH));
+    let family = first_of_family(compile, &arch).filter(|_| !is_arch_aware);
+    if let Some((first, word)) = family.as_ref().zip(value_of(&mut neutral.words, "-arch")) {
+        word.clone_from(first);
+    }
+    let toolchain: Vec<Sha256> = action.toolchain().map(|(_, component)| component.id()).collect();
+    let size = Sha256::of_value(&("size of PTX", without_standard(&neutral.words), toolchain));
+
+    let Ptx { outcome, code } = Run { action, neutral, size, runner }.find()?;
+    if outcome.failure.is_some() {
+        return Ok((outcome, Vec::new()));
+    }
+    let mut ptx = code.output(PTX);
+    if family.is_some() {
+        let target = arch.replace("compute_", "sm_");
+        let node = Node::new(Action::function(retarget, &["retarget-1", &target], "family.ptx", ptx));
+        runner.run(&node)?;
+        ptx = node.output(PTX);
+    }
+    let stub = outcome.node.output(STUB);
+    Ok((outcome, vec![ptx, stub]))
+}
+
+impl Run<'_> {
+    fn find(&self) -> Result<Ptx> {
+        let by_text = Node::new(Action { known_as: Some(self.neutral.key()?), ..self.action.clone() });
+        if self.runner.recall(&by_text)? {
+            return self.found_in(by_text);
+        }
+        // The first to meet a source learns its size, for which the other architectures and variants wait.
+        let turn = self.runner.take_turn(self.size);
+        let size = self.runner.remembered(self.size);
+        let _turn = size.is_none().then_some(turn);
+        if size.as_deref() == Some("large") && !self.runner.recall(&by_text)? {
+            return self.find_by_front_end(by_text);
+        }
+
+        let found = self.found_in(by_text)?;
+        if found.outcome.failure.is_some() {
+            return Ok(found);
+        }
+        if size.as_deref() != Some("large") && self.is_large(&found.code)? {
+            if let Some((_, key)) = self.front_end()? {
+                self.runner.store_as(&found.code, key)?;
+            }
+            self.runner.remember(self.size, "large")?;
+        } else if size.is_none() {
+            self.runner.remember(self.size, "small")?;
+        }
+        Ok(found)
+    }
+
+    fn find_by_front_end(&self, by_text: Arc<Node>) -> Result<Ptx> {
+        let Some((outcome, key)) = self.front_end()? else { return self.found_in(by_text) };
+        let Ptx { outcome: whole, code } =
+            self.found_in(Node::new(Action { known_as: Some(key), ..self.action.clone() }))?;
+        Ok(Ptx { outcome: if whole.failure.is_some() { whole } else { outcome }, code })
+    }
+
+    /// Runs the front end alone. Returns its outcome and cicc's second key, unless it fails. It may for the sake of
+    /// the family's architecture, and otherwise cicc itself will say why.
+    fn front_end(&self) -> Result<Option<(Outcome, Sha256)>> {
+        let mut keyed = Action { kept: vec![STUB.to_owned()], ..self.neutral.clone() };
+        keyed.words.extend(["-lto", "-O0"].map(str::to_owned));
+        let (kind, inputs) = ("cicc front end".to_owned(), self.action.inputs.clone());
+        let outcome = Outcome::of(Action { kind, inputs, known_as: Some(keyed.key()?), ..keyed }, self.runner)?;
+        if outcome.failure.is_some() {
+            return Ok(None);
+        }
+        // The language's standard has done all that it does.
+        let mut second = Action { words: without_standard(&self.neutral.words), ..self.neutral.clone() };
+        second.inputs.retain(|(path, _)| *path != format!("{OUT}/{TEXT}"));
+        second.add("front end", Input::Output(outcome.node.output(PTX)));
+        Ok(Some((outcome, second.key()?)))
+    }
+
+    fn is_large(&self, code: &Arc<Node>) -> Result<bool> {
+        let path = self.runner.open(&code.output(PTX))?;
+        Ok(path.metadata().doing("examine", &path)?.len() >= LARGE_PTX)
+    }
+
+    fn found_in(&self, node: Arc<Node>) -> Result<Ptx> {
+        let Record { failure, log, .. } = self.runner.run(&node)?;
+        Ok(Ptx { code: Arc::clone(&node), outcome: Outcome { node, failure, log } })
+    }
+}
+
+fn without_standard(words: &[String]) -> Vec<String> {
+    words.iter().filter(|word| !word.starts_with("--c++")).cloned().collect()
+}
+
+/// Whether the positions of lines go into the code of the GPU or of the host.
+fn has_debug_information(recipe: &Recipe) -> bool {
+    recipe.has_debug_information()
+        || recipe.options().iter().any(|flag| {
+            flag.contains("lineinfo")
+                || flag.contains("line-info")
+                || flag.contains("options-file")
+                || flag.starts_with("-optf")
+        })
+}
+
+/// `compute_80` for `compute_89`, if the toolkit that has cicc lists them as a family.
+fn first_of_family(compile: &Compile, arch: &str) -> Option<String> {
+    let mount = if has_other_release(compile) { OTHER_RELEASE } else { "cuda" };
+    let (_, toolkit) = compile.action.toolchain().find(|(path, _)| *path == mount)?;
+    let name = |member: &Capability| format!("compute_{}", member.code());
+    let family = toolkit.families.iter().find(|family| family.iter().any(|member| name(member) == arch))?;
+    family.first().map(name)
+}
+
+/// Copies the family's PTX, with the architecture in its `.target` line replaced by the second word.
+fn retarget(words: &[String], out: &Path) -> Result<()> {
+    let ptx = files::read(&out.join("family.ptx"))?;
+    let line = memmem::find(&ptx, b"\n.target ").ok_or_else(|| Error::new("cicc has written PTX without a target"))?;
+    let (head, rest) = ptx.split_at(line + "\n.target ".len());
+    let length = rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
+    files::write(&out.join(PTX), [head, words[1].as_bytes(), &rest[length..]].concat())
+}

@@ -1,0 +1,241 @@
+//! Expands an nvcc command into the steps that `nvcc --dryrun` lists for it.
+//!
+//! Left to itself, nvcc puts the source's absolute path, its process id and sometimes the time into symbol names, and
+//! runs its steps through a shell. As actions of ours they give the same bytes anywhere, each architecture is a job for
+//! the scheduler, and a step whose input has not changed is not run again. A list with a step that we do not understand
+//! is left to nvcc after all.
+
+mod cicc;
+mod fingerprint;
+mod steps;
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use super::toolkit::OTHER_RELEASE;
+use crate::{
+    action::{Action, Entry, Input, OUT, Outcome, Output, Runner, SHELL, SMALL},
+    backend::Compile,
+    support::{Error, Result, digest::Sha256, parallel},
+};
+use steps::{ListedStep, value_of};
+
+/// nvcc splits paths at commas and quotes them badly, so it sees plain ones in place of the kernel's.
+const STAND_IN: &str = "kernel-path-";
+/// The inputs that hold the steps' programs. Only the preprocessor needs the others.
+const PROGRAM_FOLDERS: [&str; 3] = ["cc", "cuda", OTHER_RELEASE];
+/// How the names end of the files that the generated host code includes, and that no command line names.
+const INCLUDED: [&str; 2] = [".stub.c", ".fatbin.c"];
+/// nvcc names an architecture's files after the whole list of architectures. cicc and ptxas get this name and the
+/// file's extension, so that their keys stay the same when the list changes.
+const DEVICE: &str = "device";
+
+/// A file that a step has made.
+#[derive(Clone)]
+struct Product {
+    /// As nvcc's command lines have it.
+    path: String,
+    output: Output,
+}
+
+/// What some steps that ran one after another have come to.
+#[derive(Default)]
+struct Chain {
+    /// That of the step that failed, or else of the last.
+    outcome: Option<Outcome>,
+    log: String,
+    products: Vec<Product>,
+}
+
+pub fn compile(compile: Compile, runner: &dyn Runner) -> Result<Outcome> {
+    let (dry_run, originals) = dry_run(&compile);
+    let listed = Outcome::of(dry_run, runner)?;
+    let remarks: String = listed.log.split_inclusive('\n').filter(|line| !line.starts_with("#$ ")).collect();
+    if listed.failure.is_some() {
+        return Ok(Outcome { log: remarks, ..listed });
+    }
+    let Some(mut steps) = steps::parse(&listed.log, &compile.action.environment) else {
+        return compile_whole(compile, runner);
+    };
+    for word in steps.iter_mut().flat_map(|step| &mut step.words) {
+        if let Some(original) = originals.get(word) {
+            word.clone_from(original);
+        }
+    }
+
+    let (chains, rest) = steps::split(steps);
+    let has_failed = AtomicBool::new(false);
+    let run = |steps: &Vec<ListedStep>, mut progress: Chain| -> Result<Chain> {
+        for step in steps {
+            if has_failed.load(Ordering::Relaxed) {
+                break;
+            }
+            let done = run_step(step, &compile, &progress.products, runner);
+            has_failed.fetch_or(done.as_ref().map_or(true, Chain::has_failed), Ordering::Relaxed);
+            progress.add(done?);
+        }
+        Ok(progress)
+    };
+    let mut progress = Chain { log: remarks, ..Chain::default() };
+    for chain in parallel::map(&chains, runner.width(), |chain| run(chain, Chain::default())) {
+        progress.add(chain?);
+    }
+    let Chain { outcome, log, .. } = run(&rest, progress)?;
+    Ok(Outcome { log, ..outcome.expect("there are steps, and none is passed over until one has failed") })
+}
+
+/// The action that lists the steps, and the kernel's paths by their stand-ins in it.
+fn dry_run(compile: &Compile) -> (Action, BTreeMap<String, String>) {
+    let mut action = Action { kind: "dry run".to_owned(), kept: Vec::new(), memory: SMALL, ..compile.action.clone() };
+    if !compile.is_read_throughout {
+        keep_only_programs(&mut action);
+    }
+    let mut originals = BTreeMap::new();
+    for word in &mut action.words {
+        let stand_in = match word.strip_prefix("-I") {
+            Some(folder) if !folder.is_empty() => format!("-I{STAND_IN}{}", originals.len()),
+            _ if word.strip_prefix("src/") == Some(compile.source) => format!("{STAND_IN}source.cu"),
+            _ => continue,
+        };
+        originals.insert(stand_in.clone(), mem::replace(word, stand_in));
+    }
+    action.words.extend(["--dryrun", "--keep", "--keep-dir=out"].map(str::to_owned));
+    (action, originals)
+}
+
+fn keep_only_programs(action: &mut Action) {
+    action.inputs.retain(|(path, _)| PROGRAM_FOLDERS.contains(&path.as_str()));
+}
+
+/// Whether a step may read the kernel's files or any header.
+fn reads_sources(step: &ListedStep, compile: &Compile) -> bool {
+    let names_file = |word: &String| (word.contains("src/") && !word.ends_with(compile.source)) || word == "-show-src";
+    match step.kind() {
+        "preprocess" => true,
+        "compile" => compile.is_read_throughout,
+        _ => compile.is_read_throughout && step.words.iter().any(names_file),
+    }
+}
+
+fn has_other_release(compile: &Compile) -> bool {
+    compile.action.toolchain().any(|(mount, _)| mount == OTHER_RELEASE)
+}
+
+fn compile_whole(compile: Compile, runner: &dyn Runner) -> Result<Outcome> {
+    if has_other_release(&compile) {
+        let source = compile.source;
+        return Err(Error::new(format!("[ptxas] cannot be used for {source}, whose flags change nvcc's steps"))
+            .hint("remove [ptxas] from kernel-builder.toml, or the unusual flag from `cuda-flags`"));
+    }
+    let mut action = compile.action;
+    action.inputs.extend(compile.shell.map(|shell| (SHELL.to_owned(), shell)));
+    Outcome::of(action, runner)
+}
+
+/// `earlier` are the products of the steps before it.
+fn run_step(step: &ListedStep, compile: &Compile, earlier: &[Product], runner: &dyn Runner) -> Result<Chain> {
+    let mut action = action_of(step, compile, earlier);
+    let named = action.words.clone();
+    let (outcome, outputs) = match step.kind() {
+        "cicc" => {
+            give_plain_names(&mut action);
+            cicc::run(action, compile, runner)?
+        }
+        kind => {
+            if kind == "ptxas" {
+                give_plain_names(&mut action);
+                action.kept = vec![format!("{DEVICE}.cubin")];
+            }
+            let outcome = Outcome::of(action, runner)?;
+            let outputs = outcome.node.outputs();
+            (outcome, outputs)
+        }
+    };
+    let mut products = Vec::new();
+    for output in outputs {
+        let own = format!("{OUT}/{}", output.name);
+        let original = named.iter().find(|word| plain_name(word).as_ref() == Some(&own));
+        products.push(Product { path: original.cloned().unwrap_or(own), output });
+    }
+    Ok(Chain { log: outcome.log.clone(), outcome: Some(outcome), products })
+}
+
+fn action_of(step: &ListedStep, compile: &Compile, earlier: &[Product]) -> Action {
+    let kind = step.kind();
+    let mut action = Action {
+        kind: kind.to_owned(),
+        words: step.words.clone(),
+        environment: step.environment.clone(),
+        ..compile.action.clone()
+    };
+    if !reads_sources(step, compile) {
+        keep_only_programs(&mut action);
+    }
+    if kind != "compile" {
+        action.kept.clear();
+    }
+    match kind {
+        "preprocess" | "fatbinary" => action.memory = SMALL,
+        "ptxas" | "compile" => action.memory /= 2,
+        _ => {}
+    }
+    for Product { path, output } in earlier {
+        let is_included = kind == "compile" && INCLUDED.iter().any(|ending| path.ends_with(ending));
+        if is_included || step.words.iter().any(|word| word.ends_with(path)) {
+            action.add(path, Input::Output(output.clone()));
+        }
+    }
+    // ptxas comes with the compiler that writes its input, as it does upstream.
+    match kind {
+        "ptxas" if has_other_release(compile) => action.words[0] = format!("{OTHER_RELEASE}/bin/ptxas"),
+        "cicc" if has_other_release(compile) => action.words[0] = format!("{OTHER_RELEASE}/nvvm/bin/cicc"),
+        _ => {}
+    }
+    if let Some(path) = value_of(&mut action.words, "--orig_src_path_name") {
+        *path = format!("src/{}", compile.source);
+    }
+    // The module's id is in the names of symbols, and nvcc would make it of the real path.
+    action.words.retain(|word| word != "--gen_module_id_file");
+    if let Some((_, name)) = value_of(&mut action.words, "--module_id_file_name").and_then(|it| it.split_once('/')) {
+        let id = (name.to_owned(), Entry::Text(format!("_{}_cu", Sha256::of(compile.source).short(16))));
+        action.add(OUT, Input::files([id]));
+    }
+    action
+}
+
+/// What cicc and ptxas call the file that nvcc calls `path`, if that is one architecture's.
+fn plain_name(path: &str) -> Option<String> {
+    let is_own = |extension: &&str| path.starts_with("out/") && path.ends_with(&format!(".{extension}"));
+    let extension = ["stub.c", "c", "gpu", "ii", "ptx", "cubin"].into_iter().find(is_own)?;
+    Some(format!("{OUT}/{DEVICE}.{extension}"))
+}
+
+fn give_plain_names(action: &mut Action) {
+    for path in action.words.iter_mut().chain(action.inputs.iter_mut().map(|(path, _)| path)) {
+        if let Some(plain) = plain_name(path) {
+            *path = plain;
+        }
+    }
+}
+
+impl Chain {
+    fn has_failed(&self) -> bool {
+        self.outcome.as_ref().is_some_and(|outcome| outcome.failure.is_some())
+    }
+
+    /// Adds steps that come after these. Nothing counts after the first failure.
+    fn add(&mut self, later: Self) {
+        if self.has_failed() {
+            return;
+        }
+        // Each GPU architecture repeats the same complaints.
+        if !self.log.contains(&later.log) {
+            self.log += &later.log;
+        }
+        self.products.extend(later.products);
+        self.outcome = later.outcome.or(self.outcome.take());
+    }
+}

@@ -1,0 +1,212 @@
+//! The command lines of nvcc, and of the C++ sources beside it.
+
+use super::archs;
+use crate::{
+    backend::{
+        Group, Language, PlanContext, Recipe, Remarks, Syntax,
+        context::{add_cxx_flags, device_flags},
+        msvc,
+    },
+    kernel::manifest::Section,
+    platform::{Backend, Capability, Version},
+    support::{Error, Result},
+};
+
+/// Diagnostics that torch's headers set off.
+const SILENCED: [&str; 6] = [
+    "cc_clobber_ignored",
+    "field_without_dll_interface",
+    "base_class_has_different_dll_interface",
+    "dll_interface_conflict_none_assumed",
+    "dll_interface_conflict_dllexport_assumed",
+    "bad_friend_decl",
+];
+
+fn toolkit(context: &PlanContext) -> Version {
+    context.toolchain.target.compute.toolkit.expect("a CUDA variant has a toolkit version")
+}
+
+pub fn omits(section: &Section, context: &PlanContext) -> Option<String> {
+    let needed = section.cuda_minver.filter(|&needed| toolkit(context) < needed)?;
+    Some(format!("it needs CUDA {needed}"))
+}
+
+pub fn adapt(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
+    let entry = context.toolchain.target;
+    let is_for_torch = !context.variant.is_tvm_ffi();
+    recipe.defines.push("CUDA_KERNEL".to_owned());
+    recipe.defines.extend(is_for_torch.then(|| "USE_CUDA=1".to_owned()));
+    if is_for_torch && entry.system.is_linux() {
+        recipe.defines.push("USE_C10D_NCCL".to_owned());
+        recipe.defines.extend((entry.torch >= Version::new(2, 9)).then(|| "USE_NVSHMEM".to_owned()));
+    }
+    if group.language != Language::Cuda {
+        add_cxx_flags(recipe, group, context, remarks);
+        return Ok(());
+    }
+
+    let notices = &mut remarks.notices;
+    recipe.language = Language::Cuda;
+    recipe.host_compiler = Some(std::mem::replace(&mut recipe.program, context.toolchain.toolkit.compiler.clone()));
+    let drives_msvc = std::mem::take(&mut recipe.syntax) == Syntax::Msvc;
+    // Torch keeps this from the C++ that nvcc generates.
+    recipe.flags.retain(|flag| flag != "/permissive-");
+    recipe.flags = recipe.flags.iter().map(|flag| through_nvcc(flag)).collect();
+    if drives_msvc {
+        let flags = ["--use-local-env", "--Werror=cross-execution-space-call", "--no-host-device-move-forward"];
+        recipe.flags.extend(flags.map(str::to_owned));
+    }
+    recipe.flags.push("-forward-unknown-to-host-compiler".to_owned());
+    if is_for_torch {
+        recipe.defines.extend(["ONNX_NAMESPACE=onnx_c2", "ENABLE_FP8"].map(str::to_owned));
+        let silenced = SILENCED.map(|name| format!("--diag_suppress={name}")).join(",");
+        recipe.flags.push(format!("-Xcudafe={silenced}"));
+        recipe.flags.extend(["--expt-relaxed-constexpr", "--expt-extended-lambda"].map(str::to_owned));
+    }
+
+    let mut chosen = Vec::new();
+    for table in &group.tables {
+        chosen.extend(section_archs(table.section, context, notices)?);
+    }
+    let chosen = archs::merge(chosen.into_iter());
+    recipe.archs = archs::without_family_twins(&chosen);
+    let twins = chosen.iter().filter(|arch| !recipe.archs.contains(arch));
+    notices.extend(twins.map(|arch| format!("{arch} is not built where {}f is, which serves its GPUs", arch.version)));
+    for arch in &recipe.archs {
+        let code = arch.code();
+        recipe.flags.push(format!("-gencode=arch=compute_{code},code=sm_{code}"));
+        recipe.flags.extend(arch.ptx.then(|| format!("-gencode=arch=compute_{code},code=compute_{code}")));
+    }
+    let is_known = |flag: &&String| {
+        toolkit(context) >= Version::new(12, 8)
+            || !flag.trim_start_matches('-').starts_with("static-global-template-stub=")
+    };
+    let own = device_flags(group, remarks);
+    if !own.iter().any(|flag| flag.contains("compress")) {
+        recipe.flags.push("-Xfatbin=-compress-all".to_owned());
+        // CUDA 12.8 has this mode too, but what it writes needs a newer driver than the rest of CUDA 12 does.
+        if toolkit(context).major >= 13 {
+            recipe.flags.push("--compress-mode=balance".to_owned());
+        }
+    }
+    let own = own.iter().filter(is_known);
+    recipe.flags.extend(if drives_msvc { for_msvc(own, &mut remarks.warnings) } else { own.cloned().collect() });
+    Ok(())
+}
+
+pub fn check(recipes: &[Recipe]) -> Result<()> {
+    let mut listed = Vec::new();
+    for arch in recipes.iter().flat_map(|recipe| &recipe.archs) {
+        listed.push(format!("sm_{}", arch.code()));
+        listed.extend(arch.ptx.then(|| format!("compute_{}", arch.code())));
+    }
+    for flag in recipes.iter().filter(|recipe| recipe.language == Language::Cuda).flat_map(Recipe::options) {
+        if let Some(image) = images_of(&flag).find(|image| !listed.iter().any(|listed| listed == image)) {
+            let error = Error::new(format!("`{flag}` adds code for {image}, which the metadata would not list"));
+            return Err(error.hint("choose architectures with `cuda-capabilities`, and remove the flag"));
+        }
+    }
+    Ok(())
+}
+
+/// The machine code and PTX that one of nvcc's options asks for, such as `sm_90`.
+fn images_of(flag: &str) -> impl Iterator<Item = &str> {
+    let list = match flag.split_once('=') {
+        Some(("-gencode" | "--generate-code", value)) => value.split_once("code=").map_or("", |(_, list)| list),
+        Some(("-code" | "--gpu-code", list)) => list,
+        // With `-code`, a `compute_` here only names the source's features.
+        Some(("-arch" | "--gpu-architecture", value)) if !value.starts_with("compute_") => value,
+        _ => "",
+    };
+    list.split([',', '[', ']', '"', '\\']).filter(|image| !image.is_empty())
+}
+
+fn section_archs(
+    section: Option<&Section>,
+    context: &PlanContext,
+    notices: &mut Vec<String>,
+) -> Result<Vec<Capability>> {
+    let supported = &context.toolchain.toolkit.archs;
+    let trial = context.options.archs.get(&Backend::Cuda).map(|archs| parsed(archs));
+    let trial = trial.as_deref();
+    if let Some(unknown) = trial.into_iter().flatten().find(|arch| !supported.contains(&arch.with_ptx(false))) {
+        return Err(Error::new(format!("CUDA {} cannot build for {unknown}", toolkit(context)))
+            .hint(format!("give --archs some of {}", listed(supported))));
+    }
+    let Some((name, requested)) =
+        section.and_then(|section| Some((&section.name, section.cuda_capabilities.as_ref()?)))
+    else {
+        return trial.map_or_else(|| default_archs(context), |trial| Ok(trial.to_vec()));
+    };
+
+    let choice = archs::choose(requested, supported, supported);
+    let Some(&oldest) = choice.kept.first() else {
+        return Err(Error::new(format!(
+            "CUDA {} builds none of the `cuda-capabilities` of [kernel.{name}]",
+            toolkit(context)
+        ))
+        .note(format!("the section names: {}\nthis nvcc has: {}", listed(requested), listed(supported)))
+        .hint("add one of those, or give the section a `cuda-minver`"));
+    };
+    let Some(gpus) = trial else {
+        notices
+            .extend(choice.dropped.iter().map(|(arch, why)| format!("[kernel.{name}] is not built for {arch}: {why}")));
+        return Ok(choice.kept);
+    };
+    let narrowed = archs::choose(&choice.kept, supported, gpus).kept;
+    if narrowed.is_empty() {
+        notices.push(format!(
+            "[kernel.{name}] has nothing for {}; it is built for {oldest} so that it links",
+            listed(gpus)
+        ));
+        return Ok(vec![oldest]);
+    }
+    Ok(narrowed)
+}
+
+fn default_archs(context: &PlanContext) -> Result<Vec<Capability>> {
+    let mut archs = context.snapshot.default_archs(toolkit(context)).to_vec();
+    archs.retain(|arch| context.toolchain.toolkit.archs.contains(&arch.with_ptx(false)));
+    if archs.is_empty() {
+        return Err(Error::new(format!("the catalogue has no default architectures for CUDA {}", toolkit(context)))
+            .hint("give the section `cuda-capabilities`"));
+    }
+    Ok(archs)
+}
+
+/// The C++ compiler's flags, as nvcc takes them.
+fn through_nvcc(flag: &str) -> String {
+    match flag.strip_prefix("-std=gnu").or_else(|| flag.strip_prefix("/std:c")) {
+        Some(standard) => format!("-std=c{standard}"),
+        None if flag.starts_with("-O") => flag.to_owned(),
+        None => format!("-Xcompiler={flag}"),
+    }
+}
+
+/// `cuda-flags`, with those that are for the host compiler translated for MSVC.
+fn for_msvc<'a>(mut flags: impl Iterator<Item = &'a String>, warnings: &mut Vec<String>) -> Vec<String> {
+    const FORWARDING: [&str; 2] = ["-Xcompiler", "--compiler-options"];
+    let (mut own, mut forwarded) = (Vec::new(), Vec::new());
+    while let Some(flag) = flags.next() {
+        let list = match flag.split_once('=') {
+            Some((option, list)) if FORWARDING.contains(&option) => list,
+            None if FORWARDING.contains(&flag.as_str()) => flags.next().map_or("", String::as_str),
+            _ => {
+                own.push(flag.clone());
+                continue;
+            }
+        };
+        forwarded.extend(list.split([',', ' ']).filter(|word| !word.is_empty()));
+    }
+    own.extend(msvc::translate(forwarded, warnings).iter().map(|flag| format!("-Xcompiler={flag}")));
+    own
+}
+
+/// Architectures that were written from [`Capability`].
+pub fn parsed<'a>(archs: impl IntoIterator<Item = &'a String>) -> Vec<Capability> {
+    archs.into_iter().filter_map(|arch| arch.parse().ok()).collect()
+}
+
+fn listed(archs: &[Capability]) -> String {
+    archs.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+}

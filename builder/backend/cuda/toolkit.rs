@@ -1,0 +1,137 @@
+//! Where CUDA's programs, headers and libraries are: pinned, installed, or on Windows.
+
+use crate::{
+    backend::{Toolchain, Toolkit, installed::FoundToolkit, pinned::Parts},
+    platform::{Capability, Features, System, Version},
+    support::{Result, files},
+    toolchain::{
+        catalogue::Catalogue,
+        installed::{
+            environment::Environment,
+            python::Torch,
+            search::{Search, first, present, version_after},
+            windows,
+        },
+    },
+};
+
+/// The folder of the CUDA that `[ptxas]` names.
+pub const OTHER_RELEASE: &str = "ptxas";
+/// The libraries of CUDA that a kernel may call, beside its runtime.
+const CUDA_LIBRARIES: [&str; 9] =
+    ["cuda", "nvrtc", "nvJitLink", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse"];
+
+pub fn pin(parts: &mut Parts) -> Result<(), String> {
+    let version = parts.target.compute.toolkit.expect("a CUDA variant has a toolkit version");
+    if let Some(&other) = parts.kernel.settings.ptxas.get(&version)
+        && other != version
+        && !parts.add(OTHER_RELEASE, &format!("cuda-{other}"))
+    {
+        return Err(format!("the catalogue has no CUDA {other}, which [ptxas] in kernel-builder.toml asks for"));
+    }
+    let folder = format!("cuda/targets/{}", parts.target.system);
+    parts.toolkit = Toolkit {
+        compiler: "cuda/bin/nvcc".to_owned(),
+        includes: includes(&folder, version),
+        libraries: vec![format!("{folder}/lib/libcudart.so.{}", version.major)],
+        archs: parts.row.archs.clone(),
+        ..Toolkit::default()
+    };
+    Ok(())
+}
+
+pub fn assume_on_windows(catalogue: &Catalogue, toolchain: &mut Toolchain) {
+    let target = toolchain.target;
+    let row = catalogue.rows.iter().find(|row| row.compute == target.compute);
+    toolchain.toolkit = Toolkit {
+        compiler: "cuda/bin/nvcc.exe".to_owned(),
+        includes: includes("cuda", target.compute.toolkit.expect("a CUDA variant has a toolkit version")),
+        libraries: vec![format!("cuda/lib/{}/cudart.lib", windows::processor(target.system))],
+        archs: row.map(|row| row.archs.clone()).unwrap_or_default(),
+        ..Toolkit::default()
+    };
+}
+
+fn includes(folder: &str, version: Version) -> Vec<String> {
+    let mut includes = vec![format!("{folder}/include")];
+    if version.major >= 13 {
+        includes.push(format!("{folder}/include/cccl"));
+    }
+    includes
+}
+
+pub fn find(environment: &mut Environment, system: System, torch: &Torch) -> Result<FoundToolkit> {
+    let search = Search {
+        title: "CUDA toolkit",
+        variables: &["CUDA_HOME", "CUDA_PATH"],
+        telltales: &["nvcc"],
+        usual: "/usr/local/cuda".into(),
+        compilers: &["bin/nvcc"],
+    };
+    let (root, compiler) = search.run(environment)?;
+    let version = version_after(", V", &compiler, environment)?;
+    let toolkit = Version::leading(&version).unwrap_or(Version::new(0, 0));
+    let target = if system == System::Aarch64Linux { "targets/sbsa-linux" } else { "targets/x86_64-linux" };
+
+    let headers = [format!("{target}/include/cuda_runtime.h"), "include/cuda_runtime.h".to_owned()];
+    let mut include = first(&root, headers, "cuda_runtime.h")?;
+    include.pop();
+    let mut includes = vec![include.clone()];
+    includes.extend(Some(include.join("cccl")).filter(|folder| folder.is_dir()));
+    if !include.join("cusparse.h").is_file() {
+        // Torch's headers need those of the math libraries, which its wheel brings along.
+        let packages = files::entries(&torch.folder.with_file_name("nvidia"))?;
+        includes.extend(packages.iter().map(|package| package.join("include")).filter(|folder| folder.is_dir()));
+    }
+
+    let (folders, names) = match system {
+        System::X86_64Windows => (vec!["lib/x64".to_owned(), "lib".to_owned()], vec!["cudart.lib".to_owned()]),
+        System::Aarch64Windows => (vec!["lib/arm64".to_owned()], vec!["cudart.lib".to_owned()]),
+        _ => (
+            vec![format!("{target}/lib"), "lib64".to_owned(), "lib".to_owned(), format!("lib/{system}-gnu")],
+            vec!["libcudart.so".to_owned(), format!("libcudart.so.{}", toolkit.major)],
+        ),
+    };
+    let places = folders.iter().flat_map(|folder| names.iter().map(move |name| format!("{folder}/{name}")));
+    let runtime = first(&root, places, &names[0])?;
+    // CMake tries nvcc by linking a program, and nvcc from a wheel does not know where its libraries are.
+    environment.append("LIBRARY_PATH", runtime.parent().unwrap_or(&root));
+    let archs = capabilities(&environment.ask(&compiler, &["--list-gpu-code"])?, toolkit);
+    // The driver's library is not the toolkit's, which has a stub of it.
+    let folder = runtime.parent().unwrap_or(&root);
+    let mut optional_libraries = present(folder, &CUDA_LIBRARIES, system);
+    optional_libraries.extend(present(&folder.join("stubs"), &["cuda"], system));
+    let (libraries, rest) = (vec![runtime], FoundToolkit::default());
+    Ok(FoundToolkit { mount: "cuda", root, compiler, version, includes, libraries, optional_libraries, archs, ..rest })
+}
+
+/// nvcc lists only the plain architectures.
+fn capabilities(listed: &str, toolkit: Version) -> Vec<Capability> {
+    let numbers = listed.split_whitespace().filter_map(|word| word.strip_prefix("sm_")?.parse::<u32>().ok());
+    let mut all = Vec::new();
+    for version in numbers.map(|number| Version::new(number / 10, number % 10)) {
+        let features = [
+            (Features::Baseline, true),
+            (Features::Architecture, version.major >= 9 && toolkit.major >= 12),
+            (Features::Family, version.major >= 10 && toolkit >= Version::new(12, 9)),
+        ];
+        let offered = features.into_iter().filter(|(_, is_offered)| *is_offered);
+        all.extend(offered.map(|(features, _)| Capability { version, features, ptx: false }));
+    }
+    all.sort();
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_suffixes_that_we_add_are_those_of_the_pinned_toolkits() {
+        for row in Catalogue::embedded().rows.iter().filter(|row| !row.archs.is_empty()) {
+            let plain = row.archs.iter().filter(|arch| arch.features == Features::Baseline);
+            let listed: String = plain.map(|arch| format!("sm_{}\n", arch.code())).collect();
+            assert_eq!(capabilities(&listed, row.compute.toolkit.unwrap()), row.archs, "{}", row.compute);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Puts a pinned toolchain together, from a row of the catalogue and the author's own pins.
+
+use std::collections::BTreeMap;
+
+use super::{Compiler, Flavour, Pinned, Provision, Sdk, Target, Toolchain, Toolkit, toolchain::words};
+use crate::{
+    kernel::{Kernel, manifest::SdkPin},
+    platform::Compute,
+    toolchain::catalogue::{Claim, Component, Row},
+};
+
+/// What kernels are compiled against. Later releases of the same series load them.
+pub const TVM_FFI_RELEASE: &str = "0.1.9";
+
+/// A toolchain in the making.
+pub struct Parts<'a> {
+    pub kernel: &'a Kernel,
+    pub row: &'a Row,
+    pub target: Target,
+    /// By the folders that command lines know them as.
+    pub components: BTreeMap<String, Component>,
+    pub compiler: Compiler,
+    /// Python's and the framework's.
+    pub includes: Vec<String>,
+    pub toolkit: Toolkit,
+    pub environment: BTreeMap<String, String>,
+}
+
+impl Parts<'_> {
+    /// Adds the catalogue's component `name` as `mount`. False if it has none for this system.
+    pub fn add(&mut self, mount: &str, name: &str) -> bool {
+        let Some(component) = self.kernel.catalogue.component(name, self.target.system) else { return false };
+        self.components.insert(mount.to_owned(), component.clone());
+        true
+    }
+
+    /// An author's programs are made to run on a Linux distribution, and find the libraries of one in `libraries/`.
+    pub fn add_system_libraries(&mut self) {
+        if self.add("libraries", "sdk-libraries") {
+            self.environment.insert("LD_LIBRARY_PATH".to_owned(), "libraries/lib".to_owned());
+        }
+    }
+
+    fn add_sdk(&mut self, sdk: &Sdk, pin: &SdkPin) {
+        let Target { torch, compute, .. } = self.target;
+        let claim = compute.toolkit.map(sdk.claim);
+        // Gigabytes of GPU code that only the math libraries load.
+        let skip = words(["*share/doc/*", "*lib/*blas*/library/*", "*lib/hipsparselt/library/*"]);
+        let toolkit = Component { skip, claim, ..self.kernel.component(&compute.to_string(), &pin.archive) };
+        self.components.insert(sdk.mount.to_owned(), toolkit);
+        self.add_system_libraries();
+
+        let Some(pin) = pin.torch.get(&torch) else { return };
+        let mut wheel = self.kernel.component(&format!("torch-{torch}-{compute}"), pin);
+        wheel.archives[0].inside = Some("torch".to_owned());
+        let libraries = ["c10", "torch_cpu", &format!("c10_{}", sdk.device), &format!("torch_{}", sdk.device)];
+        wheel.stubs = libraries.map(|name| format!("lib/lib{name}.so")).into();
+        wheel.keep = words(["include/*", "utils/hipify/*.py", "version.py"]);
+        wheel.claim = Some(Claim::Torch(torch, compute));
+        self.components.insert("torch".to_owned(), wheel);
+    }
+}
+
+/// The error says why there is none, and what would give one.
+pub fn toolchain(kernel: &Kernel, target: Target) -> Result<Toolchain, String> {
+    let Target { torch, compute, system } = target;
+    let catalogue = kernel.catalogue;
+    let lacking = || format!("the catalogue has no {} toolchain for this variant", compute.backend);
+    let support = super::of(compute.backend).ok_or_else(lacking)?;
+    let sdk = support.sdk().zip(kernel.settings.sdks.get(&compute)).filter(|_| system == Sdk::SYSTEM);
+    let row = match &sdk {
+        None => catalogue.row(torch, compute, system),
+        // Only the compiler and Python are taken from this row.
+        Some((_, pin)) if pin.torch.contains_key(&torch) => {
+            catalogue.rows.iter().find(|row| (row.compute, row.system) == (Compute::CPU, system))
+        }
+        Some((sdk, _)) => catalogue.row(torch, Compute::CPU, system).filter(|_| sdk.takes_any_torch),
+    };
+    let Some(row) = row else {
+        return Err(support.how_to_pin(catalogue, target).filter(|_| system == Sdk::SYSTEM).unwrap_or_else(lacking));
+    };
+
+    let mut parts = Parts {
+        kernel,
+        row,
+        target,
+        components: BTreeMap::new(),
+        compiler: Compiler::driver(Flavour::Gcc, format!("cc/bin/{}-g++", row.triple)),
+        includes: words(["python/include/python3.12", "torch/include", "torch/include/torch/csrc/api/include"]),
+        toolkit: Toolkit::default(),
+        environment: BTreeMap::new(),
+    };
+    for (mount, name) in &row.mounts {
+        parts.components.insert(mount.clone(), catalogue.components[name].clone());
+    }
+    if let Some((sdk, pin)) = &sdk {
+        parts.add_sdk(sdk, pin);
+    }
+    let mut torch_libraries = "torch/lib".to_owned();
+    if kernel.is_tvm_ffi() {
+        parts.components.retain(|mount, _| mount != "torch" && mount != "python");
+        parts.add("tvm-ffi", &format!("tvm-ffi-{TVM_FFI_RELEASE}"));
+        parts.includes = words(["tvm-ffi/include"]);
+        torch_libraries = "tvm-ffi/lib".to_owned();
+    }
+    support.pin(&mut parts)?;
+
+    let Parts { components, compiler, includes, toolkit, environment, .. } = parts;
+    let provision = Provision::Pinned(Pinned { host: row.host.unwrap_or(system), triple: &row.triple, components });
+    Ok(Toolchain { target, compiler, includes, torch_libraries, python_library: None, toolkit, environment, provision })
+}

@@ -1,0 +1,161 @@
+//! A command line without its files.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::instructions;
+use crate::{
+    kernel::manifest::flags::{self, Dialect},
+    platform::Capability,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    Cxx,
+    Cuda,
+    Hip,
+    Sycl,
+    Link,
+}
+
+impl Language {
+    pub fn dialect(self) -> Dialect {
+        if self == Self::Cuda { Dialect::Nvcc } else { Dialect::Gnu }
+    }
+
+    /// Whether its sources get a section's `cxx-flags`. All but C++ get the flags for the GPU's compiler.
+    pub fn takes_cxx_flags(self) -> bool {
+        matches!(self, Self::Cxx | Self::Sycl)
+    }
+
+    /// The bytes that an action is taken to need until one like it has been measured.
+    pub fn assumed_memory(self) -> u64 {
+        match self {
+            Self::Cuda | Self::Hip | Self::Sycl => 2 << 30,
+            Self::Cxx => 1 << 30,
+            Self::Link => 512 << 20,
+        }
+    }
+}
+
+/// How a program is told of its files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Syntax {
+    #[default]
+    Gnu,
+    Msvc,
+    MsvcLinker,
+}
+
+impl Syntax {
+    fn is_gnu(&self) -> bool {
+        *self == Self::Gnu
+    }
+}
+
+/// How a group of sources is compiled, or how the library is linked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub language: Language,
+    pub program: String,
+    #[serde(default, skip_serializing_if = "Syntax::is_gnu")]
+    pub syntax: Syntax,
+    /// The C++ compiler that a GPU compiler drives.
+    pub host_compiler: Option<String>,
+    pub defines: Vec<String>,
+    pub includes: Vec<String>,
+    pub system_includes: Vec<String>,
+    pub flags: Vec<String>,
+    /// Files for the link line, each after the flags that apply to it.
+    pub libraries: Vec<LinkItem>,
+    pub archs: Vec<Capability>,
+    /// The author's flags that choose the processor's instructions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instructions: Vec<String>,
+    /// Options that keep the compiler from naming symbols by a real path, or at random. A hash of the source's name
+    /// completes the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seed: Vec<String>,
+    /// Try with trimmed torch headers first.
+    pub trim: bool,
+    /// What a vendor's compiler needs beyond the usual variables, or in their place.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LinkItem {
+    File(String),
+    /// A file that an author's SDK need not have.
+    IfPresent(String),
+    Flag(String),
+}
+
+impl LinkItem {
+    pub fn argument(&self) -> &str {
+        let (Self::File(argument) | Self::IfPresent(argument) | Self::Flag(argument)) = self;
+        argument
+    }
+
+    /// What `-l` calls the file: `cuda` for `stubs/libcuda.so.1`.
+    pub fn name(&self) -> Option<&str> {
+        let (_, file) = self.argument().rsplit_once('/')?;
+        file.strip_suffix(".lib").or_else(|| file.strip_prefix("lib")?.split('.').next())
+    }
+
+    /// Where the file is, given where the toolchain's folders are.
+    pub fn path(&self, mounts: &BTreeMap<String, PathBuf>) -> Option<PathBuf> {
+        let (Self::File(path) | Self::IfPresent(path)) = self else { return None };
+        let (mount, rest) = path.split_once('/')?;
+        Some(mounts.get(mount)?.join(rest))
+    }
+
+    /// Whether the link leaves it out, because the SDK does not have it.
+    pub fn is_absent(&self, mounts: &BTreeMap<String, PathBuf>) -> bool {
+        matches!(self, Self::IfPresent(_)) && !self.path(mounts).is_some_and(|path| path.is_file())
+    }
+}
+
+impl Recipe {
+    pub fn new(language: Language, program: String) -> Self {
+        Self {
+            language,
+            program,
+            syntax: Syntax::Gnu,
+            host_compiler: None,
+            defines: Vec::new(),
+            includes: Vec::new(),
+            system_includes: Vec::new(),
+            flags: Vec::new(),
+            libraries: Vec::new(),
+            archs: Vec::new(),
+            instructions: Vec::new(),
+            seed: Vec::new(),
+            trim: false,
+            environment: BTreeMap::new(),
+        }
+    }
+
+    /// Its flags, each as one word with its value.
+    pub fn options(&self) -> Vec<String> {
+        flags::spelled_out(&self.flags, self.language.dialect())
+    }
+
+    /// Whether its flags ask for debug information, for the host or for the GPU.
+    pub fn has_debug_information(&self) -> bool {
+        let asks = |flag: &String| {
+            let is_level = flag.starts_with("-g") && !flag.starts_with("-gen") && flag != "-g0";
+            is_level || ["-G", "--debug", "--device-debug"].contains(&flag.as_str())
+        };
+        self.options().iter().any(asks)
+    }
+
+    /// Whether its objects are for the processor of the machine that planned them.
+    pub fn is_tuned(&self) -> bool {
+        self.options().iter().any(|flag| instructions::is_native(flag))
+    }
+}

@@ -1,0 +1,132 @@
+//! The ROCm backend. The toolkit's Clang compiles every file, and `.cu` files go through torch's hipify first.
+
+mod bundles;
+mod recipes;
+mod toolkit;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Conversion, Group, Language, PlanContext, Recipe, Remarks, Sdk, ShellSettings, SourceTable, Support, Target,
+    Template, Toolchain, TorchSource,
+    context::cxx_language,
+    images::{self, Damage},
+    installed::FoundToolkit,
+    pinned::Parts,
+};
+use crate::{
+    kernel::Kernel,
+    platform::{Backend, System, amd},
+    support::{Error, Result},
+    toolchain::{
+        catalogue::{Catalogue, Claim},
+        installed::{environment::Environment, python::Torch},
+    },
+};
+
+static HIPIFY: Conversion = Conversion {
+    name: "hipify",
+    script: "python/hipify_sources.py",
+    // Older releases of hipify read HIP's version.
+    variables: &[("ROCM_PATH", "rocm")],
+    failure: |log| {
+        Error::new("torch's hipify cannot convert the CUDA sources")
+            .note(log.trim())
+            .hint("convert them yourself, and list them as .hip files")
+    },
+};
+
+pub struct Rocm;
+
+impl Support for Rocm {
+    fn backend(&self) -> Backend {
+        Backend::Rocm
+    }
+
+    fn why_unsupported(&self, kernel: &Kernel) -> Option<String> {
+        kernel.is_tvm_ffi().then(|| "tvm-ffi has no ROCm variants".to_owned())
+    }
+
+    fn sdk(&self) -> Option<Sdk> {
+        Some(Sdk { mount: "rocm", claim: Claim::Rocm, device: "hip", takes_any_torch: false })
+    }
+
+    fn pin(&self, parts: &mut Parts) -> Result<(), String> {
+        toolkit::pin(parts);
+        Ok(())
+    }
+
+    fn how_to_pin(&self, _: &Catalogue, Target { compute, .. }: Target) -> Option<String> {
+        Some(format!(
+            "the catalogue has no ROCm: give `--engine host` where ROCm and its torch are installed, \
+             or pin an SDK archive and torch's wheel as [sdk.\"{compute}\"] in kernel-builder.toml"
+        ))
+    }
+
+    fn settle(&self, claim: Claim, folder: &Path) -> Result<()> {
+        toolkit::settle(claim, folder)
+    }
+
+    fn find(&self, environment: &mut Environment, system: System, torch: &Torch) -> Result<Option<FoundToolkit>> {
+        toolkit::find(environment, system, torch).map(Some)
+    }
+
+    fn assume_on_windows(&self, _: &Catalogue, toolchain: &mut Toolchain) {
+        toolkit::assume_on_windows(toolchain);
+    }
+
+    fn language(&self, extension: &str, _: &[SourceTable]) -> Option<Language> {
+        if ["cu", "hip"].contains(&extension) { Some(Language::Hip) } else { cxx_language(extension) }
+    }
+
+    fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
+        recipes::adapt(recipe, group, context, remarks)
+    }
+
+    fn torch_libraries(&self) -> &[&str] {
+        &["torch_hip", "c10_hip"]
+    }
+
+    fn conversion(&self, _: &Recipe, source: &str) -> Option<&'static Conversion> {
+        source.ends_with(".cu").then_some(&HIPIFY)
+    }
+
+    fn read_archs(&self, word: &str) -> Option<Result<Vec<String>, String>> {
+        amd::is_meant(word).then(|| amd::expand(word))
+    }
+
+    fn archs(&self, recipe: &Recipe) -> Vec<String> {
+        recipes::archs(recipe)
+    }
+
+    fn read_images(&self, file: &File, name: &str, range: Range<u64>) -> Result<BTreeSet<String>, Damage> {
+        if name == ".hip_fatbin" { bundles::read_hip(file, range) } else { Ok(BTreeSet::new()) }
+    }
+
+    fn compare_images(&self, images: &BTreeSet<String>, archs: &[String]) -> Option<Error> {
+        images::compare(images, archs, "choose architectures with `rocm-archs`, and name no target in `hip-flags`")
+    }
+
+    fn lookalike(&self) -> Option<Backend> {
+        Some(Backend::Cuda)
+    }
+
+    /// The build converts CUDA's.
+    fn template(&self) -> Template {
+        super::cuda::Cuda.template()
+    }
+
+    fn torch_source(&self, target: Target) -> TorchSource {
+        TorchSource::PyTorch(target.compute.to_string().replace('-', ""))
+    }
+
+    fn shell(&self, mounts: &BTreeMap<String, PathBuf>, _: System, _: &Path) -> Option<ShellSettings> {
+        let sdk = mounts.get("rocm")?;
+        Some(ShellSettings { programs: sdk.join("bin"), variables: vec![("ROCM_PATH", sdk.clone())] })
+    }
+}

@@ -1,0 +1,72 @@
+//! The command lines of ROCm's Clang.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    backend::{
+        Group, Language, PlanContext, Recipe, Remarks,
+        context::{add_cxx_flags, device_flags},
+    },
+    kernel::manifest::Section,
+    platform::{Backend, amd},
+    support::{Error, Result},
+};
+
+const DEFAULT_ARCHS: [&str; 10] =
+    ["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1101", "gfx1200", "gfx1201"];
+const ARCH_OPTION: &str = "--offload-arch=";
+
+pub fn adapt(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
+    recipe.defines.extend(["ROCM_KERNEL", "USE_ROCM=1", "__HIP_PLATFORM_AMD__=1", "HIPBLAS_V2"].map(str::to_owned));
+    // Torch's ROCm build names its templates as GCC does, which Clang has not done since version 18.
+    recipe.flags.push("-fclang-abi-compat=17".to_owned());
+    if group.language != Language::Hip {
+        add_cxx_flags(recipe, group, context, remarks);
+        return Ok(());
+    }
+    recipe.language = Language::Hip;
+    recipe.flags.extend(["-x", "hip"].map(str::to_owned));
+    if context.toolchain.is_pinned() {
+        recipe.flags.push("--rocm-path=rocm".to_owned());
+        recipe.seed = vec!["-cuid=".to_owned()];
+    }
+    recipe.flags.extend(device_flags(group, remarks));
+    let mut archs = BTreeSet::new();
+    for table in &group.tables {
+        archs.extend(section_archs(table.section, context, &mut remarks.notices)?);
+    }
+    recipe.flags.extend(archs.iter().map(|arch| format!("{ARCH_OPTION}{arch}")));
+    Ok(())
+}
+
+pub fn archs(recipe: &Recipe) -> Vec<String> {
+    let archs = recipe.flags.iter().filter_map(|flag| flag.strip_prefix(ARCH_OPTION));
+    archs.map(|arch| amd::without_features(arch).to_owned()).collect()
+}
+
+fn section_archs<'a>(
+    section: Option<&'a Section>,
+    context: &PlanContext<'a>,
+    notices: &mut Vec<String>,
+) -> Result<Vec<&'a str>> {
+    let trial = context.options.archs.get(&Backend::Rocm);
+    let Some((name, requested)) = section.and_then(|section| Some((&section.name, section.rocm_archs.as_ref()?)))
+    else {
+        return Ok(trial.map_or(DEFAULT_ARCHS.into(), |trial| trial.iter().map(String::as_str).collect()));
+    };
+    let is_wanted = |arch: &&str| match trial {
+        Some(trial) => trial.iter().any(|gpu| amd::without_features(gpu) == amd::without_features(arch)),
+        None => amd::is_known(arch),
+    };
+    let (kept, dropped): (Vec<&str>, Vec<&str>) = requested.iter().map(String::as_str).partition(is_wanted);
+    if kept.is_empty() {
+        let offered = trial.map_or_else(|| DEFAULT_ARCHS.join(" "), |trial| trial.join(" "));
+        return Err(Error::new(format!("this build is for none of the `rocm-archs` of [kernel.{name}]"))
+            .note(format!("the section names: {}\nthe build is for: {offered}", requested.join(" ")))
+            .hint("add one of those to the section, or name one of the section's with --archs"));
+    }
+    if trial.is_none() && !dropped.is_empty() {
+        notices.push(format!("[kernel.{name}] is not built for {}, which ROCm 7 does not have", dropped.join(", ")));
+    }
+    Ok(kept)
+}

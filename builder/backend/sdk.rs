@@ -1,0 +1,50 @@
+//! Toolkits that the author pins, and the checks that such an archive is what they say.
+
+use std::path::Path;
+
+use crate::{
+    platform::{System, Version},
+    support::{Error, Result, files},
+    toolchain::catalogue::Claim,
+};
+
+/// How a backend's `[sdk]` table becomes a part of the toolchain.
+pub struct Sdk {
+    /// The folder that command lines know it as.
+    pub mount: &'static str,
+    pub claim: fn(Version) -> Claim,
+    /// How the names of torch's libraries for it end, as in `libtorch_hip.so`.
+    pub device: &'static str,
+    /// Whether the catalogue's torch will do when the author pins none.
+    pub takes_any_torch: bool,
+}
+
+impl Sdk {
+    /// SDKs exist for this system alone.
+    pub const SYSTEM: System = System::X86_64Linux;
+}
+
+/// The string that torch's `version.py` in `folder` gives `name`, in a line such as `hip: Optional[str] = '7.2.1'`.
+pub fn torch_fact(folder: &Path, name: &str) -> Result<Option<String>> {
+    let python = files::read_text(&folder.join("version.py"))?;
+    let line = python.lines().find(|line| line.split([':', '=', ' ']).next() == Some(name));
+    Ok(line.and_then(|line| line.split(['\'', '"']).nth(1)).map(str::to_owned))
+}
+
+/// An error unless the version `found` in an archive is the one `claimed` for it.
+pub fn agree(what: &str, claimed: Version, found: &str) -> Result<()> {
+    if Version::leading(found) == Some(claimed) {
+        return Ok(());
+    }
+    let is = if found.trim().is_empty() { "does not say so".to_owned() } else { format!("says {}", found.trim()) };
+    Err(Error::new(format!("it is pinned as {what} {claimed}, but {is}"))
+        .hint("variants are named after it: correct the version in kernel-builder.toml, or pin another archive"))
+}
+
+/// An error unless the archive in `folder` has the file `name`.
+pub fn need(folder: &Path, name: &str) -> Result<()> {
+    if folder.join(name).exists() {
+        return Ok(());
+    }
+    Err(Error::new(format!("it has no {name}")).hint("pin a whole SDK, and the wheel of torch that was built for it"))
+}

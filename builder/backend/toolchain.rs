@@ -1,0 +1,162 @@
+//! What the planner knows of a toolchain, whether the catalogue pins it or it is installed.
+//!
+//! Paths start with the name of a folder, as in a plan's command lines: `torch/include`.
+
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    platform::{Capability, Compute, System, VariantName, Version},
+    toolchain::catalogue::{Catalogue, Component},
+};
+
+/// What a toolchain builds for: one entry of the matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub torch: Version,
+    pub compute: Compute,
+    pub system: System,
+}
+
+#[derive(Clone, Debug)]
+pub struct Toolchain {
+    pub target: Target,
+    pub compiler: Compiler,
+    /// Python's and torch's, or tvm-ffi's.
+    pub includes: Vec<String>,
+    /// The folder of torch's libraries, or of tvm-ffi's.
+    pub torch_libraries: String,
+    /// Only on Windows is a module linked with Python. Without a folder, the linker looks for it.
+    pub python_library: Option<String>,
+    pub toolkit: Toolkit,
+    /// What its programs need beyond the usual variables, or in their place.
+    pub environment: BTreeMap<String, String>,
+    pub provision: Provision,
+}
+
+/// The C++ compiler. For ROCm and XPU it is the toolkit's, and compiles the GPU's code too.
+#[derive(Clone, Debug)]
+pub struct Compiler {
+    pub flavour: Flavour,
+    pub program: String,
+    pub linker: String,
+}
+
+/// Which options a compiler takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    Gcc,
+    Clang,
+    Msvc,
+}
+
+/// Empty for the CPU.
+#[derive(Clone, Debug, Default)]
+pub struct Toolkit {
+    /// The GPU's compiler, where that is not the C++ compiler.
+    pub compiler: String,
+    pub includes: Vec<String>,
+    pub libraries: Vec<String>,
+    /// Linked only if the kernel calls them.
+    pub optional_libraries: Vec<String>,
+    /// The same, if the author's SDK turns out to have them.
+    pub possible_libraries: Vec<String>,
+    /// The folder of the backend's own libraries of torch, if they are not beside the others.
+    pub torch_libraries: Option<String>,
+    /// What its compiler can build for, if it lists that.
+    pub archs: Vec<Capability>,
+    /// Those of the programs that it can do without which are there.
+    pub extras: Vec<&'static str>,
+}
+
+/// How a toolchain gets onto the machine.
+#[derive(Clone, Debug)]
+pub enum Provision {
+    Pinned(Pinned),
+    /// It was found on this machine.
+    Installed(Arc<Installed>),
+    /// It is taken to be installed in the usual way on another. The folders have names, and no paths.
+    Assumed(Arc<Installed>),
+}
+
+/// A toolchain that the catalogue, or the author, names by hashes.
+#[derive(Clone, Debug)]
+pub struct Pinned {
+    /// Where its programs run.
+    pub host: System,
+    /// The prefix of GCC's programs.
+    pub triple: &'static str,
+    /// By the folders that command lines know them as.
+    pub components: BTreeMap<String, Component>,
+}
+
+/// Where an installed toolchain is, and what it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Installed {
+    /// By the names that command lines know them as.
+    pub folders: BTreeMap<String, PathBuf>,
+    pub versions: BTreeMap<String, String>,
+    pub cmake: PathBuf,
+    pub ninja: PathBuf,
+    pub python: PathBuf,
+    /// The folder of the Python package.
+    pub torch: PathBuf,
+    /// The whole environment of the programs.
+    #[serde(skip)]
+    pub environment: Vec<(OsString, OsString)>,
+}
+
+impl Compiler {
+    /// One that also drives the linker.
+    pub fn driver(flavour: Flavour, program: impl Into<String>) -> Self {
+        let program = program.into();
+        Self { flavour, linker: program.clone(), program }
+    }
+}
+
+pub fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(str::to_owned).into()
+}
+
+impl Target {
+    /// The per-torch name, which upstream calls the arch name.
+    pub fn name(self) -> VariantName {
+        VariantName::Torch { torch: self.torch, compute: self.compute, system: self.system }
+    }
+}
+
+impl Toolchain {
+    /// What the vendors' installers leave on Windows, for planning without looking at a machine.
+    pub fn usual_on_windows(catalogue: &Catalogue, target: Target) -> Self {
+        let mut toolchain = Self {
+            target,
+            compiler: Compiler { flavour: Flavour::Msvc, program: "cc/cl.exe".into(), linker: "cc/link.exe".into() },
+            includes: words(["python/include", "torch/include", "torch/include/torch/csrc/api/include"]),
+            torch_libraries: "torch/lib".to_owned(),
+            python_library: Some("python/libs/python3.lib".to_owned()),
+            toolkit: Toolkit::default(),
+            environment: BTreeMap::new(),
+            provision: Provision::Assumed(Arc::default()),
+        };
+        if let Some(support) = super::of(target.compute.backend) {
+            support.assume_on_windows(catalogue, &mut toolchain);
+        }
+        let paths = [&toolchain.compiler.program].into_iter().chain(&toolchain.toolkit.libraries);
+        let names = paths.filter_map(|path| path.split('/').next()).chain(["python", "torch"]);
+        let folders = names.map(|name| (name.to_owned(), PathBuf::new())).collect();
+        toolchain.provision = Provision::Assumed(Arc::new(Installed { folders, ..Installed::default() }));
+        toolchain
+    }
+
+    pub fn pinned(&self) -> Option<&Pinned> {
+        match &self.provision {
+            Provision::Pinned(pinned) => Some(pinned),
+            Provision::Installed(_) | Provision::Assumed(_) => None,
+        }
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.pinned().is_some()
+    }
+}

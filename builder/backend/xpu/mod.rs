@@ -1,0 +1,110 @@
+//! The XPU backend. Intel's compiler compiles every file, and those of sections as SYCL.
+
+mod recipes;
+mod toolkit;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Group, Language, PlanContext, Recipe, Remarks, Sdk, ShellSettings, SourceTable, Support, Target, Template,
+    Toolchain, TorchSource,
+    context::cxx_language,
+    images::{self, Damage},
+    installed::FoundToolkit,
+    pinned::Parts,
+};
+use crate::{
+    platform::{Backend, System},
+    support::{Error, Result},
+    toolchain::{
+        catalogue::{Catalogue, Claim},
+        installed::{environment::Environment, python::Torch},
+    },
+};
+
+/// A library has a section for each SYCL target, whose name is this and then the target's.
+const SECTION: &str = "__CLANG_OFFLOAD_BUNDLE__sycl-";
+
+pub struct Xpu;
+
+impl Support for Xpu {
+    fn backend(&self) -> Backend {
+        Backend::Xpu
+    }
+
+    fn sdk(&self) -> Option<Sdk> {
+        Some(Sdk { mount: "oneapi", claim: Claim::OneApi, device: "xpu", takes_any_torch: true })
+    }
+
+    fn pin(&self, parts: &mut Parts) -> Result<(), String> {
+        toolkit::pin(parts);
+        Ok(())
+    }
+
+    fn how_to_pin(&self, catalogue: &Catalogue, target: Target) -> Option<String> {
+        Some(toolkit::how_to_pin(catalogue, target))
+    }
+
+    fn settle(&self, claim: Claim, folder: &Path) -> Result<()> {
+        toolkit::settle(claim, folder)
+    }
+
+    fn find(&self, environment: &mut Environment, system: System, _: &Torch) -> Result<Option<FoundToolkit>> {
+        toolkit::find(environment, system).map(Some)
+    }
+
+    fn assume_on_windows(&self, _: &Catalogue, toolchain: &mut Toolchain) {
+        toolkit::assume_on_windows(toolchain);
+    }
+
+    fn language(&self, extension: &str, tables: &[SourceTable]) -> Option<Language> {
+        let cxx = cxx_language(extension)?;
+        Some(if tables.iter().any(|table| table.section.is_some()) { Language::Sycl } else { cxx })
+    }
+
+    fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
+        recipes::adapt(recipe, group, context, remarks)
+    }
+
+    fn torch_libraries(&self) -> &[&str] {
+        &["torch_xpu", "c10_xpu"]
+    }
+
+    fn link_flags(&self, context: &PlanContext) -> Vec<String> {
+        recipes::link_flags(context)
+    }
+
+    fn archs(&self, recipe: &Recipe) -> Vec<String> {
+        recipes::archs(recipe)
+    }
+
+    fn read_images(&self, _: &File, name: &str, _: Range<u64>) -> Result<BTreeSet<String>, Damage> {
+        Ok(name.strip_prefix(SECTION).map(str::to_owned).into_iter().collect())
+    }
+
+    fn compare_images(&self, images: &BTreeSet<String>, archs: &[String]) -> Option<Error> {
+        images::compare(images, archs, "name no target in `sycl-flags`")
+    }
+
+    fn lookalike(&self) -> Option<Backend> {
+        Some(Backend::Cuda)
+    }
+
+    fn template(&self) -> Template {
+        Template { folder: "xpu", file: "add_one.cpp", text: "templates/kernel/xpu.cpp.in" }
+    }
+
+    fn torch_source(&self, _: Target) -> TorchSource {
+        TorchSource::PyTorch("xpu".to_owned())
+    }
+
+    fn shell(&self, mounts: &BTreeMap<String, PathBuf>, _: System, _: &Path) -> Option<ShellSettings> {
+        let sdk = mounts.get("oneapi")?;
+        Some(ShellSettings { programs: sdk.join("bin"), variables: vec![("CMPLR_ROOT", sdk.clone())] })
+    }
+}

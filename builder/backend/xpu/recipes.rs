@@ -1,0 +1,107 @@
+//! The command lines of Intel's compiler.
+
+use super::toolkit::OCLOC;
+use crate::{
+    backend::{
+        Group, Language, PlanContext, Recipe, Remarks, Syntax,
+        context::{add_cxx_flags, device_flags},
+    },
+    platform::Version,
+    support::Result,
+};
+
+/// A GPU compiles this when it loads the library.
+const SPIR_V: &str = "spir64";
+/// Machine code, for the GPUs that `-device` names.
+const AHEAD_OF_TIME: &str = "spir64_gen";
+const TARGETS_OPTION: &str = "-fsycl-targets=";
+const DEVICE_OPTIONS: &str = "-cl-intel-enable-auto-large-GRF-mode -cl-poison-unsupported-fp64-kernels -cl-intel-greater-than-4GB-buffer-required";
+/// Intel's compiler has fast math unless it is told otherwise.
+const EXACT_MATH: [&str; 4] = ["-fhonor-nans", "-fhonor-infinities", "-fno-associative-math", "-fno-approx-func"];
+const SYCL_TLA_DEFINES: [&str; 3] =
+    ["CUTLASS_ENABLE_SYCL=1", "SYCL_INTEL_TARGET=1", "DPCPP_SYCL_TARGET=intel_gpu_bmg_g21,intel_gpu_pvc"];
+const SYCL_TLA_EXTENSIONS: &str =
+    "-spirv-ext=+SPV_INTEL_split_barrier,+SPV_INTEL_2d_block_io,+SPV_INTEL_subgroup_matrix_multiply_accumulate";
+
+fn has_sycl_tla(context: &PlanContext) -> bool {
+    context.sections.iter().flat_map(|section| &section.depends).any(|name| name == "sycl_tla")
+}
+
+/// What `ocloc` would build: the GPUs for `-device`, and the targets.
+fn ahead_of_time(context: &PlanContext) -> Option<(&'static str, &'static [&'static str])> {
+    if !has_sycl_tla(context) {
+        return Some(("pvc,xe-lpg,ats-m150", &[AHEAD_OF_TIME]));
+    }
+    // Sources that ask for this GPU's macro must not be compiled for the others in the same pass.
+    let mut flags = context.sections.iter().flat_map(|section| &section.device_flags);
+    match context.toolchain.target.compute.toolkit {
+        version if version < Some(Version::new(2026, 0)) => None,
+        _ if flags.any(|flag| flag.contains("__SYCL_TARGET_INTEL_GPU_CRI__")) => {
+            Some(("cri", &["intel_gpu_pvc", "intel_gpu_bmg_g21", AHEAD_OF_TIME]))
+        }
+        _ => Some(("pvc,bmg-g21,cri", &[AHEAD_OF_TIME])),
+    }
+}
+
+fn targets(context: &PlanContext) -> Vec<&'static str> {
+    let own = ahead_of_time(context).filter(|_| context.toolchain.toolkit.extras.contains(&OCLOC));
+    [own.map_or(&[][..], |(_, targets)| targets), &[SPIR_V]].concat()
+}
+
+/// What both compiling and linking take.
+fn sycl_flags(context: &PlanContext) -> Vec<String> {
+    let targets = format!("{TARGETS_OPTION}{}", targets(context).join(","));
+    let mut flags = vec!["-fsycl", "--offload-compress", &targets];
+    if context.toolchain.target.compute.toolkit >= Some(Version::new(2025, 3)) {
+        flags.extend(["-foffload-fp32-prec-div", "-foffload-fp32-prec-sqrt"]);
+    }
+    flags.into_iter().map(str::to_owned).collect()
+}
+
+pub fn adapt(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
+    recipe.defines.push("XPU_KERNEL".to_owned());
+    recipe.defines.extend((!context.variant.is_tvm_ffi()).then(|| "USE_XPU".to_owned()));
+    recipe.defines.extend(SYCL_TLA_DEFINES.iter().filter(|_| has_sycl_tla(context)).map(|&it| it.to_owned()));
+    add_cxx_flags(recipe, group, context, remarks);
+    if group.language != Language::Sycl {
+        return Ok(());
+    }
+    recipe.language = Language::Sycl;
+    if context.toolchain.is_pinned() {
+        recipe.seed = ["-Xclang", "-fsycl-unique-prefix=uid"].map(str::to_owned).into();
+    }
+    recipe.flags.extend(sycl_flags(context));
+    let prefix = if recipe.syntax == Syntax::Msvc { "/clang:" } else { "" };
+    recipe.flags.extend(EXACT_MATH.map(|flag| format!("{prefix}{flag}")));
+    recipe.flags.push("-fno-sycl-instrument-device-code".to_owned());
+    recipe.flags.extend(device_flags(group, remarks));
+    if !context.toolchain.toolkit.extras.contains(&OCLOC) && ahead_of_time(context).is_some() {
+        let cure =
+            if context.toolchain.is_pinned() { "pin it as [ocloc] in kernel-builder.toml" } else { "put it on PATH" };
+        remarks.notices.push(format!(
+                "the library holds SPIR-V alone, which a GPU compiles on first use: for machine code too, get `ocloc` and {cure}"
+            ));
+    }
+    Ok(())
+}
+
+/// As the library's bundles are named: one target for a GPU is machine code too.
+pub fn archs(recipe: &Recipe) -> Vec<String> {
+    let targets = recipe.flags.iter().find_map(|flag| flag.strip_prefix(TARGETS_OPTION));
+    let bundle = |target: &str| if target == SPIR_V { SPIR_V } else { AHEAD_OF_TIME }.to_owned();
+    targets.into_iter().flat_map(|list| list.split(',')).map(bundle).collect()
+}
+
+pub fn link_flags(context: &PlanContext) -> Vec<String> {
+    let mut flags = sycl_flags(context);
+    for target in targets(context) {
+        if let Some((devices, _)) = ahead_of_time(context).filter(|_| target != SPIR_V) {
+            let devices = if target == AHEAD_OF_TIME { format!("-device {devices} ") } else { String::new() };
+            flags.extend([format!("-Xsycl-target-backend={target}"), format!("{devices}-options '{DEVICE_OPTIONS}'")]);
+        }
+        if has_sycl_tla(context) {
+            flags.extend([format!("-Xspirv-translator={target}"), SYCL_TLA_EXTENSIONS.to_owned()]);
+        }
+    }
+    flags
+}

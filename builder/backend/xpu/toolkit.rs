@@ -1,0 +1,137 @@
+//! Where oneAPI's programs, headers and libraries are: pinned, installed, or on Windows.
+
+use std::path::{Path, PathBuf};
+
+use crate::{
+    backend::{
+        Compiler, Flavour, Target, Toolchain, Toolkit,
+        installed::FoundToolkit,
+        pinned::Parts,
+        sdk::{agree, need},
+        toolchain::words,
+    },
+    platform::{Backend, Compute, System, Version},
+    support::{Result, files},
+    toolchain::{
+        catalogue::{Catalogue, Claim, Component},
+        installed::{
+            environment::Environment,
+            search::{Search, first, present, version_after},
+            windows,
+        },
+    },
+};
+
+/// The program that compiles for Intel's GPUs ahead of time.
+pub const OCLOC: &str = "ocloc";
+/// The folder of what torch's XPU build has, and the wheel that we compile against has not.
+const TORCH_XPU: &str = "torch-xpu";
+/// Linked by Intel's compiler itself. Named in the plan, the audit knows what they define.
+const INTEL_RUNTIME: [&str; 4] = ["libsvml.so", "libirng.so", "libimf.so", "libintlc.so.5"];
+/// The libraries of Intel's compiler that a kernel may call, beside SYCL's.
+const LIBRARIES: [&str; 3] = ["iomp5", "ur_loader", "OpenCL"];
+
+pub fn pin(parts: &mut Parts) {
+    parts.compiler = Compiler::driver(Flavour::Clang, "oneapi/bin/icpx");
+    parts.toolkit = Toolkit {
+        includes: words(["oneapi/include"]),
+        libraries: words(["oneapi/lib/libsycl.so"]),
+        optional_libraries: INTEL_RUNTIME.map(|name| format!("oneapi/lib/{name}")).into(),
+        possible_libraries: LIBRARIES.map(|name| format!("oneapi/lib/lib{name}.so")).into(),
+        ..Toolkit::default()
+    };
+    if parts.components.get("torch").is_some_and(|torch| !torch.is_authors()) && parts.add(TORCH_XPU, TORCH_XPU) {
+        parts.includes.push(format!("{TORCH_XPU}/include"));
+        parts.toolkit.torch_libraries = Some(format!("{TORCH_XPU}/lib"));
+    }
+    let version = parts.target.compute.toolkit.expect("an XPU variant has a toolkit version");
+    if parts.add("onednn", &format!("onednn-{version}")) {
+        parts.toolkit.includes.push("onednn/include".to_owned());
+        parts.toolkit.optional_libraries.push("onednn/lib/libdnnl.so".to_owned());
+    }
+    if let Some(pin) = &parts.kernel.settings.ocloc {
+        let ocloc = Component { claim: Some(Claim::Ocloc), ..parts.kernel.component(OCLOC, pin) };
+        parts.components.insert(OCLOC.to_owned(), ocloc);
+        parts.toolkit.extras.push(OCLOC);
+        parts.add_system_libraries();
+        for (name, folders) in [("LD_LIBRARY_PATH", "ocloc/lib:libraries/lib"), ("PATH", "cc/bin:ocloc/bin")] {
+            parts.environment.insert(name.to_owned(), folders.to_owned());
+        }
+    }
+}
+
+pub fn how_to_pin(catalogue: &Catalogue, Target { torch, compute, system }: Target) -> String {
+    let mut advice = format!(
+        "the catalogue lacks this oneAPI: give `--engine host` where it is installed, \
+         or pin its archive as [sdk.\"{compute}\"] in kernel-builder.toml"
+    );
+    let wanted = (torch, Backend::Xpu, system);
+    if let Some(row) = catalogue.rows.iter().find(|row| (row.torch, row.compute.backend, row.system) == wanted) {
+        advice += &format!("; or give `--variant {}`", Target { torch, compute: row.compute, system }.name());
+    }
+    advice
+}
+
+pub fn assume_on_windows(toolchain: &mut Toolchain) {
+    toolchain.compiler = Compiler::driver(Flavour::Msvc, "oneapi/bin/icx.exe");
+    toolchain.toolkit.includes = words(["oneapi/include"]);
+    toolchain.toolkit.libraries = words(["oneapi/lib/sycl.lib"]);
+    toolchain.toolkit.extras.push(OCLOC);
+}
+
+pub fn settle(claim: Claim, folder: &Path) -> Result<()> {
+    match claim {
+        Claim::OneApi(claimed) => {
+            let program = files::read(&folder.join(claim.landmark()))?;
+            let text = String::from_utf8_lossy(&program);
+            let found = text.split("oneAPI DPC++/C++ Compiler ").skip(1).find(|rest| Version::leading(rest).is_some());
+            agree("oneAPI", claimed, found.and_then(|rest| rest.split(' ').next()).unwrap_or_default())?;
+            need(folder, "lib/libsycl.so")
+        }
+        Claim::Torch(_, Compute { backend: Backend::Xpu, .. }) => need(folder, "lib/libtorch_xpu.so"),
+        _ => Ok(()),
+    }
+}
+
+pub fn find(environment: &mut Environment, system: System) -> Result<FoundToolkit> {
+    // There `icx` works only in the environment that oneAPI's batch file leaves.
+    if cfg!(windows) && environment.path("SETVARS_COMPLETED").is_none() && environment.which("icx").is_none() {
+        let suite = environment.path("ONEAPI_ROOT").unwrap_or(windows::programs(environment).join(r"Intel\oneAPI"));
+        *environment = windows::after_script(environment, &suite.join("setvars.bat"))
+            .map_err(|error| error.hint("install oneAPI's C++ compiler, or set ONEAPI_ROOT"))?;
+    }
+    let (program, compiler) = if system.is_windows() { ("icx", "bin/icx") } else { ("icpx", "bin/icpx") };
+    let suite = environment.path("ONEAPI_ROOT").unwrap_or("/opt/intel/oneapi".into());
+    let search = Search {
+        title: "oneAPI compiler",
+        variables: &["CMPLR_ROOT"],
+        telltales: &[program],
+        usual: suite.join("compiler/latest"),
+        compilers: &[compiler],
+    };
+    let (root, compiler) = search.run(environment)?;
+    let version = version_after("Compiler ", &compiler, environment)?;
+    let runtime = system.link_library("sycl");
+    let libraries = vec![first(&root, [format!("lib/{runtime}")], &runtime)?];
+    let mut optional_libraries: Vec<PathBuf> = INTEL_RUNTIME.map(|name| root.join("lib").join(name)).into();
+    optional_libraries.retain(|path| path.is_file());
+    optional_libraries.extend(present(&root.join("lib"), &LIBRARIES, system));
+    let mut includes = vec![root.join("include")];
+    let onednn = environment.path("DNNLROOT").unwrap_or(suite.join("dnnl/latest"));
+    if let Some(library) = Some(onednn.join("lib").join(system.link_library("dnnl"))).filter(|path| path.is_file()) {
+        includes.push(onednn.join("include"));
+        optional_libraries.push(library);
+    }
+    Ok(FoundToolkit {
+        mount: "oneapi",
+        cxx_flavour: Some(if system.is_windows() { Flavour::Msvc } else { Flavour::Clang }),
+        extras: environment.which(OCLOC).map(|_| OCLOC).into_iter().collect(),
+        root,
+        compiler,
+        version,
+        includes,
+        libraries,
+        optional_libraries,
+        archs: Vec::new(),
+    })
+}

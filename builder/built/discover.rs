@@ -1,0 +1,96 @@
+//! Finds the variants that a build left in a kernel's folder.
+
+use std::path::{Path, PathBuf};
+
+use super::metadata;
+use crate::{
+    platform::loader::Offer,
+    support::{Error, Result, files},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Found {
+    /// The folder that holds the variants, and the rendered card if there is one.
+    pub folder: PathBuf,
+    /// Sorted, and never empty.
+    pub variants: Vec<PathBuf>,
+}
+
+/// Where a build of the kernel in `dir` goes.
+pub fn build_folder(dir: &Path) -> PathBuf {
+    dir.join("build")
+}
+
+/// Where variants are looked for. Ours comes first, so a `result` that Nix left earlier cannot hide a newer build.
+pub fn places(dir: &Path) -> [PathBuf; 3] {
+    [build_folder(dir), dir.join("result"), dir.to_owned()]
+}
+
+/// The variants of the first of the [`places`] that has any.
+pub fn variants(dir: &Path) -> Result<Found> {
+    if !dir.is_dir() {
+        let problem = if dir.exists() { "is not a folder" } else { "does not exist" };
+        return Err(Error::new(format!("{} {problem}", dir.display())).hint("name the folder that holds build.toml"));
+    }
+    for folder in places(dir) {
+        let variants = variants_in(&folder)?;
+        if !variants.is_empty() {
+            return Ok(Found { folder, variants });
+        }
+    }
+    let hint = if is_variant(dir) {
+        "this folder is one variant: name the folder that holds it"
+    } else {
+        "run `kernel-builder build` first"
+    };
+    Err(Error::new(format!("found no built variants in {}", dir.display()))
+        .note(format!("looked for */{} in build/, in result/ and in the folder itself", metadata::FILE_NAME))
+        .hint(hint))
+}
+
+/// The sub-folders that hold a `metadata.json`, sorted. Hidden ones are work in progress, and are left out.
+pub fn variants_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    Ok(files::entries(folder)?.into_iter().filter(|path| !is_hidden(path) && is_variant(path)).collect())
+}
+
+fn is_variant(folder: &Path) -> bool {
+    folder.join(metadata::FILE_NAME).exists()
+}
+
+/// The variants as the loader sees them. Like it, this goes by folders' names: old variants have no metadata.
+pub fn offers(dir: &Path) -> Result<Vec<(PathBuf, Offer)>> {
+    for folder in places(dir).iter().filter(|folder| folder.is_dir()) {
+        let offer = |path: PathBuf| Offer::parse(path.file_name()?.to_str()?).map(|offer| (path, offer));
+        let found: Vec<_> = files::entries(folder)?.into_iter().filter(|it| it.is_dir()).filter_map(offer).collect();
+        if !found.is_empty() {
+            return Ok(found);
+        }
+    }
+    Err(Error::new(format!("found no built variants in {}", dir.display())).hint("run `kernel-builder build` first"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn build_hides_result_which_hides_the_folder_itself() {
+        let dir = tempfile::tempdir().unwrap();
+        let add = |name: &str| files::write(&dir.path().join(name), "{}").unwrap();
+        let found = || variants(dir.path()).map(|found| found.variants);
+
+        add("build/.unfinished/metadata.json");
+        add("build/torch-cpu/__init__.py");
+        add("build/CARD.md");
+        assert!(found().unwrap_err().message().starts_with("found no built variants"));
+
+        for variant in ["torch-cpu", "result/torch-cuda", "build/torch-xpu"] {
+            add(&format!("{variant}/metadata.json"));
+            assert_eq!(found().unwrap(), [dir.path().join(variant)]);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The files of `build/<variant>/`.
+
+pub mod assemble;
+pub mod audit;
+pub mod card;
+pub mod discover;
+pub mod extras;
+pub mod metadata;
+pub mod output;
+pub mod ownership;
+pub mod provenance;
+pub mod record;
+pub mod staleness;
+
+pub mod variant;

@@ -1,0 +1,153 @@
+//! The output folder. A variant appears in it whole or not at all.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    card,
+    metadata::{self, Metadata},
+};
+use crate::{
+    platform::VariantName,
+    support::{
+        Error, IoContext, Result,
+        digest::Sha256,
+        files::{self, Lock, UNFINISHED},
+    },
+};
+
+/// The extension of a variant that has made way for its successor.
+const REPLACED: &str = "old";
+const UNWRITABLE_HINT: &str = "give a folder that you can write to with --out";
+pub const FULL_HINT: &str = "free some space there, or give a folder on a larger disk with --out";
+
+/// Held by one build at a time.
+pub struct OutputFolder {
+    pub folder: PathBuf,
+    /// Where variants whose digest has been checked are noted.
+    verified: PathBuf,
+    _lock: Lock,
+}
+
+impl OutputFolder {
+    pub fn open(folder: &Path, cache: &Path) -> Result<Self> {
+        files::create_dir(folder).map_err(unwritable)?;
+        let lock = Lock::exclusive(folder, &format!("another build into {}", folder.display()))?;
+        for path in files::entries(folder)? {
+            let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_prefix(UNFINISHED)) else {
+                continue;
+            };
+            if !is_left_by_us(&path, name) {
+                continue;
+            }
+            // A run that ended between the two steps of `replace` has left the last good variant here.
+            match name
+                .strip_suffix(&format!(".{REPLACED}"))
+                .map(|variant| folder.join(variant))
+                .filter(|place| !place.exists())
+            {
+                Some(place) => files::rename(&path, &place),
+                None => files::remove(&path),
+            }
+            .map_err(unwritable)?;
+        }
+        Ok(Self { folder: folder.to_owned(), verified: cache.join("verified"), _lock: lock })
+    }
+
+    /// Fails now if [`Self::install`] would after all the compiling.
+    pub fn check_writable(&self) -> Result<()> {
+        let trial = self.folder.join(UNFINISHED);
+        fs::create_dir(&trial).doing("write in", &self.folder).and_then(|()| files::remove(&trial)).map_err(unwritable)
+    }
+
+    pub fn path(&self, variant: VariantName) -> PathBuf {
+        self.folder.join(variant.to_string())
+    }
+
+    /// The variant's metadata, if its files are what that says.
+    pub fn intact(&self, variant: VariantName) -> Option<Metadata> {
+        let folder = self.path(variant);
+        let metadata = Metadata::read(&folder).ok()?;
+        // Hashing a large library takes longer than the rest of a build that has nothing to do.
+        let stamp = Sha256::of_state(&folder, metadata::is_bytecode)?.to_string();
+        let note =
+            self.verified.join(Sha256::of(files::absolute(&folder).ok()?.as_os_str().as_encoded_bytes()).short(32));
+        if fs::read_to_string(&note).is_ok_and(|noted| noted == stamp) {
+            return Some(metadata);
+        }
+        metadata.digest.as_ref()?.differences(&folder).ok()?.is_empty().then(|| {
+            drop(files::write(&note, stamp));
+            metadata
+        })
+    }
+
+    /// Has `fill` make the variant aside, then puts it in place in one step.
+    pub fn install(&self, variant: VariantName, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        // Neither the loader nor our discovery takes such a name for a variant.
+        let staged = self.folder.join(format!("{UNFINISHED}{variant}"));
+        let done = files::create_dir(&staged)
+            .and_then(|()| fill(&staged))
+            .and_then(|()| replace(&staged, &self.path(variant)));
+        done.and(files::remove(&staged)).map_err(|error| error.if_disk_is_full(FULL_HINT))
+    }
+
+    /// Takes a variant away in one step.
+    pub fn remove(&self, variant: VariantName) -> Result<()> {
+        let aside = self.folder.join(format!("{UNFINISHED}{variant}"));
+        files::rename(&self.path(variant), &aside).and_then(|()| files::remove(&aside)).map_err(unwritable)
+    }
+
+    /// Gives a variant that is in place other metadata.
+    pub fn relabel(&self, variant: VariantName, metadata: &Metadata) -> Result<()> {
+        let folder = self.path(variant);
+        // It signs the old metadata.
+        let done = files::remove(&folder.join(metadata::SIGNATURE)).and_then(|()| metadata.write(&folder));
+        done.map_err(unwritable)
+    }
+
+    pub fn write_card(&self, card: &str) -> Result<()> {
+        let path = self.folder.join(card::FILE_NAME);
+        if fs::read_to_string(&path).is_ok_and(|old| old == card) {
+            return Ok(());
+        }
+        files::write_atomic(&path, card).map_err(unwritable)
+    }
+}
+
+/// Whether we give work in progress such a name. `rest` is what follows [`UNFINISHED`].
+fn is_left_by_us(path: &Path, rest: &str) -> bool {
+    let variant = rest.strip_suffix(&format!(".{REPLACED}")).unwrap_or(rest);
+    let is_random = rest.len() == 6 && rest.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    rest.is_empty() || variant.parse::<VariantName>().is_ok() || (is_random && path.is_file())
+}
+
+fn unwritable(error: Error) -> Error {
+    error.hint(UNWRITABLE_HINT).if_disk_is_full(FULL_HINT)
+}
+
+fn replace(staged: &Path, target: &Path) -> Result<()> {
+    if fs::symlink_metadata(target).is_err() {
+        return files::rename(staged, target);
+    }
+    if exchange(staged, target) {
+        return Ok(());
+    }
+    let old = staged.with_added_extension(REPLACED);
+    files::rename(target, &old)?;
+    files::rename(staged, target).inspect_err(|_| drop(files::rename(&old, target)))?;
+    files::remove(&old)
+}
+
+/// Swaps two paths at once, where the file system can.
+#[cfg(target_os = "linux")]
+fn exchange(first: &Path, second: &Path) -> bool {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    renameat_with(CWD, first, CWD, second, RenameFlags::EXCHANGE).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn exchange(_: &Path, _: &Path) -> bool {
+    false
+}

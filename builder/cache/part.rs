@@ -1,0 +1,56 @@
+//! The folders of the cache.
+
+use serde::Serialize;
+
+/// A folder at the top of the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum Part {
+    Downloads,
+    Toolchains,
+    Environments,
+    Objects,
+    Host,
+    Nix,
+    History,
+    Verified,
+    Logs,
+    Work,
+}
+
+impl From<Part> for &str {
+    fn from(part: Part) -> Self {
+        part.name()
+    }
+}
+
+impl Part {
+    pub const ALL: [Self; 10] = [
+        Self::Downloads,
+        Self::Toolchains,
+        Self::Environments,
+        Self::Objects,
+        Self::Host,
+        Self::Nix,
+        Self::History,
+        Self::Verified,
+        Self::Logs,
+        Self::Work,
+    ];
+
+    /// The name of its folder.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Downloads => "downloads",
+            Self::Toolchains => "toolchains",
+            Self::Environments => "environments",
+            Self::Objects => "objects",
+            Self::Host => "host",
+            Self::Nix => "nix",
+            Self::History => "history",
+            Self::Verified => "verified",
+            Self::Logs => "logs",
+            Self::Work => "work",
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! `build`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::flags::{Planning, Variants};
+use crate::{
+    kernel::Kernel,
+    ops::{
+        self, Context,
+        build::{BuildOptions, BuildReport, ENGINE_VARIABLE, EngineChoice, summary, timeline},
+    },
+    run::RunOptions,
+    support::{Error, Result, size, ui},
+    toolchain::Network,
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub variants: Variants,
+    #[command(flatten)]
+    planning: Planning,
+    /// Write the variants here, not to DIR/build
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Compile only the sources that match, and link nothing. Repeatable
+    #[arg(long = "unit", value_name = "GLOB")]
+    units: Vec<glob::Pattern>,
+    /// Also copy the object of each source to FOLDER/<variant>/<source>.o
+    #[arg(long, hide = true, value_name = "FOLDER", requires = "units")]
+    objects: Option<PathBuf>,
+    /// What runs the build
+    #[arg(long, value_enum, default_value_t, env = ENGINE_VARIABLE)]
+    engine: EngineChoice,
+    /// Compilers to run at once [default: MAX_JOBS, or the number of cores]
+    #[arg(short = 'j', long, value_name = "N")]
+    max_jobs: Option<usize>,
+    /// The most jobs that one unit may take [default: NVCC_THREADS, or all]
+    #[arg(long, value_name = "N")]
+    cores: Option<usize>,
+    /// Memory for all compilers together, such as 16G [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_memory: Option<u64>,
+    /// After a failure, build whatever else can be built
+    #[arg(long)]
+    keep_going: bool,
+    /// Use only what is already downloaded
+    #[arg(long)]
+    offline: bool,
+    /// Reuse nothing that was compiled before
+    #[arg(long)]
+    no_cache: bool,
+    /// Show all that the compilers print
+    #[arg(short = 'L', long)]
+    print_build_logs: bool,
+    /// A setting for Nix, such as builders=ssh://host. Repeatable
+    #[arg(long = "nix-option", value_name = "NAME=VALUE", value_parser = nix_option)]
+    nix_options: Vec<(String, String)>,
+    /// Print where the time and memory went, and write a timeline to timings.html beside the variants
+    #[arg(long)]
+    timings: bool,
+    /// Print what became of each variant, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn nix_option(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE, such as builders=ssh://host")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
+    arguments.build(context, &context.kernel(&arguments.variants.dir)?).map(drop)
+}
+
+impl Arguments {
+    pub fn is_partial(&self) -> bool {
+        !self.units.is_empty() || self.planning.is_trial() || self.variants.is_auto()
+    }
+
+    /// Fails if any variant does.
+    pub fn build(&self, context: &Context, kernel: &Kernel) -> Result<BuildReport> {
+        let engine = if self.variants.is_auto() { self.engine.for_edit_loop() } else { self.engine };
+        if !self.nix_options.is_empty() && (engine.is_host() || matches!(engine, EngineChoice::Local)) {
+            return Err(Error::new("--nix-option is for the nix engine").hint("add --engine nix, or leave it out"));
+        }
+        let options = BuildOptions {
+            wanted: self.variants.wanted(kernel, engine.supply(None), self.planning.options())?,
+            engine,
+            out: self.out.clone(),
+            revision: None,
+            run: RunOptions {
+                units: self.units.clone(),
+                objects: self.objects.clone(),
+                max_jobs: self.max_jobs,
+                cores: self.cores,
+                max_memory: self.max_memory,
+                keep_going: self.keep_going,
+                network: Network::unless(self.offline),
+                no_cache: self.no_cache,
+                print_logs: self.print_build_logs,
+                nix_options: self.nix_options.clone(),
+            },
+        };
+        let outcome = ops::build::build(context, kernel, &options);
+        summary::append(&kernel.manifest.name, &outcome);
+        let report = outcome?;
+        if self.timings {
+            timeline::show(&kernel.manifest.name, &report)?;
+        }
+        if self.json {
+            ui::json(&report);
+        }
+        report.check()?;
+        // On the host engine the machine decides what there is to build, and that may be nothing of this kernel.
+        if !engine.is_host() && options.run.links() {
+            report.check_not_empty()?;
+        }
+        Ok(report)
+    }
+}

@@ -1,0 +1,41 @@
+//! `build-and-upload`.
+
+use super::{build, upload::UploadFlags};
+use crate::{
+    ops::{Context, import},
+    publish::hub,
+    support::{Error, Result},
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(mut_arg("archs", |flag| flag.hide(true)), mut_arg("units", |flag| flag.hide(true)))]
+pub struct Arguments {
+    #[command(flatten)]
+    build: build::Arguments,
+    #[command(flatten)]
+    upload: UploadFlags,
+}
+
+pub fn run(context: &Context, Arguments { build, upload: flags }: Arguments) -> Result<()> {
+    let dir = &build.variants.dir;
+    let prepare = || {
+        if build.is_partial() {
+            return Err(Error::new("a build with --archs or --unit is a trial, and cannot be uploaded")
+                .hint("leave the flag out"));
+        }
+        let kernel = context.kernel(dir)?;
+        hub::preflight(dir, kernel.manifest.version, &flags.options())?;
+        let report = build.build(context, &kernel)?;
+        report.check_not_empty()?;
+        let folders = report.folders();
+        import::variants(&folders).map(|()| folders)
+    };
+    match prepare() {
+        Ok(folders) => flags.upload(context, dir, Some(&folders)),
+        Err(error) => {
+            let unwritten = hub::report_failure(&error, &flags.options()).err();
+            Error::all([error].into_iter().chain(unwritten))
+        }
+    }
+}

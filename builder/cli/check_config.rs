@@ -1,0 +1,29 @@
+//! `check-config`: reads a kernel's configuration and builds nothing.
+
+use std::path::PathBuf;
+
+use crate::{
+    kernel::{
+        manifest::{Manifest, Settings},
+        pin::Pin,
+    },
+    ops::Context,
+    support::{Error, Result, ui},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The kernel's folder
+    #[arg(value_name = "DIR", default_value = ".")]
+    folder: PathBuf,
+}
+
+pub fn run(context: &Context, Arguments { folder }: Arguments) -> Result<()> {
+    let manifest = Manifest::read(&folder).inspect(|manifest| manifest.warnings.iter().for_each(ui::warning));
+    let settings = if folder.is_dir() { Settings::read(&folder) } else { Ok(Settings::default()) };
+    // Faulty settings do not hide a faulty lock.
+    let usable = settings.clone().unwrap_or_default();
+    let pin = Pin::read(context.catalogue(), &folder, &usable).map(|pin| pin.warning.iter().for_each(ui::warning));
+    let manifest = manifest.and_then(|manifest| usable.check_against(&manifest));
+    Error::all([manifest, settings.map(drop), pin].into_iter().filter_map(Result::err))
+}

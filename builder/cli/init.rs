@@ -1,0 +1,91 @@
+//! `init`.
+
+use std::path::{Component, Path, PathBuf};
+
+use clap::Args;
+
+use crate::{
+    kernel::manifest,
+    ops::{
+        Context,
+        develop::scaffold::{self, Scaffold},
+    },
+    platform::Backend,
+    publish::hub::account,
+    support::{Error, IoContext, Result, process::quoted, ui},
+};
+
+/// Stands for the owner until the author names one.
+const NO_OWNER: &str = "OWNER";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The folder to write. Without --name it also names the kernel, and may be OWNER/REPO [default: ./REPO, or .]
+    path: Option<PathBuf>,
+    /// The kernel's repository on the Hub
+    #[arg(long, value_name = "OWNER/REPO")]
+    name: Option<String>,
+    /// The kernel's license
+    #[arg(long, default_value = "Apache-2.0")]
+    license: String,
+    /// Any of cpu, cuda, rocm and xpu, or all
+    #[arg(long, num_args = 1.., value_delimiter = ',', value_parser = backends, default_value = "cuda")]
+    backends: Vec<Backends>,
+    /// Replace files of the same names; others stay
+    #[arg(long)]
+    overwrite: bool,
+}
+
+#[derive(Clone)]
+struct Backends(Vec<Backend>);
+
+fn backends(word: &str) -> Result<Backends, String> {
+    let chosen: Vec<Backend> = scaffold::backends().filter(|it| [it.as_str(), "all"].contains(&word)).collect();
+    let known = scaffold::backends().map(Backend::as_str).collect::<Vec<_>>().join(", ");
+    if chosen.is_empty() { Err(format!("there are templates for {known}")) } else { Ok(Backends(chosen)) }
+}
+
+impl Arguments {
+    /// The repository as it was typed, and the folder if one was.
+    fn named(&self) -> Result<(String, Option<PathBuf>)> {
+        let path = self.path.clone().unwrap_or_else(|| ".".into());
+        if let Some(name) = &self.name {
+            return Ok((name.trim().to_owned(), self.path.clone()));
+        }
+        let text = |part: &std::ffi::OsStr| part.to_string_lossy().into_owned();
+        Ok(match path.components().collect::<Vec<_>>()[..] {
+            [Component::Normal(owner), Component::Normal(repo)] => (format!("{}/{}", text(owner), text(repo)), None),
+            [.., Component::Normal(repo)] => (text(repo), Some(path.clone())),
+            _ => (text(path.canonicalize().doing("find", &path)?.file_name().unwrap_or_default()), Some(path.clone())),
+        })
+    }
+}
+
+fn owner() -> String {
+    account::name().inspect_err(|error| ui::notice(error.message())).ok().flatten().unwrap_or_else(|| {
+        ui::notice(format_args!(
+            "the owner is not known: before you upload, replace {NO_OWNER} in build.toml, example.py and tests/"
+        ));
+        NO_OWNER.to_owned()
+    })
+}
+
+pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
+    let (typed, folder) = arguments.named()?;
+    let (given_owner, repo) =
+        typed.rsplit_once('/').map_or((None, typed.as_str()), |(owner, repo)| (Some(owner), repo));
+    let name = manifest::kernel_name(repo).map_err(|error| error.hint("--name OWNER/REPO names the kernel"))?;
+    let repo_id = format!("{}/{name}", given_owner.map_or_else(owner, str::to_owned));
+    Error::all(manifest::repo_id_problem(&repo_id))?;
+
+    let folder = folder.unwrap_or_else(|| name.clone().into());
+    let backends: Vec<Backend> = arguments.backends.into_iter().flat_map(|list| list.0).collect();
+    let scaffold = Scaffold::new(context.catalogue(), &repo_id, &name, &arguments.license, &backends)?;
+    scaffold.write(&folder, arguments.overwrite)?;
+    scaffold.track(&folder)?;
+    ui::status("Created", format_args!("{repo_id} in {}", folder.display()));
+    let mut next = vec!["kernel-builder".to_owned(), "test".to_owned()];
+    next.extend((folder != Path::new(".")).then(|| folder.display().to_string()));
+    ui::status("Next", quoted(&next));
+    Ok(())
+}

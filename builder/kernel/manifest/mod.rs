@@ -1,0 +1,30 @@
+//! `build.toml` and `kernel-builder.toml`, read into checked types.
+
+mod depends;
+mod document;
+mod edition;
+pub mod flags;
+mod framework;
+mod general;
+pub mod migrate;
+mod model;
+mod paths;
+mod pins;
+mod read;
+pub mod schema;
+mod sections;
+mod settings;
+mod settings_file;
+mod settings_schema;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use depends::python_distribution;
+pub use edition::NEWEST as NEWEST_EDITION;
+pub use model::*;
+pub use read::FILE as FILE_NAME;
+pub use settings::*;
+pub use settings_file::FILE as SETTINGS_FILE_NAME;
+pub use values::{kernel_name, repo_id_problem};

@@ -1,0 +1,191 @@
+//! JSON Schemas of the two files, for editors. A test holds each table's keys to those that the reader takes.
+
+use serde_json::{Map, Value, json};
+
+use super::{depends, edition::NEWEST, sections::SCHEMAS};
+use crate::platform::Backend;
+
+fn described(description: &str, mut schema: Value) -> Value {
+    schema["description"] = description.into();
+    schema
+}
+
+fn text(description: &str) -> Value {
+    json!({ "description": description, "type": "string" })
+}
+
+fn matching(pattern: &str) -> Value {
+    json!({ "type": "string", "pattern": pattern })
+}
+
+fn version(description: &str) -> Value {
+    described(description, matching(r"^\d+\.\d+$"))
+}
+
+fn list(description: &str, items: Value) -> Value {
+    json!({ "description": description, "type": "array", "items": items })
+}
+
+fn texts(description: &str) -> Value {
+    list(description, json!({ "type": "string" }))
+}
+
+fn table<'a>(required: &[&str], keys: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+    let properties: Map<String, Value> = keys.into_iter().map(|(key, schema)| (key.to_owned(), schema)).collect();
+    let mut table = json!({ "type": "object", "additionalProperties": false, "properties": properties });
+    if !required.is_empty() {
+        table["required"] = required.into();
+    }
+    table
+}
+
+fn exactly_one<const N: usize>(mut table: Value, keys: [&str; N]) -> Value {
+    table["oneOf"] = keys.iter().map(|key| json!({ "required": [key] })).collect();
+    table
+}
+
+fn file(title: String, table: Value) -> Value {
+    let mut schema = json!({ "$schema": "http://json-schema.org/draft-07/schema#", "title": title });
+    table.as_object().into_iter().flatten().for_each(|(key, value)| schema[key] = value.clone());
+    schema
+}
+
+/// A key that means the same in every table that has it.
+fn shared(key: &str) -> (&str, Value) {
+    let schema = match key {
+        "src" => texts("Sources and headers, from the kernel's folder; no globs"),
+        "include" => texts("Include folders for these sources"),
+        "cxx-flags" => texts("Options for the C++ compiler"),
+        "cuda-flags" => texts("Options for nvcc"),
+        "hip-flags" => texts("Options for the HIP compiler"),
+        "sycl-flags" => texts("Options for the SYCL compiler"),
+        "pyext" => texts("Extensions of the package's files that ship, in place of py and pyi"),
+        "depends" => list("Header libraries", json!({ "enum": depends::LIBRARIES })),
+        "cuda-capabilities" | "cuda_capabilities" => list("CUDA architectures", matching(r"^\d+\.\d[af]?(\+PTX)?$")),
+        "rocm-archs" | "rocm_archs" => list("ROCm architectures and families", matching(r"^(gfx\d|\w+gpu-all)")),
+        "cuda-minver" => version("Older toolkits leave this section out"),
+        "tileiras-minver" => version("The oldest tileiras that compiles it"),
+        "cargo-manifest" => text("The path of a Cargo.toml"),
+        _ => unreachable!("`{key}` has no schema"),
+    };
+    (key, schema)
+}
+
+fn runtime_depends(backend: Option<Backend>) -> Vec<(&'static str, Value)> {
+    let allowed = depends::PYTHON.iter().filter(|(.., owner)| owner.is_none() || *owner == backend);
+    let names: Vec<&str> = allowed.map(|(name, ..)| *name).collect();
+    let number = json!({ "type": "integer", "minimum": 0 });
+    let keys = [("repo-id", text("owner/name")), ("version", number), ("revision", text("A branch, tag or commit"))];
+    let kernels = list("Kernels that it loads", exactly_one(table(&["repo-id"], keys), ["version", "revision"]));
+    let mut keys = vec![("python-depends", list("Python packages that it imports", json!({ "enum": names })))];
+    keys.extend((backend != Some(Backend::Tpu)).then_some(("kernel-depends", kernels)));
+    keys
+}
+
+fn general() -> Value {
+    let hub = [("repo-id", text("owner/name")), ("branch", text("The branch to upload to, in place of v<version>"))];
+    let mut keys = vec![
+        ("name", described("The package's name, with dashes", matching("^[a-z][-a-z0-9]*[a-z0-9]$"))),
+        ("version", json!({ "description": "The version of the kernel's API", "type": "integer", "minimum": 0 })),
+        ("edition", json!({ "description": "`kernel-builder update-build` migrates older files", "const": NEWEST })),
+        ("license", text("Such as Apache-2.0")),
+        ("upstream", text("The git URL that the code came from")),
+        ("source", text("The git URL of this file's repository")),
+        ("backends", list("What it is built for", json!({ "enum": Backend::WORDS }))),
+        ("build-layout", json!({ "description": "How the Python files ship", "enum": ["files", "zip"] })),
+        ("hub", table(&[], hub)),
+    ];
+    keys.extend(runtime_depends(None));
+    for backend in [Backend::Cuda, Backend::Xpu, Backend::Neuron, Backend::Tpu] {
+        let bounds = [("minver", version("The oldest toolkit")), ("maxver", version("The newest toolkit"))];
+        let own = bounds.into_iter().filter(|_| backend == Backend::Cuda).chain(runtime_depends(Some(backend)));
+        keys.push((backend.as_str(), table(&[], own)));
+    }
+    table(&["name", "version", "edition", "license", "backends"], keys)
+}
+
+fn sections() -> Value {
+    let kinds = SCHEMAS.iter().map(|schema| {
+        let (required, optional): (_, &[&str]) = match schema.language {
+            super::SectionLanguage::Cpp => (["src", "depends"], &["include", "cxx-flags"]),
+            super::SectionLanguage::Rust => (["src", "cargo-manifest"], &[]),
+        };
+        let keys = required.iter().chain(optional).chain(schema.keys).map(|key| shared(key));
+        let mut required = [&["language"][..], &required].concat();
+        required.extend(schema.keys.iter().filter(|key| **key == "tileiras-minver"));
+        table(&required, [("language", json!({ "const": schema.word }))].into_iter().chain(keys))
+    });
+    json!({ "type": "object", "additionalProperties": { "oneOf": kinds.collect::<Vec<_>>() } })
+}
+
+/// `build.toml`, in its newest edition.
+pub fn manifest() -> Value {
+    let binding = || ["src", "include", "cxx-flags", "pyext"].map(shared);
+    let abi = || version("The version of torch's stable ABI to build on");
+    let stable_abi = json!({ "oneOf": [abi(), table(&[], Backend::WORDS.iter().map(|&backend| (backend, abi())))] });
+    let torch =
+        [("minver", version("The oldest torch")), ("maxver", version("The newest torch")), ("stable-abi", stable_abi)];
+    let frameworks = [
+        ("torch", table(&[], binding().into_iter().chain(torch))),
+        ("torch-noarch", table(&[], ["pyext", "cuda_capabilities", "rocm_archs"].map(shared))),
+        ("tvm-ffi", table(&[], binding())),
+        ("mlx-noarch", table(&[], [shared("pyext")])),
+    ];
+    let names = frameworks.each_ref().map(|(name, _)| *name);
+    let tables = [("general", general())].into_iter().chain(frameworks).chain([("kernel", sections())]);
+    file(format!("build.toml, edition {NEWEST}"), exactly_one(table(&["general"], tables), names))
+}
+
+/// `kernel-builder.toml`.
+pub fn settings() -> Value {
+    super::settings_schema::schema()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeSet, path::Path};
+
+    use super::*;
+    use crate::{
+        kernel::manifest::{Manifest, Settings},
+        support::Result,
+    };
+
+    /// The reader answers a key like no other by listing those that it takes. `wrap` puts a table in its place.
+    fn compare(schema: &Value, wrap: &dyn Fn(&str) -> String, read: &dyn Fn(&str) -> Result<()>) -> usize {
+        let mut compared = 0;
+        if let Some(properties) = schema["properties"].as_object() {
+            let fixed = properties.iter().filter_map(|(key, it)| Some(format!("{key} = {}, ", it.get("const")?)));
+            let fixed: String = fixed.collect();
+            let text = wrap(&format!("{{ {fixed}qqqqqqqq = 1 }}"));
+            let told = read(&text).unwrap_err().to_string();
+            let (_, listed) =
+                told.split_once("key `qqqqqqqq`").and_then(|it| it.1.split_once("one of: ")).expect(&told);
+            let listed: BTreeSet<&str> = listed.lines().next().unwrap().split(", ").collect();
+            assert_eq!(listed, properties.keys().map(String::as_str).collect(), "{text}");
+            compared += 1;
+            for (key, inner) in properties {
+                compared += compare(inner, &|table| wrap(&format!("{{ {fixed}{key} = {table} }}")), read);
+            }
+        }
+        if let Some(items) = schema.get("items") {
+            compared += compare(items, &|table| wrap(&format!("[{table}]")), read);
+        }
+        if let Some(any) = schema.get("additionalProperties") {
+            compared += compare(any, &|table| wrap(&format!("{{ any = {table} }}")), read);
+        }
+        compared + schema["oneOf"].as_array().into_iter().flatten().map(|it| compare(it, wrap, read)).sum::<usize>()
+    }
+
+    #[test]
+    fn each_table_has_the_keys_that_the_reader_takes() {
+        let top = |table: &str| table[1..table.len() - 1].to_owned();
+        let in_newest = |table: &str| {
+            let edition =
+                if table.starts_with("{ general") { String::new() } else { format!("general.edition = {NEWEST}") };
+            format!("{}\n{edition}", top(table))
+        };
+        assert!(compare(&manifest(), &in_newest, &|text| Manifest::parse(Path::new(""), text).map(drop)) > 20);
+        assert!(compare(&settings(), &top, &|text| Settings::parse(Path::new(""), text).map(drop)) > 3);
+    }
+}

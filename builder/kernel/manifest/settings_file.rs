@@ -1,0 +1,180 @@
+//! Reads and updates `kernel-builder.toml`.
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use super::{
+    Manifest, Matrix, ProcessorSettings, Settings,
+    document::{self, Document},
+    flags::{self, Dialect},
+    pins,
+    table::{Field, Table},
+    values,
+};
+use crate::{
+    platform::{Backend, System, Version},
+    support::{
+        Error, IoContext, Result,
+        error::{Place, nearest},
+        files, text,
+    },
+};
+
+pub const FILE: &str = "kernel-builder.toml";
+
+impl Settings {
+    /// The settings in `root`; the defaults if it has none.
+    pub fn read(root: &Path) -> Result<Self> {
+        let path = root.join(FILE);
+        if is_absent(&path) { Ok(Self::default()) } else { Self::parse(root, &document::load(&path)?) }
+    }
+
+    /// Reads `text` as the settings in `root`.
+    pub fn parse(root: &Path, text: &str) -> Result<Self> {
+        let (settings, warnings) = Document::read(&root.join(FILE), text, |file| Self {
+            snapshot: file.get("snapshot").and_then(|field| Some((snapshot(&field)?, field.place()))),
+            matrix: file.get("matrix").and_then(|field| field.table(matrix)).unwrap_or_default(),
+            processors: file.get("arch").and_then(|field| field.table(processors)).unwrap_or_default(),
+            ptxas: file.get("ptxas").iter().flat_map(Field::members).filter_map(ptxas).collect(),
+            headers: file.get("headers").iter().flat_map(Field::members).filter_map(pins::header).collect(),
+            sdks: file.get("sdk").iter().flat_map(Field::members).filter_map(pins::sdk).collect(),
+            ocloc: file.get("ocloc").and_then(|field| field.table(pins::archive)?),
+            test_packages: file
+                .get("test")
+                .and_then(|field| field.table(|test| test.list("packages", requirement)))
+                .unwrap_or_default(),
+        })?;
+        // No older tool wrote this file, so there is nothing to be lenient for.
+        Error::all(warnings)?;
+        Ok(settings)
+    }
+
+    /// Fails on names of sections that `manifest` lacks.
+    pub fn check_against(&self, manifest: &Manifest) -> Result<()> {
+        let known = || manifest.sections.iter().map(|section| section.name.as_str());
+        let named = self.processors.values().flat_map(|own| {
+            let omitted = own.omit.iter().map(|(name, place)| (name, place));
+            omitted.chain(own.sections.iter().map(|(name, (_, place))| (name, place)))
+        });
+        let unknown = named.filter(|(name, _)| known().all(|known| known != *name)).map(|(name, place)| {
+            let choices = nearest(name, known()).map_or_else(|| known().collect::<Vec<_>>().join(", "), str::to_owned);
+            Error::new(format!("build.toml has no [kernel.{name}]")).at(place.clone()).hint(format!("it has {choices}"))
+        });
+        Error::all(unknown)
+    }
+
+    /// Sets `snapshot`, and changes no other byte of the file.
+    pub fn record_snapshot(root: &Path, name: &str) -> Result<()> {
+        let path = root.join(FILE);
+        if is_absent(&path) {
+            return files::write_atomic(&path, with_snapshot(&path, "", name)?);
+        }
+        // This refuses what is not UTF-8, but drops the byte-order mark and the line endings.
+        document::load(&path)?;
+        let before = fs::read_to_string(&path).doing("read", &path)?;
+        let after = with_snapshot(&path, &before, name)?;
+        if after == before {
+            return Ok(());
+        }
+        files::rewrite(&path, after)
+    }
+}
+
+fn is_absent(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
+}
+
+/// Splices the text, since `toml_edit` would print every line ending as LF.
+fn with_snapshot(path: &Path, whole: &str, name: &str) -> Result<String> {
+    let (mark, text) = text::split_mark(whole);
+    let value = toml_edit::Value::from(name);
+    if let Some((key, item)) = document::parse(path, text)?.get_key_value("snapshot") {
+        let Some(span) = item.as_value().filter(|old| !old.is_inline_table()).and_then(toml_edit::Value::span) else {
+            let place = key.span().map(|span| Place::new(path, text, span));
+            return Err(Error::new("`snapshot` must be a string, not a table").at(place).hint("remove it"));
+        };
+        if item.as_str() == Some(name) {
+            return Ok(whole.to_owned());
+        }
+        return Ok(format!("{mark}{}{value}{}", &text[..span.start], &text[span.end..]));
+    }
+    // Opening comments stay first, unless they lead straight into a key or table, which they then describe.
+    let comments: usize = text.split_inclusive('\n').take_while(|line| line.starts_with('#')).map(str::len).sum();
+    let stand_alone = text[comments..].lines().next().is_none_or(|line| line.trim().is_empty());
+    let (head, tail) = text.split_at(if stand_alone { comments } else { 0 });
+    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let before = newline.repeat(if head.is_empty() { 0 } else { 1 + usize::from(!head.ends_with('\n')) });
+    let after = newline.repeat(if stand_alone { 1 } else { 2 });
+    Ok(format!("{mark}{head}{before}snapshot = {value}{after}{tail}"))
+}
+
+fn snapshot(field: &Field) -> Option<String> {
+    // Names are dates, which TOML also takes without quotes.
+    let date = field.value().and_then(toml_edit::Value::as_datetime);
+    date.map(ToString::to_string).or_else(|| Some(field.text()?.trim().to_owned()))
+}
+
+fn matrix(table: &mut Table) -> Matrix {
+    let torch = table.get("torch").and_then(|field| {
+        if field.value().and_then(toml_edit::Value::as_array).is_some_and(toml_edit::Array::is_empty) {
+            return field
+                .refuse(|| Error::new("`matrix.torch` is empty").hint("remove it to build the snapshot's releases"));
+        }
+        Some((field.set(values::version), field.place()))
+    });
+    let exclude = table.list("exclude", |entry| {
+        let text = entry.text()?;
+        let refuse =
+            |cause: glob::PatternError| entry.refuse(|| Error::new(format!("`{text}` is not a glob: {}", cause.msg)));
+        glob::Pattern::new(text.trim()).map_or_else(refuse, Some)
+    });
+    Matrix { torch, exclude, systems: table.get("systems").map(|field| systems(&field)).unwrap_or_default() }
+}
+
+/// A list for every backend, or a table of lists.
+fn systems(field: &Field) -> BTreeMap<Backend, Vec<System>> {
+    let list = |field: &Field| field.set(|entry| entry.word("system", System::WORDS)?.parse().ok());
+    if !field.is_table() {
+        let systems = list(field);
+        return Backend::ALL.iter().map(|&backend| (backend, systems.clone())).collect();
+    }
+    let by_backend = |table: &mut Table| {
+        Backend::ALL.iter().filter_map(|&backend| Some((backend, list(&table.get(backend.as_str())?)))).collect()
+    };
+    field.table(by_backend).unwrap_or_default()
+}
+
+fn processors(table: &mut Table) -> BTreeMap<&'static str, ProcessorSettings> {
+    ["x86_64", "aarch64"].into_iter().filter_map(|name| Some((name, table.get(name)?.table(processor)?))).collect()
+}
+
+fn processor(table: &mut Table) -> ProcessorSettings {
+    let cxx_flags = |field: Field| flags::read(&field, Dialect::Gnu);
+    let section = |(name, field): (&str, Field)| {
+        let flags = field.table(|table| table.require("cxx-flags", "[]").map(cxx_flags))??;
+        Some((name.to_owned(), (flags, field.place())))
+    };
+    ProcessorSettings {
+        cxx_flags: table.get("cxx-flags").map(cxx_flags).unwrap_or_default(),
+        omit: table.list("omit", |entry| Some((entry.text()?, entry.place()))),
+        sections: table.get("kernel").iter().flat_map(Field::members).filter_map(section).collect(),
+    }
+}
+
+fn ptxas((key, field): (&str, Field)) -> Option<(Version, Version)> {
+    let (cuda, other) = (values::version_key(key, &field)?, values::version(&field)?);
+    if other.major != cuda.major || other < cuda {
+        let error = Error::new(format!("CUDA {cuda} cannot take the ptxas of {other}"));
+        return field.refuse(|| error.hint(format!("name a later {}.x", cuda.major)));
+    }
+    Some((cuda, other))
+}
+
+fn requirement(field: &Field) -> Option<String> {
+    let text = field.text()?.trim().to_owned();
+    // An installer would take it for one of its own options.
+    if text.starts_with('-') {
+        let error = Error::new(format!("`{text}` is an option, not a Python requirement"));
+        return field.refuse(|| error.hint("name a package, such as \"numpy\" or \"scipy>=1.14\""));
+    }
+    Some(text)
+}

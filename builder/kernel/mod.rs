@@ -1,0 +1,84 @@
+//! What a kernel's folder says about how to build it.
+
+pub mod manifest;
+pub mod pin;
+
+use std::{collections::BTreeSet, path::Path};
+
+use self::{
+    manifest::{ArchivePin, Framework, Manifest, PinOrigin, Settings, python_distribution},
+    pin::Pin,
+};
+use crate::{
+    platform::Backend,
+    support::{Error, Result, ui, variables},
+    toolchain::catalogue::{self, Archive, Catalogue, Component},
+};
+
+const ALWAYS: [&str; 3] = ["kernels", "numpy", "pytest"];
+pub const PACKAGES_VARIABLE: &str = "KERNEL_BUILDER_TEST_PACKAGES";
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub manifest: Manifest,
+    pub settings: Settings,
+    pub pin: Pin,
+    /// The catalogue in which the pin was looked up.
+    pub catalogue: &'static Catalogue,
+}
+
+impl Kernel {
+    /// Reads the kernel in `root`, and prints what is odd about it.
+    pub fn open(catalogue: &'static Catalogue, root: &Path) -> Result<Self> {
+        let kernel = Self::with_manifest(catalogue, Manifest::read(root)?)?;
+        for warning in kernel.manifest.warnings.iter().chain(&kernel.pin.warning) {
+            ui::warning(warning);
+        }
+        if let Some(notice) = &kernel.pin.notice {
+            ui::notice(notice);
+        }
+        kernel.settings.check_against(&kernel.manifest)?;
+        Ok(kernel)
+    }
+
+    /// Reads the files beside `build.toml`, and prints nothing.
+    pub fn with_manifest(catalogue: &'static Catalogue, manifest: Manifest) -> Result<Self> {
+        let settings = Settings::read(&manifest.root)?;
+        let pin = Pin::read(catalogue, &manifest.root, &settings)?;
+        Ok(Self { manifest, settings, pin, catalogue })
+    }
+
+    pub fn is_tvm_ffi(&self) -> bool {
+        matches!(self.manifest.framework, Framework::TvmFfi { .. })
+    }
+
+    /// The component that consists of one archive that the author pins.
+    pub fn component(&self, name: &str, pin: &ArchivePin) -> Component {
+        let origin = match &pin.origin {
+            PinOrigin::Url(url) => catalogue::Origin::Url(url.clone()),
+            PinOrigin::Path(path) => {
+                let path = self.manifest.root.join(path);
+                catalogue::Origin::Path(std::path::absolute(&path).unwrap_or(path))
+            }
+        };
+        let archive = Archive { origin, size: None, sha256: pin.sha256, inside: None, into: None };
+        Component { name: name.to_owned(), archives: vec![archive], ..Component::default() }
+    }
+
+    /// What the kernel and its tests need beside torch.
+    pub fn test_requirements(&self, backend: Backend) -> Result<BTreeSet<String>> {
+        let extra = variables::text(PACKAGES_VARIABLE).unwrap_or_default();
+        if let Some(option) = extra.split_whitespace().find(|word| word.starts_with('-')) {
+            return Err(Error::new(format!(
+                "{PACKAGES_VARIABLE} has `{option}`, which is an option, not a requirement"
+            ))
+            .hint("list packages with spaces between them, such as \"einops scipy>=1.14\""));
+        }
+        let depends = self.manifest.runtime_depends(backend).python;
+        let names = (ALWAYS.into_iter().chain(extra.split_whitespace()))
+            .chain(depends.iter().filter_map(|name| python_distribution(name)))
+            .chain(python_distribution("tvm-ffi").filter(|_| self.is_tvm_ffi()))
+            .chain(self.settings.test_packages.iter().map(String::as_str));
+        Ok(names.map(str::to_owned).collect())
+    }
+}

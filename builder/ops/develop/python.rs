@@ -1,0 +1,187 @@
+//! A Python with the torch that a variant needs, the loader, pytest and the kernel's own packages.
+//!
+//! micromamba supplies Python, and torch too if it is for the CPU and conda-forge has that release: the
+//! package index's torch brings gigabytes of CUDA. uv adds the rest. Both link files out of their caches,
+//! so a further environment with the same torch costs little.
+//!
+//! Those caches hold the addresses that files came from. For a mirror with a token they are not kept, since our cache
+//! is one that people share and save in CI.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use super::once;
+use crate::{
+    backend::{self, Target, TorchSource},
+    cache::INSTALLERS,
+    kernel::{Kernel, PACKAGES_VARIABLE},
+    ops::Context,
+    platform::{Backend, Compute},
+    support::{
+        Error, Result,
+        digest::Sha256,
+        files::{self, Lock},
+        process::{Command, Finished},
+        secrets, ui, variables,
+    },
+    toolchain::{Network, Toolchains, index},
+};
+
+const PYTHON: &str = "python=3.12";
+/// Lines of an installer's output that an error shows.
+const SHOWN_LINES: usize = 15;
+
+#[derive(Debug)]
+pub struct PythonEnvironment {
+    prefix: PathBuf,
+}
+
+impl PythonEnvironment {
+    /// Made on first use.
+    pub fn get(context: &Context, kernel: &Kernel, target: Target, network: Network) -> Result<Self> {
+        let cache = context.cache()?;
+        let Target { torch, compute: Compute { backend, .. }, .. } = target;
+        let requirements = kernel.test_requirements(backend)?;
+        let hash = Sha256::of_value(&(PYTHON, torch_backend(target), &requirements));
+        let prefix = once::folder(cache, &format!("torch{torch}-{backend}-{}", hash.short(12)), |prefix| {
+            if network == Network::Offline {
+                return Err(Error::new(format!("there is no Python environment for torch {torch} yet"))
+                    .hint("run this once without --offline"));
+            }
+            let listed = requirements.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+            ui::status("Installing", format_args!("Python with torch {torch} ({backend}), {listed}"));
+            let (packages, scratch) = (once::environments(cache).join(INSTALLERS), cache.scratch()?);
+            Maker { toolchains: context.toolchains(network)?, packages, scratch: &scratch.folder }.make(
+                prefix,
+                target,
+                &requirements,
+            )
+        })?;
+        Ok(Self { prefix })
+    }
+
+    pub fn programs(&self) -> PathBuf {
+        self.prefix.join("bin")
+    }
+
+    pub fn python(&self) -> PathBuf {
+        self.programs().join("python")
+    }
+
+    /// Whether its torch is for the CPU alone, so that the loader picks CPU variants.
+    pub fn is_cpu_only(&self) -> bool {
+        let installed = files::entries(&self.prefix.join("conda-meta")).unwrap_or_default();
+        installed.iter().filter_map(|path| path.file_name()?.to_str()).any(|name| name.starts_with("pytorch-"))
+    }
+}
+
+struct Maker<'a> {
+    toolchains: Toolchains<'a>,
+    /// The installers' caches.
+    packages: PathBuf,
+    /// Takes their place for a mirror with a token.
+    scratch: &'a Path,
+}
+
+impl Maker<'_> {
+    fn make(&self, prefix: &Path, target: Target, requirements: &BTreeSet<String>) -> Result<()> {
+        let _lock = Lock::exclusive(&self.packages.with_extension("lock"), "another Python environment to be made")?;
+        let torch = target.torch;
+        let mut made = None;
+        if target.compute.backend == Backend::Cpu {
+            made = Some(self.micromamba(prefix, &[&format!("pytorch={torch}.*=cpu_generic*"), "numpy"])?);
+            if made.take_if(|finished| is_unsolvable(finished)).is_some() {
+                ui::notice(format_args!("conda-forge has no torch {torch}: taking the package index's, with its CUDA"));
+            }
+        }
+        let made = made.map_or_else(|| self.micromamba(prefix, &[]), Ok)?;
+        succeeded(&made, "cannot install Python from conda-forge")
+            .map_err(|error| error.hint("for a mirror of conda-forge, set KERNEL_BUILDER_CONDA_CHANNEL"))?;
+
+        let mut uv = index::uv(&self.toolchains)?
+            .variable("UV_CACHE_DIR", self.folder_for(&index::index().unwrap_or_default()).join("uv"))
+            // A package without a wheel is built, which takes the user's compiler.
+            .inheriting(|name| name == "PATH")
+            .arguments(["pip", "install", "--python"])
+            .arguments([prefix.join("bin/python")])
+            .arguments(torch_backend(target).map(|backend| format!("--torch-backend={backend}")))
+            .arguments([format!("torch=={torch}.*")])
+            .arguments(requirements);
+        // Otherwise the project that we happen to be in would configure it.
+        uv.folder = Some(prefix.to_owned());
+        succeeded(&uv.run()?, "cannot install the Python packages").map_err(|error| {
+            error
+                .hint(format!("check `[test] packages` in kernel-builder.toml, and {PACKAGES_VARIABLE}"))
+                .hint("for another package index, set UV_DEFAULT_INDEX or PIP_INDEX_URL")
+        })
+    }
+
+    fn micromamba(&self, prefix: &Path, packages: &[&str]) -> Result<Finished> {
+        let folder = self.toolchains.tool("micromamba")?;
+        let channel = index::conda_channel();
+        let home = self.folder_for(&channel);
+        let mut command = Command::new(folder.join("bin/micromamba"))
+            .inheriting(index::is_network_variable)
+            // It would otherwise list the environment in the user's own ~/.conda.
+            .variable("HOME", home)
+            .variable("MAMBA_ROOT_PREFIX", home.join("conda"))
+            .variable("PATH", "/usr/bin:/bin")
+            // Not on the command line, where other users could read a password in it.
+            .variable("CONDA_CHANNELS", channel)
+            .arguments(["create", "--yes", "--no-rc", "--prefix"])
+            .arguments([prefix])
+            .arguments([PYTHON, "pip"])
+            .arguments(packages);
+        if let Some(certificates) = variables::path("SSL_CERT_FILE") {
+            command = command.variable("CURL_CA_BUNDLE", certificates);
+        }
+        let finished = command.run()?;
+        hide_channel(prefix)?;
+        Ok(finished)
+    }
+
+    /// Where an installer that takes its files from `mirror` has its cache.
+    fn folder_for(&self, mirror: &str) -> &Path {
+        if secrets::hide_in_mirrors(mirror) == mirror { &self.packages } else { self.scratch }
+    }
+}
+
+/// micromamba records in the environment where each package came from.
+fn hide_channel(prefix: &Path) -> Result<()> {
+    for record in files::entries(&prefix.join("conda-meta"))? {
+        let text = String::from_utf8_lossy(&files::read(&record)?).into_owned();
+        files::update(&record, secrets::hide_in_mirrors(&text))?;
+    }
+    Ok(())
+}
+
+/// Whether the channel answered, and has Python but not such a torch.
+fn is_unsolvable(finished: &Finished) -> bool {
+    let says = |words| finished.output.contains(words);
+    !finished.status.success() && says("Could not solve") && says("pytorch") && !says("Failed to load subdir")
+}
+
+fn succeeded(finished: &Finished, failure: &str) -> Result<()> {
+    let lines: Vec<&str> = finished.output.trim().lines().collect();
+    let tail = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
+    if finished.status.success() { Ok(()) } else { Err(Error::new(failure).note(secrets::hide_in_mirrors(&tail))) }
+}
+
+fn torch_source(target: Target) -> TorchSource {
+    backend::of(target.compute.backend).map_or(TorchSource::PackageIndex, |support| support.torch_source(target))
+}
+
+/// uv's name for the build on PyTorch's own index, if torch has to come from there.
+fn torch_backend(target: Target) -> Option<String> {
+    match torch_source(target) {
+        TorchSource::PyTorch(build) => Some(build),
+        TorchSource::CondaForge | TorchSource::PackageIndex | TorchSource::OversizedFromIndex => None,
+    }
+}
+
+/// Whether its torch is quick to get, from the channel or the index that is used anyway.
+pub fn is_at_hand(target: Target) -> bool {
+    matches!(torch_source(target), TorchSource::CondaForge | TorchSource::PackageIndex)
+}

@@ -1,0 +1,174 @@
+//! The variables that make a shell for a kernel, and running something with them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    ffi::OsString,
+    path::{Component, Path, PathBuf},
+    process,
+};
+
+use super::{choice::Choice, clangd, once, python::PythonEnvironment};
+use crate::{
+    action::Listing,
+    backend::{self, PlanOptions, Target, Toolchain},
+    built::discover,
+    kernel::Kernel,
+    ops::Context,
+    plan::{Planner, Sources},
+    support::{
+        Error, IoContext, Result,
+        digest::Sha256,
+        files,
+        process::{own_path, quoted},
+        ui,
+    },
+    toolchain::{Check, Network},
+};
+
+/// The compiler's programs that are on the path by their plain names.
+const GCC_PROGRAMS: [&str; 5] = ["cc", "c++", "gcc", "g++", "cpp"];
+
+/// Changes to the user's environment.
+#[derive(Debug, Default)]
+pub struct Shell {
+    /// Folders that go in front of `PATH`.
+    path: Vec<PathBuf>,
+    variables: BTreeMap<&'static str, OsString>,
+}
+
+impl Shell {
+    /// Adds the variant's compilers, CMake, Ninja and this program, and writes `build/compile_commands.json`.
+    pub fn add_tools(&mut self, context: &Context, kernel: &Kernel, choice: &Choice, network: Network) -> Result<()> {
+        let (cache, toolchains) = (context.cache()?, context.toolchains(network)?);
+        let root = files::absolute(&kernel.manifest.root)?;
+        let sources = Sources::read(&kernel.manifest)?;
+        let options = PlanOptions { archs: choice.archs.clone(), ..PlanOptions::default() };
+        let plan = (Planner::new(kernel, &sources, &options).plan(&choice.variant))
+            .map_err(|error| error.context(format_args!("cannot plan {}", choice.variant.name)))?;
+
+        let own = own_path()?;
+        let mut programs = BTreeMap::from([("kernel-builder", own)]);
+        if let (Some(native), Some(toolchain)) = (&plan.native, choice.variant.toolchain()) {
+            let cmake = kernel.catalogue.tool("cmake")?;
+            toolchains.prefetch(plan.toolchain.values().chain([cmake]), Check::Intact);
+            let cmake = toolchains.get(cmake, Check::Intact)?.join("bin");
+            programs.extend(["cmake", "ctest", "ninja"].map(|name| (name, cmake.join(name))));
+            let mut mounts = toolchains.mounts(&plan.toolchain, Check::Intact)?;
+            programs.extend(self.add_compilers(toolchain, &mounts));
+
+            let generated: Vec<_> =
+                native.header_sets.iter().map(|set| Listing::new(set.generated()).sha256()).collect();
+            let name = format!("generated-{}", Sha256::of_value(&BTreeSet::from_iter(generated)).short(12));
+            mounts.insert("generated".to_owned(), once::folder(cache, &name, |to| native.write_generated(to))?);
+            mounts.insert("src".to_owned(), root.clone());
+            clangd::write(&plan, native, &mounts, &discover::build_folder(&root).join("compile_commands.json"))?;
+        }
+        // Links, since the folders of these programs hold others that would hide the user's own.
+        let name = format!("programs-{}", Sha256::of(format!("{programs:?}")).short(12));
+        let link = |folder: &Path| programs.iter().try_for_each(|(name, to)| files::symlink(to, &folder.join(name)));
+        self.path.insert(0, once::folder(cache, &name, link)?);
+        Ok(())
+    }
+
+    /// Returns the programs to link under a plain name.
+    fn add_compilers(
+        &mut self,
+        toolchain: &Toolchain,
+        mounts: &BTreeMap<String, PathBuf>,
+    ) -> [(&'static str, PathBuf); 5] {
+        let triple = toolchain.pinned().map_or("", |pinned| pinned.triple);
+        let gcc = |name: &str| mounts["cc"].join(format!("bin/{triple}-{name}"));
+        self.set("CC", gcc("gcc"));
+        self.set("CXX", gcc("g++"));
+        let Target { compute, system, .. } = toolchain.target;
+        if let Some(settings) =
+            backend::of(compute.backend).and_then(|support| support.shell(mounts, system, &gcc("g++")))
+        {
+            self.path.push(settings.programs);
+            for (name, value) in settings.variables {
+                self.set(name, value);
+            }
+        }
+        GCC_PROGRAMS.map(|name| (name, gcc(name)))
+    }
+
+    pub fn add_python(&mut self, python: &PythonEnvironment) {
+        self.path.push(python.programs());
+        // The user's own packages are for another Python and another torch.
+        self.set("PYTHONNOUSERSITE", "1");
+    }
+
+    /// Has the loader look in `folder` for the kernel. The user's entries for other kernels stay.
+    pub fn add_local_kernel(&mut self, kernel: &Kernel, folder: &Path) -> Result<()> {
+        let Some(repo_id) = &kernel.manifest.repo_id else { return Ok(()) };
+        let (start, theirs) = (format!("{repo_id}="), env::var("LOCAL_KERNELS").unwrap_or_default());
+        let own = format!("{start}{}", without_colon(folder)?);
+        let others = theirs.split(':').filter(|entry| !entry.is_empty() && !entry.starts_with(&start));
+        self.set("LOCAL_KERNELS", others.chain([own.as_str()]).collect::<Vec<_>>().join(":"));
+        Ok(())
+    }
+
+    /// Lets tests reach the variant in `folder`, through the loader or, if it has the compat package, by `import`.
+    pub fn add_variant(&mut self, kernel: &Kernel, folder: &Path) -> Result<()> {
+        without_colon(folder)?;
+        self.set("PYTHONPATH", in_front_of("PYTHONPATH", &[files::absolute(folder)?])?);
+        // Given the variant's own folder, the loader cannot prefer a stale neighbour.
+        self.add_local_kernel(kernel, folder)
+    }
+
+    fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.variables.insert(name, value.into());
+    }
+
+    /// Lines for a POSIX shell to evaluate.
+    pub fn exports(&self) -> Vec<String> {
+        let quote = |value: &std::ffi::OsStr| quoted(&[value.to_string_lossy().into_owned()]);
+        let folders: String = self.path.iter().map(|folder| quote(folder.as_os_str()) + ":").collect();
+        let variables = self.variables.iter().map(|(name, value)| format!("export {name}={}", quote(value)));
+        variables.chain([format!("export PATH={folders}\"$PATH\"")]).collect()
+    }
+
+    /// `program` with the user's terminal and environment, and these changes.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Result<process::Command> {
+        let mut command = process::Command::new(program);
+        command.envs(&self.variables).env("PATH", in_front_of("PATH", &self.path)?);
+        Ok(command)
+    }
+
+    /// Becomes `words`, or the user's shell if there are none. Returns only if that cannot start.
+    pub fn enter(&self, words: &[OsString]) -> Result<()> {
+        let program = words.first().cloned().unwrap_or_else(|| {
+            ui::status("Entering", "a shell; leave it with `exit`");
+            let (variable, usual) = if cfg!(windows) { ("COMSPEC", "cmd") } else { ("SHELL", "/bin/sh") };
+            env::var_os(variable).filter(|shell| !shell.is_empty()).unwrap_or_else(|| usual.into())
+        });
+        let mut command = self.command(&program)?;
+        command.args(words.iter().skip(1));
+        #[cfg(unix)]
+        let failure = Err(std::os::unix::process::CommandExt::exec(&mut command));
+        #[cfg(not(unix))]
+        let failure = command.status().map(|status| process::exit(status.code().unwrap_or(1)));
+        failure.doing("run", Path::new(&program))
+    }
+}
+
+fn in_front_of(variable: &str, folders: &[PathBuf]) -> Result<OsString> {
+    let theirs = env::var_os(variable).filter(|value| !value.is_empty());
+    env::join_paths(folders.iter().cloned().chain(theirs.iter().flat_map(env::split_paths))).map_err(|cause| {
+        Error::new(format!("cannot put a folder on {variable}: {cause}"))
+            .hint("set KERNEL_BUILDER_CACHE to a plainer path")
+    })
+}
+
+/// The absolute path, without Windows's drive: the loader splits its list at every colon.
+fn without_colon(folder: &Path) -> Result<String> {
+    let path: PathBuf =
+        files::absolute(folder)?.components().filter(|it| !matches!(it, Component::Prefix(_))).collect();
+    let text = path.to_string_lossy();
+    if text.contains(':') {
+        return Err(Error::new(format!("LOCAL_KERNELS and PYTHONPATH cannot hold the `:` in {text}"))
+            .hint("rename that folder, or name the kernel through a link"));
+    }
+    Ok(text.into_owned())
+}

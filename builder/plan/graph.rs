@@ -1,0 +1,308 @@
+//! A plan as actions.
+//!
+//! A unit is first compiled with as little as is likely to do: the files that its includes reach, and torch's headers
+//! trimmed. That keeps its key the same through most changes. If it fails, it is tried with all of torch's headers,
+//! and if a file still seems to be missing, with every listed file. Which attempt succeeds depends on the inputs alone.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use super::{Native, Plan, Unit, inline_copies, ops_name, trim};
+use crate::{
+    action::{self, Action, Entry, Input, Node, OUT, Outcome, Program, Runner},
+    backend::{self, Compile, Conversion, Language, Recipe},
+    support::{Result, assets, digest::Sha256},
+};
+
+/// How compilers and assemblers say that a file is absent, or withheld.
+const MISSING_FILE: [&str; 6] =
+    ["no such file", "too many levels of symbolic links", "not found", "can't open", "cannot open", "could not open"];
+
+/// The actions of one plan. The inputs that units share are listed and hashed once, when first needed.
+pub struct Graph<'a> {
+    plan: &'a Plan,
+    native: &'a Native,
+    compilers: Vec<(String, Input)>,
+    shell: Option<Input>,
+    /// By header set.
+    headers: Vec<OnceLock<Input>>,
+    /// By surroundings.
+    withheld: Vec<OnceLock<Input>>,
+    every_file: OnceLock<Input>,
+}
+
+/// What came of a unit.
+pub struct Compiled {
+    /// That of the last attempt. If it succeeded, its node has [`Plan::OBJECT`].
+    pub outcome: Outcome,
+    /// If trimmed headers would not do, what the compiler or the trimming said.
+    pub fell_back: Option<String>,
+}
+
+/// Which of torch's headers an attempt has.
+enum TorchHeaders {
+    None,
+    Trimmed(Input),
+    Full,
+}
+
+/// A unit's attempts so far.
+struct Attempts<'a> {
+    graph: &'a Graph<'a>,
+    unit: &'a Unit,
+    runner: &'a dyn Runner,
+    /// Those that failed just now, with what they printed.
+    failed: Vec<(Action, String)>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(plan: &'a Plan, native: &'a Native) -> Self {
+        Self {
+            plan,
+            native,
+            compilers: plan.compilers().map(|(mount, part)| (mount.clone(), Input::toolchain(part))).collect(),
+            shell: plan.shell.as_ref().map(Input::toolchain),
+            headers: vec![OnceLock::new(); native.header_sets.len()],
+            withheld: vec![OnceLock::new(); native.surroundings.len()],
+            every_file: OnceLock::new(),
+        }
+    }
+
+    /// Compiles the unit, in as many attempts as that takes.
+    pub fn compile(&self, unit: &Unit, runner: &dyn Runner) -> Result<Compiled> {
+        let recipe = self.recipe(unit);
+        let is_open = self.native.header_sets[unit.headers].is_open;
+        let sources = self.converted(unit, self.foreseen(unit), runner)?;
+        let mut attempts = Attempts { graph: self, unit, runner, failed: Vec::new() };
+        let mut fell_back = None;
+
+        let mut headers = TorchHeaders::Full;
+        if recipe.trim {
+            let Outcome { node, log, .. } = Outcome::of(self.trim(unit, &sources), runner)?;
+            match node.outputs().pop() {
+                Some(overlay) => headers = TorchHeaders::Trimmed(Input::Output(overlay)),
+                None if log.is_empty() => headers = TorchHeaders::None,
+                None => fell_back = Some(log),
+            }
+        }
+        let mut outcome = attempts.run(self.command(unit, &sources, &headers), is_open)?;
+        if outcome.failure.is_some() && matches!(headers, TorchHeaders::Trimmed(_)) {
+            fell_back = Some(outcome.log);
+            outcome = attempts.run(self.command(unit, &sources, &TorchHeaders::Full), is_open)?;
+        }
+        if outcome.failure.is_some() && seems_to_miss_a_file(&outcome.log) {
+            let sources = self.converted(unit, vec![self.every_file().clone()], runner)?;
+            outcome = attempts.run(self.command(unit, &sources, &TorchHeaders::Full), true)?;
+        }
+        if outcome.failure.is_none() {
+            attempts.remember_failures()?;
+        }
+        Ok(Compiled { outcome, fell_back })
+    }
+
+    /// The actions that the unit starts with, in order. A compile may expand into more, or be tried again.
+    pub fn first_actions(&self, unit: &Unit) -> Vec<Action> {
+        let mut actions = Vec::new();
+        let mut add = |action: Action, output: &str| {
+            actions.push(action.clone());
+            Input::Output(Node::new(action).output(output))
+        };
+        let mut sources = self.foreseen(unit);
+        if let Some(conversion) = self.plan.conversion(unit) {
+            sources = vec![add(self.conversion(unit, conversion, sources), "src")];
+        }
+        let mut headers = TorchHeaders::Full;
+        if self.recipe(unit).trim {
+            headers = TorchHeaders::Trimmed(add(self.trim(unit, &sources), trim::OVERLAY));
+        }
+        actions.push(self.command(unit, &sources, &headers));
+        actions
+    }
+
+    /// A hash of all the kernel's files that could decide the unit's object, for an engine that has no second attempt.
+    /// Where a header is included that was not foreseen, the compiler's own list of what it read must tell.
+    pub fn sources_sha256(&self, unit: &Unit) -> Sha256 {
+        let is_open = self.native.header_sets[unit.headers].is_open;
+        let inputs = if is_open { vec![self.every_file()] } else { vec![self.withheld(unit), self.headers(unit)] };
+        Sha256::of_value(&inputs.into_iter().filter_map(Input::listing).map(|it| it.sha256()).collect::<Vec<_>>())
+    }
+
+    /// The link of the units' `objects`, in their order. `mounts` are the toolchain's folders, and `scratch` is for
+    /// objects that have to be changed first.
+    pub fn link(
+        &self,
+        mut objects: Vec<(Sha256, PathBuf)>,
+        mounts: &BTreeMap<String, PathBuf>,
+        scratch: &Path,
+    ) -> Result<Action> {
+        let plan = self.plan;
+        let recipe = plan.link_recipe().expect("a plan that is linked has recipes");
+        inline_copies::separate(plan, &mut objects, scratch)?;
+        let mut words = plan.link_command();
+        for library in recipe.libraries.iter().filter(|library| library.is_absent(mounts)) {
+            words.retain(|word| word != library.argument());
+        }
+        // In a response file, since thousands of objects do not fit on a command line.
+        let arguments: Vec<String> = words.drain(1..).map(|word| escaped(&word)).collect();
+        words.push("@generated/link.rsp".to_owned());
+
+        let mut action = Action::new("link", words, &recipe.environment, Language::Link.assumed_memory());
+        action.kept = vec![plan.library()];
+        action.inputs = plan.toolchain.iter().map(|(mount, part)| (mount.clone(), Input::toolchain(part))).collect();
+        action.add("generated", Input::files([("link.rsp".to_owned(), Entry::Text(arguments.join("\n")))]));
+        let mut entries = Vec::new();
+        for (unit, (sha256, path)) in plan.units().iter().zip(objects) {
+            entries.push((format!("{}.o", unit.source), Entry::File(sha256, path)));
+        }
+        action.add("objects", Input::files(entries));
+        if let Some(words) = plan.name_command() {
+            let mut name = Action::new("ops name", words, &BTreeMap::new(), action::SMALL);
+            name.inputs.extend(self.compilers.iter().filter(|(mount, _)| mount == "cc").cloned());
+            name.add(
+                "generated",
+                Input::files([(ops_name::SOURCE.to_owned(), Entry::Text(ops_name::source(&plan.id)))]),
+            );
+            action.add(ops_name::OBJECT, Input::Output(Node::new(name).output(Plan::OBJECT)));
+        }
+        if plan.link_reads_sources() {
+            action.add("src", self.every_file().clone());
+        }
+        Ok(action)
+    }
+
+    fn recipe(&self, unit: &Unit) -> &Recipe {
+        &self.plan.recipes[unit.recipe]
+    }
+
+    fn files<'p>(&self, paths: impl IntoIterator<Item = &'p String>) -> Input {
+        let known = paths.into_iter().filter_map(|path| self.native.files.get_key_value(path));
+        Input::files(known.map(|(path, sha256)| (path.clone(), Entry::Source(*sha256))))
+    }
+
+    fn headers(&self, unit: &Unit) -> &Input {
+        self.headers[unit.headers].get_or_init(|| self.files(&self.native.header_sets[unit.headers].files))
+    }
+
+    /// The source, and what its includes reach.
+    fn foreseen(&self, unit: &Unit) -> Vec<Input> {
+        vec![self.headers(unit).clone(), self.files([&unit.source])]
+    }
+
+    fn every_file(&self) -> &Input {
+        self.every_file.get_or_init(|| self.files(self.native.files.keys()))
+    }
+
+    fn withheld(&self, unit: &Unit) -> &Input {
+        self.withheld[unit.surroundings].get_or_init(|| {
+            let surroundings = &self.native.surroundings[unit.surroundings];
+            let files = surroundings.withheld.iter().map(|path| (path.clone(), Entry::Withheld));
+            Input::files(files.chain(surroundings.folders.iter().map(|path| (path.clone(), Entry::Folder))))
+        })
+    }
+
+    /// An action of the unit's, with its compilers and `sources`.
+    fn action(&self, kind: &str, words: Vec<String>, unit: &Unit, sources: &[Input]) -> Action {
+        let recipe = self.recipe(unit);
+        let mut action = Action::new(kind, words, &recipe.environment, recipe.language.assumed_memory());
+        action.inputs.clone_from(&self.compilers);
+        for layer in sources {
+            action.add("src", layer.clone());
+        }
+        action
+    }
+
+    fn conversion(&self, unit: &Unit, conversion: &Conversion, sources: Vec<Input>) -> Action {
+        let (script, to) = (assets::text(conversion.script), format!("{OUT}/src"));
+        let words = ["python/bin/python3.12", "-IBS", "-Xutf8", "-c", script, "torch", "src", &to, "generated/list"];
+        let mut action = self.action(conversion.name, words.map(str::to_owned).into(), unit, &sources);
+        action.environment.extend(conversion.variables.iter().map(|&(name, value)| (name.into(), value.into())));
+        action.add("generated", Input::files([("list".to_owned(), Entry::Text(unit.source.clone()))]));
+        action
+    }
+
+    /// `sources` as the compiler is to see them.
+    fn converted(&self, unit: &Unit, sources: Vec<Input>, runner: &dyn Runner) -> Result<Vec<Input>> {
+        let Some(conversion) = self.plan.conversion(unit) else { return Ok(sources) };
+        let outcome = Outcome::of(self.conversion(unit, conversion, sources), runner)?;
+        if outcome.failure.is_some() {
+            return Err((conversion.failure)(&outcome.log).context(&unit.source));
+        }
+        Ok(vec![Input::Output(outcome.node.output("src"))])
+    }
+
+    fn trim(&self, unit: &Unit, sources: &[Input]) -> Action {
+        let mut words = self.plan.command(self.native, unit);
+        // Without the ops name, the same sources get the same overlay in every build.
+        if unit.uses_name {
+            words = words.iter().map(|word| word.replace(&self.plan.id, "")).collect();
+        }
+        let mut action = self.action("trim", words, unit, sources);
+        action.add("generated", Input::files(self.native.header_sets[unit.headers].generated()));
+        Action { program: Program::Trim, memory: trim::MEMORY, ..action }
+    }
+
+    /// The unit's whole command line, as one action.
+    fn command(&self, unit: &Unit, sources: &[Input], headers: &TorchHeaders) -> Action {
+        let layers = [std::slice::from_ref(self.withheld(unit)), sources].concat();
+        let mut action = self.action("compile", self.plan.command(self.native, unit), unit, &layers);
+        action.kept = vec![Plan::OBJECT.to_owned()];
+        action.add("generated", Input::files(self.native.header_sets[unit.headers].generated()));
+        if !matches!(headers, TorchHeaders::Full) {
+            action.inputs.retain(|(path, _)| path != "torch");
+        }
+        if let TorchHeaders::Trimmed(overlay) = headers {
+            action.add(trim::OVERLAY, overlay.clone());
+        }
+        action
+    }
+}
+
+impl Attempts<'_> {
+    fn run(&mut self, action: Action, is_read_throughout: bool) -> Result<Outcome> {
+        if let Some(log) = self.runner.remembered(failure_of(&action)?) {
+            return Ok(Outcome { node: Node::new(action), failure: Some("as in an earlier build".to_owned()), log });
+        }
+        let (graph, unit) = (self.graph, self.unit);
+        let support = backend::of(graph.plan.variant.backend()).expect("only a backend of ours has units");
+        let (recipe, source, shell) = (graph.recipe(unit), unit.source.as_str(), graph.shell.clone());
+        let compile = Compile { action: action.clone(), recipe, source, is_read_throughout, shell };
+        let outcome = support.compile(compile, self.runner)?;
+        if outcome.failure.is_some() {
+            self.failed.push((action, outcome.log.clone()));
+        }
+        Ok(outcome)
+    }
+
+    /// Has later builds go straight to the attempt that succeeded.
+    fn remember_failures(&self) -> Result<()> {
+        for (action, log) in &self.failed {
+            self.runner.remember(failure_of(action)?, log)?;
+        }
+        Ok(())
+    }
+}
+
+/// The topic of the note that says what an attempt printed when it failed.
+fn failure_of(attempt: &Action) -> Result<Sha256> {
+    Ok(Sha256::of_value(&("failure", attempt.key()?)))
+}
+
+fn seems_to_miss_a_file(log: &str) -> bool {
+    let log = log.to_lowercase();
+    MISSING_FILE.iter().any(|words| log.contains(words))
+}
+
+/// One word of a response file.
+fn escaped(word: &str) -> String {
+    let mut escaped = String::new();
+    for letter in word.chars() {
+        if !letter.is_alphanumeric() {
+            escaped.push('\\');
+        }
+        escaped.push(letter);
+    }
+    escaped
+}

@@ -1,0 +1,128 @@
+//! Gives each instruction set its own copies of inline functions.
+//!
+//! Every object has a copy of each inline function and template that it uses, and the linker keeps the first. Objects
+//! for every processor come first, and anyone may run theirs. But of two sets, such as AVX-512 and AVX-VNNI, neither need
+//! contain the other, and then no order is right. So a copy that would lose to another set's is renamed before the link.
+//! Variables keep their names: a function's statics stay one for the whole library.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    path::{Path, PathBuf},
+};
+
+use object::{
+    Endianness, SectionIndex, SymbolIndex, elf, pod,
+    read::elf::{FileHeader, SectionHeader},
+};
+
+use crate::{
+    plan::Plan,
+    support::{Error, Result, digest::Sha256, files},
+};
+
+type ObjectHeader = elf::FileHeader64<Endianness>;
+type Name = Vec<u8>;
+const ENDIAN: Endianness = Endianness::Little;
+
+/// What the linker keeps or drops as a whole: a COMDAT group.
+struct InlineCopy {
+    signature: Name,
+    /// The symbols that it defines.
+    names: Vec<Name>,
+}
+
+/// Puts a copy in `scratch` of each of the units' `objects` that must change, and has `objects` name that.
+pub fn separate(plan: &Plan, objects: &mut [(Sha256, PathBuf)], scratch: &Path) -> Result<()> {
+    if !plan.has_several_instruction_sets() {
+        return Ok(());
+    }
+    let unreadable = |source: &str| Error::new(format!("the object of {source} is not one that we can read"));
+
+    let mut keepers: HashMap<Name, &[String]> = HashMap::new();
+    let mut losers: BTreeMap<&[String], HashSet<Name>> = BTreeMap::new();
+    for (unit, (_, path)) in plan.units().iter().zip(&*objects) {
+        let set = plan.recipes[unit.recipe].instructions.as_slice();
+        let object = files::read(path)?;
+        let found = match copies(&object) {
+            Some(found) => found,
+            // Bytecode for link-time optimisation. Not knowing what it defines only renames more.
+            None if set.is_empty() => Vec::new(),
+            None => return Err(unreadable(&unit.source)),
+        };
+        for copy in found {
+            let keeper = *keepers.entry(copy.signature.clone()).or_insert(set);
+            if keeper != set && !keeper.is_empty() {
+                losers.entry(set).or_default().extend(copy.names.into_iter().chain([copy.signature]));
+            }
+        }
+    }
+
+    for (number, (set, names)) in losers.iter().enumerate() {
+        for (unit, object) in plan.units().iter().zip(&mut *objects) {
+            if plan.recipes[unit.recipe].instructions != *set {
+                continue;
+            }
+            let bytes = renamed(files::read(&object.1)?, names, &format!(".isa{number}"));
+            let bytes = bytes.ok_or_else(|| unreadable(&unit.source))?;
+            *object = (Sha256::of(&bytes), scratch.join("separated").join(unit.object()));
+            files::write(&object.1, bytes)?;
+        }
+    }
+    Ok(())
+}
+
+/// The object's inline functions, and its tables of virtual functions, which lead to them.
+fn copies(object: &[u8]) -> Option<Vec<InlineCopy>> {
+    let sections = ObjectHeader::parse(object).ok()?.sections(ENDIAN, object).ok()?;
+    let symbols = sections.symbols(ENDIAN, object, elf::SHT_SYMTAB).ok()?;
+    let mut defined: HashMap<SectionIndex, Vec<Name>> = HashMap::new();
+    for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| symbol.st_bind() != elf::STB_LOCAL) {
+        if let Some(section) = symbols.symbol_section(ENDIAN, symbol, index).ok()? {
+            defined.entry(section).or_default().push(symbols.symbol_name(ENDIAN, symbol).ok()?.to_vec());
+        }
+    }
+    let mut found = Vec::new();
+    for section in sections.iter() {
+        let Some((_, members)) = section.group(ENDIAN, object).ok()? else { continue };
+        let signature = symbols.symbol(SymbolIndex(section.sh_info(ENDIAN) as usize)).ok()?;
+        let signature = symbols.symbol_name(ENDIAN, signature).ok()?.to_vec();
+        let mut is_code = [b"_ZTV", b"_ZTT", b"_ZTC"].iter().any(|start| signature.starts_with(*start));
+        let mut names = Vec::new();
+        for member in members.iter().map(|member| SectionIndex(member.get(ENDIAN) as usize)) {
+            is_code |= sections.section(member).ok()?.sh_flags(ENDIAN).contains(elf::SHF_EXECINSTR);
+            names.extend(defined.remove(&member).unwrap_or_default());
+        }
+        if is_code && !signature.is_empty() {
+            found.push(InlineCopy { signature, names });
+        }
+    }
+    Some(found)
+}
+
+/// The object with `suffix` after each of `names`. The longer table of names goes at its end, so nothing else moves.
+fn renamed(mut object: Vec<u8>, names: &HashSet<Name>, suffix: &str) -> Option<Vec<u8>> {
+    let bytes = object.as_slice();
+    let header = ObjectHeader::parse(bytes).ok()?;
+    let sections = header.sections(ENDIAN, bytes).ok()?;
+    let table = sections.symbols(ENDIAN, bytes, elf::SHT_SYMTAB).ok()?;
+    let mut strings_header = *sections.section(table.string_section()).ok()?;
+    let mut strings = strings_header.data(ENDIAN, bytes).ok()?.to_vec();
+    let mut symbols = table.symbols().to_vec();
+    for symbol in &mut symbols {
+        let name = table.symbol_name(ENDIAN, symbol).ok()?;
+        if names.contains(name) {
+            symbol.st_name.set(ENDIAN, strings.len().try_into().ok()?);
+            strings.extend([name, suffix.as_bytes(), b"\0"].concat());
+        }
+    }
+    strings_header.sh_offset.set(ENDIAN, object.len() as u64);
+    strings_header.sh_size.set(ENDIAN, strings.len() as u64);
+
+    let symbols_at = sections.section(table.section()).ok()?.sh_offset(ENDIAN) as usize;
+    let header_at = header.e_shoff(ENDIAN) as usize + table.string_section().0 * size_of_val(&strings_header);
+    for (at, new) in [(symbols_at, pod::bytes_of_slice(&symbols)), (header_at, pod::bytes_of(&strings_header))] {
+        object.get_mut(at..at + new.len())?.copy_from_slice(new);
+    }
+    object.extend(strings);
+    Some(object)
+}

@@ -1,0 +1,53 @@
+//! Makes an overlay stand alone. A compile that has one is not given torch's own include folder, so that it cannot mix
+//! trimmed and full headers, and so that its key is the same for every torch that gives the same overlay.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Names,
+    foreign::{directives, included_name},
+    index::{API_FOLDER, Index},
+    render::TORCH_INCLUDE,
+};
+use crate::support::{Result, relative, text};
+
+/// Adds to `files` the other projects' headers that torch ships, as far as the unit or the overlay names them.
+pub fn complete(files: &mut BTreeMap<String, Vec<u8>>, index: &Index, names: &Names) -> Result<()> {
+    let mut pending: Vec<String> = names.headers.iter().cloned().collect();
+    for (path, text) in &*files {
+        add_named(path, text, &mut pending);
+    }
+    let mut seen = BTreeSet::new();
+    while let Some(name) = pending.pop() {
+        let Some(path) = relative::join("", &name).filter(|path| !files.contains_key(path)) else { continue };
+        if !seen.insert(path.clone()) {
+            continue;
+        }
+        if Index::is_torchs(&path) {
+            // It is there for `__has_include` to find. To include it would take the full headers.
+            if index.has(&path) || index.has(&format!("{API_FOLDER}{path}")) {
+                files.insert(path, b"#error this header was thought to be left out\n".to_vec());
+            }
+        } else if index.has(&path) {
+            let text = index.read(&path)?;
+            add_named(&path, &text, &mut pending);
+            let start = format!("#line 1 \"{TORCH_INCLUDE}/{path}\"\n");
+            files.insert(path, [start.as_bytes(), text::without_mark(&text)].concat());
+        }
+    }
+    Ok(())
+}
+
+/// Adds each path that the file at `path` may mean in an `#include` or a `__has_include`.
+fn add_named(path: &str, text: &[u8], paths: &mut Vec<String>) {
+    let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+    for line in directives(text) {
+        for start in memchr::memmem::find_iter(line, "include") {
+            let Some(name) = included_name(&line[start..]) else { continue };
+            paths.push(name.to_owned());
+            if line.contains(&b'"') {
+                paths.extend(relative::join(folder, name));
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Reads the directives of headers that are not torch's, to learn which macros a stand-in would take away.
+//!
+//! It follows every `#include`, whatever the condition, into every folder that has a file of that name.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::support::{IoContext, Result, files, relative};
+
+/// Where a unit's compiler finds headers other than torch's and the kernel's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ForeignFolders {
+    /// Folders on the include path.
+    pub includes: Vec<PathBuf>,
+    /// Where compilers are installed. They add folders of their own to that path.
+    pub compilers: Vec<PathBuf>,
+}
+
+/// A folder's place in `Foreign::roots`, and a path within it.
+type HeaderPlace = (usize, String);
+
+#[derive(Default)]
+struct ForeignHeader {
+    /// Places in `Foreign::headers`.
+    includes: Vec<usize>,
+    /// The names in its conditions.
+    tested: HashSet<Box<[u8]>>,
+}
+
+/// The headers that have been read from some [`ForeignFolders`].
+pub struct Foreign {
+    roots: Vec<PathBuf>,
+    by_name: HashMap<String, Vec<usize>>,
+    by_place: HashMap<HeaderPlace, Option<usize>>,
+    headers: Vec<ForeignHeader>,
+    /// By macro, the headers that define or undefine it.
+    definers: HashMap<Box<[u8]>, Vec<usize>>,
+    unread: Vec<(usize, HeaderPlace)>,
+}
+
+/// Some headers with all that they may include.
+pub struct Closure<'a> {
+    foreign: &'a Foreign,
+    members: HashSet<usize>,
+}
+
+impl Foreign {
+    pub fn open(folders: &ForeignFolders) -> Result<Self> {
+        let mut roots = folders.includes.clone();
+        for compiler in &folders.compilers {
+            add_built_in_folders(compiler, &mut roots)?;
+        }
+        roots.sort();
+        roots.dedup();
+        let (by_name, by_place, definers) = Default::default();
+        Ok(Self { roots, by_name, by_place, headers: Vec::new(), definers, unread: Vec::new() })
+    }
+
+    pub fn has(&mut self, name: &str) -> bool {
+        !self.find(name).is_empty()
+    }
+
+    /// Reads the headers that `#include <name>` may bring, for each of `names`.
+    pub fn closure<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Result<Closure<'_>> {
+        let mut pending: Vec<usize> = names.flat_map(|name| self.find(name)).collect();
+        while let Some((id, place)) = self.unread.last().cloned() {
+            let text = files::read(&self.roots[place.0].join(&place.1))?;
+            self.unread.pop();
+            self.scan(id, &place, &text);
+        }
+        let mut members = HashSet::new();
+        while let Some(id) = pending.pop() {
+            if members.insert(id) {
+                pending.extend(&self.headers[id].includes);
+            }
+        }
+        Ok(Closure { foreign: self, members })
+    }
+
+    fn find(&mut self, name: &str) -> Vec<usize> {
+        if let Some(known) = self.by_name.get(name) {
+            return known.clone();
+        }
+        let found: Vec<usize> = (0..self.roots.len()).filter_map(|root| self.find_in(root, "", name)).collect();
+        self.by_name.insert(name.to_owned(), found.clone());
+        found
+    }
+
+    fn find_in(&mut self, root: usize, folder: &str, name: &str) -> Option<usize> {
+        let place = (root, relative::join(folder, name)?);
+        if let Some(known) = self.by_place.get(&place) {
+            return *known;
+        }
+        let found = self.roots[root].join(&place.1).is_file().then_some(self.headers.len());
+        if let Some(id) = found {
+            self.headers.push(ForeignHeader::default());
+            self.unread.push((id, place.clone()));
+        }
+        self.by_place.insert(place, found);
+        found
+    }
+
+    fn scan(&mut self, id: usize, (root, path): &HeaderPlace, text: &[u8]) {
+        let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        for line in directives(text) {
+            let mut words =
+                line.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').filter(|it| !it.is_empty());
+            match words.next().unwrap_or_default() {
+                b"define" | b"undef" => {
+                    self.definers.entry(words.next().unwrap_or_default().into()).or_default().push(id);
+                }
+                b"if" | b"ifdef" | b"ifndef" | b"elif" | b"elifdef" | b"elifndef" => {
+                    self.headers[id].tested.extend(words.map(Box::from));
+                }
+                b"include" | b"include_next" => {
+                    let Some(name) = included_name(line) else { continue };
+                    let mut found = self.find(name);
+                    if line.contains(&b'"') {
+                        found.extend(self.find_in(*root, folder, name));
+                    }
+                    self.headers[id].includes.extend(found);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Closure<'_> {
+    /// Whether one of the headers may define or undefine the macro.
+    pub fn changes(&self, name: &[u8]) -> bool {
+        self.definers(name).next().is_some()
+    }
+
+    /// Whether one of them may do so without asking whether it is defined already.
+    pub fn overwrites(&self, name: &[u8]) -> bool {
+        self.definers(name).any(|header| !header.tested.contains(name))
+    }
+
+    /// The macros that they may define or undefine.
+    pub fn macros(&self) -> impl Iterator<Item = &[u8]> {
+        self.foreign.definers.keys().map(|name| &**name).filter(|name| self.changes(name))
+    }
+
+    /// The names in their conditions.
+    pub fn tested(&self) -> impl Iterator<Item = &[u8]> {
+        self.members.iter().flat_map(|id| &self.foreign.headers[*id].tested).map(|name| &**name)
+    }
+
+    fn definers(&self, name: &[u8]) -> impl Iterator<Item = &ForeignHeader> {
+        let all = self.foreign.definers.get(name).into_iter().flatten();
+        all.filter(|id| self.members.contains(id)).map(|id| &self.foreign.headers[*id])
+    }
+}
+
+/// The name in an `#include` line, unless a macro gives it.
+pub fn included_name(line: &[u8]) -> Option<&str> {
+    str::from_utf8(line.split(|byte| matches!(byte, b'<' | b'>' | b'"')).nth(1)?).ok()
+}
+
+/// What follows the `#` of each directive, up to any comment that ends it. Lexing these megabytes would take much longer.
+pub fn directives(text: &[u8]) -> Vec<&[u8]> {
+    let mut found = Vec::new();
+    let mut end = 0;
+    while let Some(hash) = memchr::memchr(b'#', &text[end..]).map(|offset| end + offset) {
+        let start = memchr::memrchr(b'\n', &text[..hash]).map_or(0, |newline| newline + 1);
+        let is_continued = |newline: &usize| matches!(text[..*newline], [.., b'\\'] | [.., b'\\', b'\r']);
+        let mut newlines = memchr::memchr_iter(b'\n', &text[hash..]).map(|offset| hash + offset);
+        end = newlines.find(|newline| !is_continued(newline)).unwrap_or(text.len());
+        if text[start..hash].trim_ascii().is_empty() {
+            let line = &text[hash + 1..end];
+            let is_last_comment = |slash: &usize| match line[*slash..] {
+                [_, b'/', ..] => true,
+                [_, b'*', ref rest @ ..] => memchr::memmem::find(rest, b"*/").is_none_or(|at| at + 2 == rest.len()),
+                _ => false,
+            };
+            found.push(&line[..memchr::memchr_iter(b'/', line).find(is_last_comment).unwrap_or(line.len())]);
+        }
+    }
+    found
+}
+
+/// Adds the folders below `folder` that GCC or Clang may search unasked: `include`, and the C++ library's within it.
+fn add_built_in_folders(folder: &Path, roots: &mut Vec<PathBuf>) -> Result<()> {
+    let mut pending = vec![folder.to_owned()];
+    while let Some(folder) = pending.pop() {
+        if matches!(&*files::name(&folder), "include" | "include-fixed") {
+            pending.extend(Some(folder.join("c++")).filter(|library| library.is_dir()));
+            roots.push(folder);
+            continue;
+        }
+        for entry in fs::read_dir(&folder).doing("list", &folder)? {
+            let entry = entry.doing("list", &folder)?;
+            if entry.file_name() == "bits" {
+                roots.push(folder.clone());
+            } else if entry.file_type().doing("examine", &entry.path())?.is_dir() {
+                pending.push(entry.path());
+            }
+        }
+    }
+    Ok(())
+}

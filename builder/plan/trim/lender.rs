@@ -1,0 +1,83 @@
+//! Lends out the indexes of torch's headers. Each takes some 30 MB, so only a few releases have one at a time.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Condvar, Mutex},
+};
+
+use crate::{
+    plan::trim::{Headers, Names, Overlay},
+    support::Result,
+};
+
+/// By torch's folder, least recently borrowed first.
+type Open = Vec<(PathBuf, Arc<Headers>)>;
+
+#[derive(Default)]
+pub struct Lender {
+    open: Mutex<Open>,
+    returned: Condvar,
+}
+
+struct Loan<'a> {
+    lender: &'a Lender,
+    headers: Option<Arc<Headers>>,
+}
+
+impl Lender {
+    /// No snapshot has more releases.
+    pub const MOST: usize = 3;
+
+    pub fn overlay(&self, torch: &Path, names: &Names) -> Result<Overlay> {
+        self.borrow(torch)?.headers.as_ref().expect("a loan has them until it is dropped").overlay(names)
+    }
+
+    /// Waits while that many other releases are lent out.
+    fn borrow(&self, torch: &Path) -> Result<Loan<'_>> {
+        let own = |open: &Open| open.iter().position(|(folder, _)| folder == torch);
+        let idle = |open: &Open| open.iter().position(|(_, headers)| Arc::strong_count(headers) == 1);
+        let must_wait = |open: &mut Open| open.len() == Self::MOST && own(open).or(idle(open)).is_none();
+        let open = self.open.lock().expect("no holder panics");
+        let mut open = self.returned.wait_while(open, must_wait).expect("no holder panics");
+        let headers = match own(&open) {
+            Some(index) => open.remove(index).1,
+            None => Arc::new(Headers::open(&torch.join("include"))?),
+        };
+        if let Some(index) = idle(&open).filter(|_| open.len() == Self::MOST) {
+            open.remove(index);
+        }
+        open.push((torch.to_owned(), Arc::clone(&headers)));
+        Ok(Loan { lender: self, headers: Some(headers) })
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        // Under the lock, or a borrower could see it lent and then miss the signal.
+        let _open = self.lender.open.lock();
+        self.headers = None;
+        self.lender.returned.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::{files, parallel};
+
+    #[test]
+    fn any_number_of_releases_is_served_by_a_few_indexes() {
+        let folder = tempfile::tempdir().unwrap();
+        let torches: Vec<PathBuf> = (0..200).map(|turn| folder.path().join((turn % 7).to_string())).collect();
+        torches.iter().for_each(|torch| files::create_dir(&torch.join("include")).unwrap());
+        let lender = Lender::default();
+        let seen = parallel::map(&torches, 7, |torch| {
+            let _loan = lender.borrow(torch).unwrap();
+            std::thread::yield_now();
+            let open = lender.open.lock().unwrap();
+            assert!(open.iter().any(|(folder, _)| folder == torch));
+            open.len()
+        });
+        assert_eq!(seen.into_iter().max(), Some(Lender::MOST));
+    }
+}

@@ -1,0 +1,154 @@
+//! What a unit's own text mentions.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{
+    foreign::{ForeignFolders, included_name},
+    lex::lex,
+    macros::Macro,
+    mention::{NameUsage, mentions},
+    probes::{Probes, Text, is_paster},
+    words::{Dictionary, INCLUDE, OTHER, Word},
+};
+
+/// The most words that a name is taken to be pasted from, besides those that we see handed to `##`.
+const MOST_PIECES: usize = 4;
+
+/// The identifiers and header paths in a unit's sources, headers and command line.
+#[derive(Default)]
+pub struct Names {
+    /// With each way in which it may be used.
+    pub(super) words: HashMap<Box<[u8]>, Vec<NameUsage>>,
+    pub(super) headers: BTreeSet<String>,
+    /// For each chain of `##`, the pieces that are not arguments.
+    pastes: BTreeSet<Vec<Box<[u8]>>>,
+    dictionary: Dictionary,
+    text: Text,
+    /// The compiler's and the toolkit's headers, among which are those that have stand-ins.
+    pub system: ForeignFolders,
+    /// Libraries such as CUTLASS, whose conditions count as the unit's.
+    pub libraries: ForeignFolders,
+}
+
+fn contains(text: &[u8], part: &[u8]) -> bool {
+    part.is_empty() || text.windows(part.len()).any(|window| window == part)
+}
+
+impl Names {
+    /// Takes a source file, or a command line with one argument a line.
+    pub fn add(&mut self, text: &[u8]) {
+        let mut dictionary = std::mem::take(&mut self.dictionary);
+        let lexed = lex(text, &mut dictionary);
+        let (includes, others): (Vec<_>, Vec<_>) =
+            lexed.directives.iter().partition(|directive| directive.words.first() == Some(&INCLUDE));
+        includes
+            .iter()
+            .flat_map(|include| &include.words)
+            .for_each(|word| self.add_word(dictionary.spelling(*word), NameUsage::Local));
+        let directives = others.iter().flat_map(|directive| directive.words.iter().skip(1).chain(&[OTHER]));
+        let words: Vec<Word> = directives.chain(&lexed.words).copied().collect();
+        for same in mentions(&words, None, &dictionary).chunk_by(|left, right| left.word == right.word) {
+            let is_declared = same[0].usage == NameUsage::Local;
+            for mention in same {
+                // The unit's macros are not expanded, so any other word may end up as a call.
+                let usage = match mention.usage {
+                    NameUsage::Local
+                    | NameUsage::Plain
+                    | NameUsage::Type
+                    | NameUsage::Pointer
+                    | NameUsage::Callable
+                        if is_declared =>
+                    {
+                        NameUsage::Local
+                    }
+                    NameUsage::Member | NameUsage::EmptyMember | NameUsage::Foreign => NameUsage::Member,
+                    NameUsage::InAten => NameUsage::InAten,
+                    _ => NameUsage::Call,
+                };
+                self.add_word(dictionary.spelling(mention.word), usage);
+            }
+        }
+
+        // A path counts in any directive, since `#include` may be given a macro.
+        for directive in &lexed.directives {
+            let line = &text[directive.span.clone()];
+            self.add_paths(line);
+            if directive.words.first() == Some(&INCLUDE) {
+                self.headers.extend(included_name(line).map(str::to_owned));
+            }
+            for pieces in Macro::parse(directive, text).iter().flat_map(Macro::pastes) {
+                self.pastes.insert(pieces.iter().map(|piece| dictionary.spelling(*piece).into()).collect());
+            }
+        }
+        self.text.add(lexed, text, &dictionary);
+        self.dictionary = dictionary;
+        text.split(|byte| *byte == b'\n').for_each(|line| self.add_argument(line));
+    }
+
+    pub(super) fn probes(&self) -> Probes<'_> {
+        self.text.probes(&self.dictionary)
+    }
+
+    /// A command line has one argument a line. In it `//` opens no comment, and `-DNAME` mentions `NAME`.
+    fn add_argument(&mut self, line: &[u8]) {
+        if matches!(line, [b'-', ..] | [.., b'.', b'h'] | [.., b'.', b'c', b'u', b'h']) {
+            self.add_paths(line);
+        }
+        if let (true, Some(definition)) = (line.starts_with(b"-"), memchr::memmem::find(line, b"-D")) {
+            let words = line[definition + 2..].split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
+            words.for_each(|word| self.add_word(word, NameUsage::Call));
+            if contains(line, b"##") {
+                self.pastes.insert(Vec::new());
+            }
+            let mut directive = [b"#define ", &line[definition + 2..]].concat();
+            if let Some(equals) = memchr::memchr(b'=', &directive) {
+                directive[equals] = b' ';
+            }
+            let lexed = lex(&directive, &mut self.dictionary);
+            self.text.add(lexed, &directive, &self.dictionary);
+        }
+    }
+
+    fn add_word(&mut self, word: &[u8], usage: NameUsage) {
+        match self.words.get_mut(word) {
+            Some(usages) if usages.contains(&usage) => {}
+            Some(usages) => usages.push(usage),
+            None if word.is_empty() => {}
+            None => {
+                if is_paster(word) {
+                    self.pastes.insert(Vec::new());
+                }
+                self.words.insert(word.into(), vec![usage]);
+            }
+        }
+    }
+
+    fn add_paths(&mut self, text: &[u8]) {
+        let runs = text.split(|byte| !byte.is_ascii_alphanumeric() && !b"_-./".contains(byte));
+        let is_path = |run: &&[u8]| run.contains(&b'/') || run.ends_with(b".h") || run.ends_with(b".hpp");
+        self.headers.extend(runs.filter(is_path).map(|run| String::from_utf8_lossy(run).into()));
+    }
+
+    /// Whether `##` could make `name` out of several of the unit's words.
+    pub(super) fn could_paste(&self, name: &[u8], probes: &Probes) -> bool {
+        if !self.pastes.iter().any(|pieces| pieces.iter().all(|piece| contains(name, piece))) {
+            return false;
+        }
+        // By length, the fewest words that count towards the limit and make up the start of the name.
+        let mut fewest = vec![usize::MAX; name.len() + 1];
+        fewest[0] = 0;
+        for start in 0..name.len() {
+            if fewest[start] > MOST_PIECES {
+                continue;
+            }
+            let last_end = if start == 0 { name.len() - 1 } else { name.len() };
+            for end in start + 1..=last_end {
+                let piece = &name[start..end];
+                if self.words.contains_key(piece) {
+                    fewest[end] = fewest[end].min(fewest[start] + usize::from(!probes.pieces.contains(piece)));
+                }
+            }
+        }
+        fewest[name.len()] <= MOST_PIECES
+    }
+}

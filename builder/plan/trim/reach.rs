@@ -1,0 +1,379 @@
+//! Finds the items that a unit can reach, by following names from its own text. `Kind` gives the rule for each item.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use super::{
+    Names,
+    directives::DirectiveRole,
+    index::Index,
+    item::{FileId, Item, ItemId, Kind},
+    lookup::Lookup,
+    mention::{Mention, NameUsage},
+    probes::Probes,
+    words::{PASTE, TORCH, Word},
+};
+use crate::support::assets;
+
+pub struct Reached {
+    /// By item.
+    pub needed: Vec<bool>,
+    /// By word, whether the unit or a needed item mentions it.
+    pub mentioned: Vec<bool>,
+    /// By word, whether a needed item mentions it as `std::` would be.
+    pub mentioned_in_std: Vec<bool>,
+}
+
+/// How much of an item is needed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Need {
+    Nothing,
+    /// It must compile, but nothing uses it: a class that it knows only as `class A;` may stay undefined.
+    Compiled,
+    Used,
+    /// The unit names it, and may follow the pointers that it holds or returns.
+    Named,
+}
+
+impl Need {
+    /// The need for what an item mentions.
+    fn through(self, usage: NameUsage) -> Self {
+        match (self, usage) {
+            (Self::Named, _) => Self::Used,
+            (_, NameUsage::Pointer) => Self::Compiled,
+            _ => self,
+        }
+    }
+}
+
+/// What an item may still be waiting for once it is wanted.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Gate {
+    Class(ItemId),
+    /// A mention of its namespace.
+    Namespace(Word),
+}
+
+struct NameSearch<'a> {
+    index: &'a Index,
+    lookup: &'a Lookup<'a>,
+    wanted: Vec<Need>,
+    needed: Vec<Need>,
+    pending: VecDeque<ItemId>,
+    waiting: HashMap<Gate, Vec<ItemId>>,
+    /// By type, the items that are wanted as soon as it is needed.
+    about: HashMap<ItemId, Vec<ItemId>>,
+    /// By item, whether it has been entered there.
+    has_subjects_noted: Vec<bool>,
+    /// By word, whether the unit can name what is in a namespace of that name.
+    spelled: Vec<bool>,
+    /// By word.
+    mentioned: Vec<bool>,
+    mentioned_in_std: Vec<bool>,
+
+    pasted: HashMap<Vec<Word>, Vec<Word>>,
+    followed: HashSet<(Word, NameUsage, Option<FileId>, bool, Need)>,
+}
+
+pub fn reach(index: &Index, included: &[bool], names: &Names, probes: &Probes) -> Reached {
+    let (items, words) = (index.items.len(), index.dictionary.len());
+    let files = || index.files_among(included);
+    let lookup = Lookup::new(index, files().flat_map(|file| file.items.clone()));
+    let mut search = NameSearch {
+        index,
+        lookup: &lookup,
+        wanted: vec![Need::Nothing; items],
+        needed: vec![Need::Nothing; items],
+        pending: VecDeque::new(),
+        waiting: HashMap::new(),
+        about: HashMap::new(),
+        has_subjects_noted: vec![false; items],
+        spelled: vec![false; words],
+        mentioned: vec![false; words],
+        mentioned_in_std: vec![false; words],
+
+        pasted: HashMap::new(),
+        followed: HashSet::new(),
+    };
+
+    for file in files() {
+        file.items.clone().for_each(|id| search.want_if_unnamed(id));
+        for line in &file.lines {
+            if let (DirectiveRole::Embed(embedded), false) = (&line.role, file.is_cut) {
+                index.files[*embedded].items.clone().for_each(|id| search.need(id, Need::Used));
+            }
+        }
+    }
+    search.follow_unit(names, probes);
+    while let Some(id) = search.pending.pop_front() {
+        search.visit(id);
+    }
+    Reached {
+        needed: search.needed.iter().map(|need| *need != Need::Nothing).collect(),
+        mentioned: search.mentioned,
+        mentioned_in_std: search.mentioned_in_std,
+    }
+}
+
+impl NameSearch<'_> {
+    fn want_if_unnamed(&mut self, id: ItemId) {
+        let item = &self.index.items[id];
+        match item.kind {
+            Kind::Virtual => self.want(id, Need::Compiled),
+            Kind::Fixed => self.want(id, Need::Used),
+            // It may be a `using namespace`.
+            Kind::Unread => {
+                item.mentions.iter().for_each(|mention| self.spelled[mention.word as usize] = true);
+                self.want(id, Need::Used);
+            }
+            Kind::Implicit => self.want_with_subject(id),
+            // Its declaration is in something that we could not read.
+            Kind::Definition if !self.lookup.has_origin(item) => self.want_with_subject(id),
+            Kind::Type | Kind::Forward | Kind::Alias if item.class.is_some() => self.want(id, Need::Used),
+            Kind::Specialisation
+                if self.index.namespaces.is_foreign(item.namespace) || !self.lookup.has_origin(item) =>
+            {
+                self.want_with_subject(id);
+            }
+            _ => {}
+        }
+    }
+
+    fn follow_unit(&mut self, names: &Names, probes: &Probes) {
+        let dictionary = &self.index.dictionary;
+        names.words.keys().filter_map(|text| dictionary.find(text)).for_each(|word| self.spelled[word as usize] = true);
+        for (text, usages) in &names.words {
+            let Some(word) = dictionary.find(text) else { continue };
+            usages.iter().for_each(|usage| self.follow(Mention { word, usage: *usage }, None, true, Need::Named));
+        }
+        let lookup = self.lookup;
+        for (word, name) in lookup.names() {
+            let is_pasted = names.could_paste(name, probes);
+            let call = Mention { word, usage: NameUsage::Call };
+            if probes.called.contains(name) {
+                self.follow(call, None, true, Need::Named);
+            } else if is_pasted {
+                self.follow(call, None, true, Need::Used);
+            }
+            // The unit's own function would take the calls that are meant for these.
+            if is_pasted || probes.declared.contains(name) {
+                self.want_named(word, Need::Used, |item| lookup.is_list_overload(item));
+            }
+        }
+        let implicit = assets::text("trim/implicit-calls.txt").lines().filter(|line| !line.starts_with('#'));
+        for text in implicit.flat_map(str::split_whitespace) {
+            match dictionary.find(text.trim_start_matches('.').as_bytes()) {
+                Some(word) if text.starts_with('.') => {
+                    self.follow(Mention { word, usage: NameUsage::Member }, None, true, Need::Used)
+                }
+                Some(word) => self.want_named_with_subject(word, Kind::Function),
+                None => {}
+            }
+        }
+    }
+
+    fn want_named(&mut self, word: Word, need: Need, test: impl Fn(&Item) -> bool) {
+        self.lookup.items(word).filter(|(_, item)| test(item)).for_each(|(id, _)| self.want(id, need));
+    }
+
+    fn want(&mut self, id: ItemId, need: Need) {
+        if self.wanted[id] < need {
+            self.wanted[id] = need;
+            self.admit(id);
+        }
+    }
+
+    /// Makes a wanted item needed, or has it wait for its class or namespace.
+    fn admit(&mut self, id: ItemId) {
+        let item = &self.index.items[id];
+        let mut path = self.index.namespaces.path(item.namespace);
+        let gate = match item.class {
+            Some(class) => (self.needed[class] == Need::Nothing).then_some(Gate::Class(class)),
+            None => path.find(|name| !self.mentioned[*name as usize]).map(Gate::Namespace),
+        };
+        match gate {
+            Some(gate) => self.waiting.entry(gate).or_default().push(id),
+            None => self.need(id, self.wanted[id]),
+        }
+    }
+
+    fn want_named_with_subject(&mut self, word: Word, kind: Kind) {
+        self.lookup.items(word).filter(|(_, item)| item.kind == kind).for_each(|(id, _)| self.want_with_subject(id));
+    }
+
+    /// Wants an item once any of the types that it is about is needed, or now if none of them is torch's.
+    fn want_with_subject(&mut self, id: ItemId) {
+        if std::mem::replace(&mut self.has_subjects_noted[id], true) {
+            return;
+        }
+        let types = self.lookup.types_about(id);
+        if types.is_empty() || types.iter().any(|subject| self.needed[*subject] != Need::Nothing) {
+            return self.want(id, Need::Used);
+        }
+        for subject in types {
+            self.about.entry(subject).or_default().push(id);
+        }
+    }
+
+    fn open(&mut self, gate: Gate) {
+        self.waiting.remove(&gate).into_iter().flatten().for_each(|id| self.admit(id));
+    }
+
+    fn need(&mut self, id: ItemId, need: Need) {
+        if self.needed[id] < need {
+            self.needed[id] = need;
+            self.pending.push_back(id);
+        }
+    }
+
+    fn visit(&mut self, id: ItemId) {
+        let index = self.index;
+        let item = &index.items[id];
+        self.open(Gate::Class(id));
+        if let Some(group) = item.group {
+            self.need(group, Need::Compiled);
+        }
+        for part in (id + 1..item.end).filter(|part| index.items[*part].group == Some(id)) {
+            self.need(part, Need::Compiled);
+        }
+        self.want_relatives(id);
+
+        let need = if item.kind == Kind::Type { Need::Used } else { self.needed[id] };
+
+        for mention in &item.mentions {
+            if item.kind == Kind::Unread {
+                self.want_named_with_subject(mention.word, Kind::Specialisation);
+            }
+            // An alias of a pointer is as good as the pointer.
+            if need == Need::Named && !matches!(mention.usage, NameUsage::Local | NameUsage::Foreign) {
+                self.want_named(mention.word, need, |other| {
+                    other.kind == Kind::Alias && other.class.is_none() && index.sees(item.file, other.file)
+                });
+            }
+            // A call that finds a member of the class looks no further.
+            let is_sibling =
+                |other: &Item| other.class == item.class && matches!(other.kind, Kind::Method | Kind::Virtual);
+            let is_member_call = item.class.is_some()
+                && matches!(mention.usage, NameUsage::Call | NameUsage::EmptyCall)
+                && self.lookup.items(mention.word).any(|(_, other)| is_sibling(other));
+            if is_member_call {
+                self.want_named(mention.word, Need::Used, is_sibling);
+            } else {
+                self.follow(*mention, Some(item.file), item.is_template, need.through(mention.usage));
+            }
+        }
+    }
+
+    /// Wants the other declarations of the same thing: its overloads, its definition, its specialisations.
+    fn want_relatives(&mut self, id: ItemId) {
+        let items = &self.index.items;
+        let item = &items[id];
+        let (kind, need) = (item.kind, self.needed[id]);
+        let has_same_subjects =
+            |other: &Item| other.subjects.iter().skip(1).step_by(2).eq(item.subjects.iter().skip(1).step_by(2));
+        for (other, _) in self
+            .lookup
+            .items(item.name)
+            .filter(|(_, other)| (kind, other.kind, other.owner) == (Kind::Function, Kind::Function, item.owner))
+        {
+            self.want_with_subject(other);
+        }
+        self.about.remove(&id).into_iter().flatten().for_each(|other| self.want(other, Need::Used));
+        if matches!(kind, Kind::Type | Kind::Forward | Kind::Value) {
+            self.want_named_with_subject(item.name, Kind::Specialisation);
+        }
+        self.want_named(item.name, need, |other| {
+            let has_same_owner = other.owner == item.owner && (other.class.is_none() || item.class.is_none());
+            match (kind, other.kind) {
+                (Kind::Forward, Kind::Type) => has_same_owner && need >= Need::Used,
+                (Kind::Type | Kind::Forward, Kind::Forward) | (Kind::Value, Kind::Value) => has_same_owner,
+                (Kind::Function, Kind::Function) => {
+                    has_same_owner && item.is_prototype && !other.is_prototype && has_same_subjects(other)
+                }
+                (Kind::Function | Kind::Method | Kind::Virtual, Kind::Definition)
+                | (Kind::Definition, Kind::Function | Kind::Method) => has_same_owner,
+                (Kind::Method, Kind::Method) => other.class == item.class,
+                // A method overrides a virtual one whether or not it says so.
+                (Kind::Virtual, Kind::Method) => other.class.is_some_and(|class| items[class].has_base),
+                _ => false,
+            }
+        });
+    }
+
+    /// Wants what a name may mean in the file `from`, or in the unit.
+    fn follow(&mut self, Mention { word, usage }: Mention, from: Option<FileId>, is_template: bool, need: Need) {
+        self.mentioned_in_std[word as usize] |= usage == NameUsage::Foreign;
+        if !std::mem::replace(&mut self.mentioned[word as usize], true) {
+            self.open(Gate::Namespace(word));
+        }
+        let lookup = self.lookup;
+        if lookup.named(word).is_empty() || !self.followed.insert((word, usage, from, is_template, need)) {
+            return;
+        }
+        // Some headers count on what was included before them.
+        let is_unknown = !matches!(usage, NameUsage::Plain | NameUsage::Local) && !lookup.is_declared_for(from, word);
+        let is_called =
+            matches!(usage, NameUsage::Call | NameUsage::Callable | NameUsage::Qualified | NameUsage::Member);
+        let is_called_empty = matches!(usage, NameUsage::EmptyCall | NameUsage::EmptyMember);
+        for (id, item) in lookup.items(word) {
+            let is_in_sight = match from {
+                Some(from) => self.index.sees(from, item.file),
+                // A paste in a macro of torch's may stand after any namespace.
+                None => !is_template || self.is_spelled(item),
+            };
+            let is_meant = match item.kind {
+                Kind::Macro => {
+                    self.follow_macro(item, from, is_template, need);
+                    false
+                }
+                Kind::Method | Kind::Virtual if is_called || is_called_empty && !item.takes_arguments => {
+                    self.want(id, need.max(Need::Used));
+                    false
+                }
+                // A field stays anyway, but the unit may follow it if it is a pointer.
+                Kind::Fixed => from.is_none() && usage == NameUsage::Member,
+                _ if matches!(usage, NameUsage::Member | NameUsage::EmptyMember | NameUsage::Foreign) => false,
+                Kind::Method => item.is_static && is_in_sight,
+                _ if item.class.is_some() => false,
+                Kind::Function if matches!(usage, NameUsage::Local | NameUsage::Type | NameUsage::Pointer) => false,
+                Kind::Function if usage == NameUsage::InAten && item.owner == TORCH => false,
+                Kind::Function | Kind::Using => {
+                    // A template's calls also find what is out of sight, by the types of their arguments.
+                    let is_dependent = usage == NameUsage::Call && is_template;
+                    let is_found = is_in_sight || is_unknown && usage != NameUsage::Callable && !is_dependent;
+                    let is_list_overload = lookup.is_list_overload(item);
+                    if is_found && is_list_overload || is_dependent {
+                        self.want_with_subject(id);
+                    }
+                    is_found && !is_list_overload
+                }
+                Kind::Value | Kind::Type | Kind::Forward | Kind::Alias => is_in_sight || is_unknown,
+                _ => false,
+            };
+            if is_meant {
+                self.want(id, need);
+            }
+        }
+    }
+
+    /// Whether the unit could refer to it by name. A top-level namespace may be reached through another.
+    fn is_spelled(&self, item: &Item) -> bool {
+        let mut path: Vec<Word> = self.index.namespaces.path(item.namespace).collect();
+        path.pop();
+        path.iter().all(|name| self.spelled[*name as usize])
+    }
+
+    /// A macro's body is read where it is used. In the unit, that is like a template's.
+    fn follow_macro(&mut self, item: &Item, from: Option<FileId>, is_template: bool, need: Need) {
+        for mention in &item.mentions {
+            self.follow(*mention, from.or(Some(item.file)), is_template, need.through(mention.usage));
+        }
+        for pieces in item.subjects.split(|word| *word == PASTE).filter(|_| need >= Need::Used) {
+            let words = self.pasted.entry(pieces.to_vec()).or_insert_with(|| self.lookup.pasted(pieces));
+            for word in words.clone() {
+                if self.lookup.is_declared_for(from, word) {
+                    self.follow(Mention { word, usage: NameUsage::Callable }, from, false, Need::Used);
+                }
+            }
+        }
+    }
+}

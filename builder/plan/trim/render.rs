@@ -1,0 +1,170 @@
+//! Writes the trimmed copies. Every line keeps its number and its file's name, and every directive that could matter
+//! stays where it was, so that macros and other projects' headers arrive in the same order under the same conditions.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+};
+
+use super::{
+    directives::DirectiveRole,
+    index::{API_FOLDER, File, Index},
+    item::{FileId, Kind},
+    stand_ins::StandIn,
+};
+use crate::support::{Result, text::without_mark};
+
+/// What the compiler calls torch's include folder.
+pub const TORCH_INCLUDE: &str = "torch/include";
+
+/// Bounds on the search for redundant includes, which is for the files of `ATen/ops` and would be slow beyond them.
+const DEPTH: usize = 2;
+const UMBRELLA_LINES: usize = 100;
+
+pub struct Renderer<'a> {
+    pub index: &'a Index,
+    /// By file.
+    pub included: &'a [bool],
+    /// By item.
+    pub needed: &'a [bool],
+    pub stand_ins: &'a [StandIn],
+}
+
+impl Renderer<'_> {
+    pub fn render(&self, roots: &[FileId]) -> Result<BTreeMap<String, Vec<u8>>> {
+        let mut files = BTreeMap::new();
+        let mut pending = roots.to_vec();
+        while let Some(id) = pending.pop() {
+            let path = &self.index.files[id].path;
+            if files.contains_key(path) {
+                continue;
+            }
+            files.insert(path.clone(), self.file(id, &mut pending)?);
+            // One copy under both names, or `#pragma once` would take them for two files.
+            if let Some(short) = path.strip_prefix(API_FOLDER).filter(|short| !self.index.has(short)) {
+                files.insert(short.to_owned(), format!("#include <{path}>\n").into_bytes());
+            }
+        }
+        files.extend(self.stand_ins.iter().flat_map(StandIn::files));
+        Ok(files)
+    }
+
+    fn file(&self, id: FileId, included: &mut Vec<FileId>) -> Result<Vec<u8>> {
+        let (file, text) = (&self.index.files[id], self.index.text(id)?);
+        let mut copy = HeaderCopy { text: &text, cuts: self.cuts(file), done: 0, output: Vec::new() };
+        copy.output.extend(format!("#line 1 \"{TORCH_INCLUDE}/{}\"\n", file.path).bytes());
+        copy.done = text.len() - without_mark(&text).len();
+        let mut present = HashSet::new();
+        for line in &file.lines {
+            copy.code(line.span.start);
+            let stand_in = match &line.role {
+                DirectiveRole::IncludeForeign(header) => {
+                    self.stand_ins.iter().find_map(|stand_in| stand_in.path(header))
+                }
+                _ => None,
+            };
+            let stays = match line.role {
+                DirectiveRole::Include(other) | DirectiveRole::Embed(other) if !self.included[other] => {
+                    copy.output.extend(b"#error this header was thought to be left out");
+                    false
+                }
+                DirectiveRole::Include(other) => !self.adds_nothing(other, &present, 0),
+                DirectiveRole::Hint => !copy.is_cutting(),
+                _ => stand_in.is_none(),
+            };
+            if let Some(path) = &stand_in {
+                copy.output.extend(format!("#include <{path}>").bytes());
+            }
+            copy.advance(line.span.end, stays);
+            if let (true, DirectiveRole::Include(other) | DirectiveRole::Embed(other)) = (stays, &line.role) {
+                included.push(*other);
+            }
+            if (stays || stand_in.is_some()) && !line.is_conditional {
+                self.note(id, &line.role, &mut present);
+            }
+        }
+        copy.code(text.len());
+        Ok(copy.output)
+    }
+
+    /// The spans of the outermost items that are not needed, last first.
+    fn cuts(&self, file: &File) -> Vec<Range<usize>> {
+        let mut cuts = Vec::new();
+        let mut id = file.items.start;
+        while id < file.items.end {
+            let item = &self.index.items[id];
+            if !self.needed[id] && !item.span.is_empty() && item.kind != Kind::Macro {
+                cuts.push(item.span.start as usize..item.span.end as usize);
+            }
+            id = if self.needed[id] { id + 1 } else { item.end };
+        }
+        cuts.reverse();
+        cuts
+    }
+
+    /// Records that an include has happened, and with it those that its file is sure to make.
+    fn note<'a>(&'a self, from: FileId, role: &'a DirectiveRole, present: &mut HashSet<&'a DirectiveRole>) {
+        // In a cycle, the file may be only half read at this point.
+        if let (true, DirectiveRole::Include(file)) = (present.insert(role), role)
+            && self.index.files[*file].lines.len() < UMBRELLA_LINES
+            && !self.index.sees(*file, from)
+        {
+            for line in self.index.files[*file].lines.iter().filter(|line| !line.is_conditional) {
+                self.note(from, &line.role, present);
+            }
+        }
+    }
+
+    /// Whether a file is left with nothing but includes that have already happened. Thousands are.
+    fn adds_nothing(&self, id: FileId, present: &HashSet<&DirectiveRole>, depth: usize) -> bool {
+        let file = &self.index.files[id];
+        let is_redundant = |role: &DirectiveRole| match role {
+            DirectiveRole::Other => true,
+            DirectiveRole::Include(other) => {
+                present.contains(role) || depth < DEPTH && self.adds_nothing(*other, present, depth + 1)
+            }
+            _ => present.contains(role),
+        };
+        file.only_includes
+            && file.items.clone().all(|item| !self.needed[item])
+            && file.lines.iter().all(|line| is_redundant(&line.role))
+    }
+}
+
+/// A file being copied from start to end.
+struct HeaderCopy<'a> {
+    text: &'a [u8],
+    cuts: Vec<Range<usize>>,
+    done: usize,
+    output: Vec<u8>,
+}
+
+impl HeaderCopy<'_> {
+    fn is_cutting(&self) -> bool {
+        self.cuts.last().is_some_and(|cut| cut.start <= self.done)
+    }
+
+    /// Copies up to `end`, without the cuts.
+    fn code(&mut self, end: usize) {
+        while let Some(cut) = self.cuts.last().filter(|cut| cut.start < end).cloned() {
+            self.advance(cut.start, true);
+            self.advance(cut.end.min(end), false);
+            if cut.end > end {
+                return;
+            }
+            self.cuts.pop();
+        }
+        self.advance(end, true);
+    }
+
+    /// Copies up to `end`, or only the newlines.
+    fn advance(&mut self, end: usize, stays: bool) {
+        let Some(piece) = self.text.get(self.done..end) else { return };
+        if stays {
+            self.output.extend_from_slice(piece);
+        } else {
+            self.output.extend(memchr::memchr_iter(b'\n', piece).map(|_| b'\n'));
+        }
+        self.done = end;
+    }
+}

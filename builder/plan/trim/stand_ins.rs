@@ -1,0 +1,166 @@
+//! Chooses among the stand-ins of `lib/trim/stand-ins.h`, which explains them.
+
+use std::collections::{BTreeSet, HashMap, HashSet, hash_map::Entry};
+
+use super::{
+    Names,
+    directives::DirectiveRole,
+    foreign::{Foreign, ForeignFolders, directives, included_name},
+    index::Index,
+    item::{Item, Kind},
+    probes::Probes,
+    reach::Reached,
+    words::Word,
+};
+use crate::support::{Result, assets};
+
+/// Where stand-ins are in an overlay.
+const FOLDER: &str = "kernel-builder-stand-ins";
+/// C's headers define these as macros, but in C++ they cannot be.
+const OPERATORS: &str = "and or not xor bitand bitor compl and_eq or_eq not_eq xor_eq bool true false";
+
+pub struct StandIn {
+    headers: Vec<&'static str>,
+    text: &'static str,
+    /// The macros that the unit asks about, and that the real headers or the stand-in may define.
+    watched: BTreeSet<String>,
+}
+
+/// Keeps what it has read of other projects' headers for the next unit.
+#[derive(Default)]
+pub struct Chooser(HashMap<ForeignFolders, Foreign>);
+
+impl Chooser {
+    /// The stand-ins that will do for a unit, given the files that it includes and the words that they need.
+    pub fn choose(
+        &mut self,
+        index: &Index,
+        included: &[bool],
+        reached: &Reached,
+        names: &Names,
+        probes: &Probes,
+    ) -> Result<Vec<StandIn>> {
+        let mut tested: HashSet<Vec<u8>> = probes.tested.iter().map(|name| name.to_vec()).collect();
+        let libraries = self.foreign(&names.libraries)?.closure(names.headers.iter().map(String::as_str))?;
+        tested.extend(libraries.tested().map(<[u8]>::to_vec));
+        add_behind_torchs_macros(index, included, &mut tested);
+        for operator in OPERATORS.split_whitespace() {
+            tested.remove(operator.as_bytes());
+        }
+
+        let system = self.foreign(&names.system)?;
+        let mut chosen = Vec::new();
+        for mut stand_in in not_named(index, included, reached, names) {
+            // A header that we cannot read may define anything.
+            stand_in.headers.retain(|header| system.has(header));
+            if stand_in.headers.is_empty() || probes.opens_std && stand_in.is_standard() {
+                continue;
+            }
+            let brought = directives(stand_in.text.as_bytes()).into_iter().filter_map(included_name);
+            let closure = system.closure(stand_in.headers.iter().copied().chain(brought))?;
+            if probes.defined.iter().any(|name| closure.overwrites(name)) {
+                continue;
+            }
+            let mut watched: Vec<&[u8]> = tested.iter().map(Vec::as_slice).filter(|it| closure.changes(it)).collect();
+            if probes.tests_pasted_names {
+                watched.extend(closure.macros().filter(|name| names.could_paste(name, probes)));
+            }
+            stand_in.watched = watched.into_iter().map(|name| String::from_utf8_lossy(name).into()).collect();
+            chosen.push(stand_in);
+        }
+        Ok(chosen)
+    }
+
+    fn foreign(&mut self, folders: &ForeignFolders) -> Result<&mut Foreign> {
+        Ok(match self.0.entry(folders.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(Foreign::open(folders)?),
+        })
+    }
+}
+
+/// A question about a macro of torch's is also one about its body, and about the conditions around its definition.
+fn add_behind_torchs_macros(index: &Index, included: &[bool], tested: &mut HashSet<Vec<u8>>) {
+    let mut macros: HashMap<Word, Vec<&Item>> = HashMap::new();
+    for file in index.files_among(included) {
+        for item in index.items[file.items.clone()].iter().filter(|item| item.kind == Kind::Macro) {
+            macros.entry(item.name).or_default().push(item);
+        }
+    }
+    let mut pending: Vec<Word> = tested.iter().filter_map(|name| index.dictionary.find(name)).collect();
+    while let Some(word) = pending.pop() {
+        for item in macros.remove(&word).unwrap_or_default() {
+            for mention in &item.mentions {
+                let name = index.dictionary.spelling(mention.word);
+                if index.dictionary.is_shouted(mention.word) || name.starts_with(b"__cpp_") {
+                    tested.insert(name.to_vec());
+                    pending.push(mention.word);
+                }
+            }
+        }
+    }
+}
+
+/// The stand-ins for headers that torch includes, and of whose names neither it nor the unit needs any.
+fn not_named(index: &Index, included: &[bool], reached: &Reached, names: &Names) -> Vec<StandIn> {
+    let by_unit: Vec<&[u8]> = names.words.keys().map(|word| &**word).collect();
+    let spell = |mentioned: &[bool]| -> Vec<&[u8]> {
+        let words = (0..).zip(mentioned).filter(|(_, is_mentioned)| **is_mentioned);
+        words.map(|(word, _): (Word, _)| index.dictionary.spelling(word)).collect()
+    };
+    let (anywhere, in_std) = (spell(&reached.mentioned), spell(&reached.mentioned_in_std));
+    let files = || index.files_among(included);
+    let lines = files().flat_map(|file| &file.lines);
+    let foreign = lines
+        .filter_map(|line| if let DirectiveRole::IncludeForeign(path) = &line.role { Some(&**path) } else { None });
+    let headers: Vec<&str> =
+        foreign.chain(files().map(|file| &file.path).chain(&names.headers).map(String::as_str)).collect();
+
+    let sections = assets::text("trim/stand-ins.h").split("// instead of:").skip(1);
+    let all = sections.filter_map(|section| section.split_once('\n'));
+    all.map(|(headers, text)| StandIn { headers: headers.split_whitespace().collect(), text, watched: BTreeSet::new() })
+        .filter(|stand_in| {
+            let by_torch = if stand_in.is_standard() { &in_std } else { &anywhere };
+            let is_other = |header: &&&str| !stand_in.headers.contains(header);
+            let clashes = |folder: &str| headers.iter().filter(is_other).any(|header| header.starts_with(folder));
+            headers.iter().any(|header| stand_in.headers.contains(header))
+                && !stand_in
+                    .list("// needed by:")
+                    .any(|pattern| matches(pattern, &by_unit) || matches(pattern, by_torch))
+                && !stand_in.list("// needed in a unit by:").any(|pattern| matches(pattern, &by_unit))
+                && !stand_in.list("// needed beside:").any(clashes)
+        })
+        .collect()
+}
+
+impl StandIn {
+    /// What to include in place of `header`, if it stands in for that.
+    pub fn path(&self, header: &str) -> Option<String> {
+        self.headers.contains(&header).then(|| format!("{FOLDER}/{header}"))
+    }
+
+    /// Its files in an overlay. The compiler has the last word: unless each watched macro is defined by the time that
+    /// torch includes the header, so that the header cannot be what brings it, the real one is read.
+    pub fn files(&self) -> impl Iterator<Item = (String, Vec<u8>)> {
+        let condition: String = self.watched.iter().map(|name| format!(" && defined({name})")).collect();
+        self.headers.iter().map(move |header| {
+            let text = format!("#pragma once\n#if 1{condition}\n{}#else\n#include <{header}>\n#endif\n", self.text);
+            (format!("{FOLDER}/{header}"), text.into_bytes())
+        })
+    }
+
+    fn is_standard(&self) -> bool {
+        !self.headers[0].ends_with(".h")
+    }
+
+    fn list(&self, label: &str) -> impl Iterator<Item = &'static str> {
+        self.text.lines().filter_map(move |line| line.strip_prefix(label)).flat_map(str::split_whitespace)
+    }
+}
+
+fn matches(pattern: &str, words: &[&[u8]]) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => words.iter().any(|word| word.starts_with(prefix.as_bytes())),
+        None => words.contains(&pattern.as_bytes()),
+    }
+}

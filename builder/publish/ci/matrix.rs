@@ -1,0 +1,154 @@
+//! One job for each variant that can be built.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Component, Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use super::changes::BranchEdits;
+use crate::{
+    kernel::{Kernel, manifest::FILE_NAME as MANIFEST},
+    plan::{
+        self,
+        matrix::{Exclusion, Variant},
+    },
+    platform::{Backend, System, VariantName, Version},
+    run::Engine,
+    support::{Error, Result, digest::Sha256, files, ui},
+    toolchain::catalogue::Catalogue,
+};
+
+pub const SYSTEMS: [System; 3] = [System::X86_64Linux, System::Aarch64Linux, System::X86_64Windows];
+
+const GITHUB_LIMIT: usize = 256;
+
+pub struct MatrixOptions {
+    /// With none, `SYSTEMS`.
+    pub systems: Vec<System>,
+    /// With none, each kernel's.
+    pub backends: Vec<Backend>,
+    pub exclude: Vec<glob::Pattern>,
+    pub changed_since: Option<String>,
+}
+
+/// In the form of a GitHub `strategy.matrix`.
+#[derive(Serialize)]
+pub struct CiMatrix {
+    pub include: Vec<CiJob>,
+}
+
+#[derive(Serialize)]
+pub struct CiJob {
+    kernel: String,
+    /// With `/` on every system.
+    pub path: String,
+    /// Tells kernels of one name apart, and is safe in the name of a file or a cache.
+    key: String,
+    /// `None` for a variant that runs on every system.
+    system: Option<System>,
+    /// The system that builds it.
+    pub host: System,
+    backend: Backend,
+    pub variant: VariantName,
+    torch: Option<Version>,
+    toolkit: Option<Version>,
+    engine: &'static str,
+    snapshot: &'static str,
+    builder_revision: Option<String>,
+    /// What its tests need beside torch.
+    packages: BTreeSet<String>,
+}
+
+/// `dir` if it is a kernel, else the kernels directly in it.
+pub fn kernels(dir: &Path) -> Result<Vec<PathBuf>> {
+    let is_kernel = |folder: &Path| folder.join(MANIFEST).is_file();
+    if is_kernel(dir) {
+        return Ok(vec![dir.to_owned()]);
+    }
+    let found: Vec<PathBuf> = files::entries(dir)?.into_iter().filter(|folder| is_kernel(folder)).collect();
+    if found.is_empty() {
+        return Err(Error::new(format!("found no {MANIFEST} in {}, or in a folder directly in it", dir.display()))
+            .hint("name a kernel's folder, or the folder that holds the kernels"));
+    }
+    Ok(found)
+}
+
+pub fn of(catalogue: &'static Catalogue, dir: &Path, options: &MatrixOptions) -> Result<CiMatrix> {
+    let kernels = kernels(dir)?;
+    let changes = options.changed_since.as_deref().map(|revision| BranchEdits::since(dir, revision)).transpose()?;
+    let (mut include, mut problems) = (Vec::new(), Vec::new());
+    for folder in kernels {
+        if changes.as_ref().map_or(Ok(true), |changes| changes.touch(&folder))? {
+            match jobs(catalogue, &folder, options) {
+                Ok(jobs) => include.extend(jobs),
+                Err(problem) => problems.push(problem),
+            }
+        }
+    }
+    Error::all(problems)?;
+    if include.len() > GITHUB_LIMIT {
+        let warning = format!("there are {} jobs, and GitHub runs at most {GITHUB_LIMIT} of a matrix", include.len());
+        ui::warning(&Error::new(warning).hint("name one kernel, or narrow it with --changed-since or --system"));
+    }
+    Ok(CiMatrix { include })
+}
+
+fn jobs(catalogue: &'static Catalogue, folder: &Path, options: &MatrixOptions) -> Result<Vec<CiJob>> {
+    let kernel = Kernel::open(catalogue, folder)?;
+    let path = with_slashes(folder)?;
+    let is_wanted = |variant: &Variant| {
+        (options.backends.is_empty() || options.backends.contains(&variant.name.backend()))
+            && !options.exclude.iter().any(|pattern| pattern.matches(&variant.name.to_string()))
+    };
+    let mut jobs: Vec<CiJob> = Vec::new();
+    let mut skipped: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for &system in if options.systems.is_empty() { &SYSTEMS[..] } else { &options.systems } {
+        for variant in plan::matrix::variants(&kernel, system)?.into_iter().filter(is_wanted) {
+            let engine = match variant.exclusion() {
+                _ if jobs.iter().any(|job| job.variant == variant.name) => continue,
+                Some(Exclusion::LeftOut(_)) => continue,
+                Some(Exclusion::Skipped(reason)) => {
+                    skipped.entry(reason.clone()).or_default().insert(variant.name.to_string());
+                    continue;
+                }
+                None if variant.needs_host_engine() => Engine::Host.name(),
+                None => Engine::Local.name(),
+            };
+            let compute = variant.name.compute();
+            jobs.push(CiJob {
+                kernel: kernel.manifest.name.clone(),
+                path: path.clone(),
+                key: format!("{}-{}", kernel.manifest.name, Sha256::of(&path).short(8)),
+                system: variant.name.system(),
+                host: variant.name.system().unwrap_or(System::X86_64Linux),
+                backend: compute.backend,
+                variant: variant.name,
+                torch: variant.target.map(|target| target.torch),
+                toolkit: compute.toolkit,
+                engine,
+                snapshot: &kernel.pin.snapshot.name,
+                builder_revision: kernel.pin.revision.clone(),
+                packages: kernel.test_requirements(compute.backend)?,
+            });
+        }
+    }
+    for (reason, names) in skipped {
+        ui::notice(format_args!("{path}: no job for {}: {reason}", Vec::from_iter(names).join(", ")));
+    }
+    if jobs.is_empty() {
+        ui::warning(&Error::new(format!("{path} has no job")).hint("`kernel-builder list-variants` says why"));
+    }
+    Ok(jobs)
+}
+
+/// `./a\b/` as `a/b`, and nothing as `.`.
+pub(super) fn with_slashes(path: &Path) -> Result<String> {
+    let plain: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+    match plain.to_str() {
+        Some("") => Ok(".".to_owned()),
+        Some(text) => Ok(text.replace(std::path::MAIN_SEPARATOR, "/")),
+        None => Err(Error::new(format!("the name of {} is not valid UTF-8", path.display())).hint("rename it")),
+    }
+}

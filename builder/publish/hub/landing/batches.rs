@@ -1,0 +1,178 @@
+//! How much goes into one commit.
+//!
+//! The Hub checks every file of a commit, and answers 504 after 60 s, whether or not the commit lands later.
+
+use std::{collections::BTreeMap, mem};
+
+use crate::{
+    publish::hub::{
+        changes::{Changes, variant_of},
+        client::{Failure, RETRIES},
+        commit::Prepared,
+        file::LocalFile,
+    },
+    support::{retry::Backoff, ui},
+};
+
+/// The most that the Hub's own clients put in a commit.
+const LARGEST_COMMIT: Size = Size { files: 1000, inline_bytes: 100 << 20 };
+/// This leads to 62 files, within the 50 to 100 that the Hub advises.
+const MOST_HALVINGS: u32 = 4;
+
+/// What a commit costs the Hub.
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    /// Deleted files count too.
+    files: usize,
+    inline_bytes: u64,
+}
+
+impl Size {
+    fn plus(self, other: Self) -> Self {
+        Self { files: self.files + other.files, inline_bytes: self.inline_bytes + other.inline_bytes }
+    }
+
+    fn fits(self, capacity: Self) -> bool {
+        self.files <= capacity.files && self.inline_bytes <= capacity.inline_bytes
+    }
+}
+
+/// Decides how large commits are and when to give up, from how earlier ones went.
+pub struct Pace {
+    halvings: u32,
+    /// The fewest changes that were left to make, if they have been counted.
+    remaining: Option<usize>,
+    /// Whether the last commit timed out, and we have not yet looked if it landed.
+    has_timed_out: bool,
+    backoff: Backoff,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { halvings: 0, remaining: None, has_timed_out: false, backoff: Backoff::new(RETRIES) }
+    }
+}
+
+impl Pace {
+    /// The most that the next commit may hold.
+    pub fn capacity(&self) -> Size {
+        let Size { files, inline_bytes } = LARGEST_COMMIT;
+        Size { files: files >> self.halvings, inline_bytes: inline_bytes >> self.halvings }
+    }
+
+    /// Takes in how many changes the Hub still lacks. Progress renews the retries, whatever the replies said.
+    pub fn note_remaining(&mut self, remaining: usize) {
+        let has_timed_out = mem::take(&mut self.has_timed_out);
+        let before = *self.remaining.get_or_insert(remaining);
+        if remaining < before {
+            self.note_landed(before - remaining);
+        } else if has_timed_out && self.halvings < MOST_HALVINGS {
+            self.halvings += 1;
+            ui::notice(format_args!("a commit timed out: the next hold at most {} files", self.capacity().files));
+        }
+    }
+
+    /// Takes in that a commit of this many changes has landed.
+    pub fn note_landed(&mut self, changes: usize) {
+        self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(changes));
+        self.backoff = Backoff::new(RETRIES);
+    }
+
+    /// Takes in that a commit has failed. A gateway may also report a timeout as 502, or hang up.
+    pub fn note_failed(&mut self, failure: &Failure) {
+        self.has_timed_out = matches!(failure.status, None | Some(408 | 502 | 504));
+    }
+
+    /// Forgets all but the size of commits, after a lost race has changed what is left to do.
+    pub fn start_again(&mut self) {
+        *self = Self { halvings: self.halvings, ..Self::default() };
+    }
+
+    /// Sleeps until another attempt is due, or gives `failure` back if there is to be none.
+    pub fn wait_after(&mut self, failure: Failure) -> Result<(), Failure> {
+        failure.wait_with(&mut self.backoff)
+    }
+}
+
+/// Changes, divided into commits.
+pub struct Batches<'a> {
+    /// In the order in which they must land. None is empty.
+    pub commits: Vec<Changes<'a>>,
+    /// Whether a variant's changes exceed one commit. Every other variant lies within one.
+    pub divides_a_variant: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Change<'a, 'b> {
+    Delete(&'b str),
+    Add(&'a LocalFile),
+    Update(&'a LocalFile),
+}
+
+impl<'a> Batches<'a> {
+    /// Fills each commit with as many whole variants as `capacity` allows.
+    pub fn of(changes: &Changes<'a>, prepared: &Prepared, capacity: Size) -> Self {
+        let mut batches = Self { commits: Vec::new(), divides_a_variant: false };
+        let mut used = Size::default();
+        for group in groups(changes) {
+            let whole = group.iter().fold(Size::default(), |sum, change| sum.plus(change.size(prepared)));
+            if batches.commits.is_empty() || !used.plus(whole).fits(capacity) {
+                batches.commits.push(Changes::default());
+                used = Size::default();
+            }
+            for change in group {
+                // A single file that exceeds the capacity goes alone.
+                if used.files > 0 && !used.plus(change.size(prepared)).fits(capacity) {
+                    batches.divides_a_variant = true;
+                    batches.commits.push(Changes::default());
+                    used = Size::default();
+                }
+                used = used.plus(change.size(prepared));
+                let commit = batches.commits.last_mut().expect("one has been started");
+                match change {
+                    Change::Delete(path) => commit.deleted.push(path.to_owned()),
+                    Change::Add(file) => commit.added.push(file),
+                    Change::Update(file) => commit.updated.push(file),
+                }
+            }
+        }
+        batches
+    }
+}
+
+/// The changes that belong together: those of each variant, and then every other file by itself.
+/// The card comes last, so that it never announces what is not there.
+fn groups<'a, 'b>(changes: &'b Changes<'a>) -> Vec<Vec<Change<'a, 'b>>> {
+    // Deletions lead, since a file may take the place of a folder.
+    let mut all: Vec<Change> = changes.deleted.iter().map(|path| Change::Delete(path)).collect();
+    all.extend(changes.added.iter().copied().map(Change::Add));
+    all.extend(changes.updated.iter().copied().map(Change::Update));
+    all.sort_by_key(|change| change.path() == "README.md");
+
+    let mut variants: BTreeMap<&str, Vec<Change>> = BTreeMap::new();
+    let mut others = Vec::new();
+    for change in &all {
+        match variant_of(change.path()) {
+            Some(name) => variants.entry(name).or_default().push(*change),
+            None => others.push(vec![*change]),
+        }
+    }
+    variants.into_values().chain(others).collect()
+}
+
+impl Change<'_, '_> {
+    fn path(&self) -> &str {
+        match self {
+            Self::Delete(path) => path,
+            Self::Add(file) | Self::Update(file) => &file.path,
+        }
+    }
+
+    fn size(&self, prepared: &Prepared) -> Size {
+        let inline_bytes = match self {
+            Self::Add(file) | Self::Update(file) if !prepared.is_large(file) => file.size,
+            _ => 0,
+        };
+        Size { files: 1, inline_bytes }
+    }
+}

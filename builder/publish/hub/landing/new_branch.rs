@@ -1,0 +1,79 @@
+//! Creates a branch that is whole from the moment it exists.
+//!
+//! A branch starts as a copy of `main`, which may hold another version's build. So the commits go to a staging branch,
+//! whose name no loader takes for a version, and the branch is then created at the last of them.
+
+use super::{Landed, LandingPlace, Publisher};
+use crate::{
+    publish::hub::{
+        changes::Changes,
+        client::{Failure, random},
+        destination::MAIN,
+        repository::Refs,
+    },
+    support::{digest::Sha256, ui},
+};
+
+impl<'a> Publisher<'a> {
+    /// Creates the branch from `main`'s head and the `changes` to that. `None` if another job came first.
+    pub(super) fn start_branch(
+        &mut self,
+        refs: &Refs,
+        main: &str,
+        changes: &Changes<'a>,
+    ) -> Result<Option<Landed>, Failure> {
+        let (repository, branch) = (self.repository, self.shipment.branch);
+        let start = match self.stage(refs, main, changes) {
+            // A job that has created the branch clears away everyone's staging.
+            Err(Failure { status: Some(404), .. }) if self.head()?.is_some() => return Ok(None),
+            staged => staged?,
+        };
+        let created = repository.create_branch(branch, &start);
+        let refs = repository.refs(false)?.unwrap_or_default();
+        let Some(head) = refs.branches.get(branch) else { return created.map(|_| None) };
+        self.note_spare_branches(&refs);
+        Ok((matches!(created, Ok(true)) || *head == start).then_some(Landed::Committed))
+    }
+
+    /// Returns a commit that holds the whole shipment. It goes on from whatever earlier attempts have landed.
+    fn stage(&mut self, refs: &Refs, main: &str, changes: &Changes<'a>) -> Result<String, Failure> {
+        let repository = self.repository;
+        if let Some(staging) = self.staging.clone()
+            && let Some(head) = refs.branches.get(&staging)
+        {
+            let missing = self.shipment.changes(&repository.tree(head)?, true)?;
+            self.prepared.add(repository, MAIN, self.create_pr, &missing)?;
+            let batches = self.plan(&missing);
+            return self.commit_all(LandingPlace::Aside(&staging), head, &batches.commits);
+        }
+        if changes.is_empty() {
+            return Ok(main.to_owned());
+        }
+        let staging = format!("{}{:016x}", self.staging_prefix(), random());
+        self.staging = Some(staging.clone());
+        self.spare_branches.push(staging.clone());
+        repository.create_branch(&staging, main)?;
+        let batches = self.plan(changes);
+        self.commit_all(LandingPlace::Aside(&staging), main, &batches.commits)
+    }
+
+    fn staging_prefix(&self) -> String {
+        format!("kernel-builder-staging-{}-", Sha256::of(self.shipment.branch).short(8))
+    }
+
+    /// Once the branch exists, its staging branches are of no use to anyone, including those that a killed job left.
+    pub(super) fn note_spare_branches(&mut self, refs: &Refs) {
+        let prefix = self.staging_prefix();
+        let spare = refs.branches.keys().filter(|name| !self.create_pr && name.starts_with(&prefix));
+        self.spare_branches = spare.cloned().collect();
+    }
+
+    /// Deletes the staging branches that nobody needs any more. A failure is only a warning.
+    pub(super) fn delete_spare_branches(&self) {
+        for branch in &self.spare_branches {
+            if let Err(error) = self.repository.delete_branch(branch) {
+                ui::warning(&error.context(format_args!("the spare branch {branch} stays until the next upload")));
+            }
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! The Hub's calls about one repository, apart from sending content.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use ureq::http::Method;
+
+use super::{
+    client::{self, Body, Client, Failure},
+    token::Token,
+};
+use crate::support::{
+    Error, Result,
+    http::{self, percent_encode},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum RepoType {
+    #[default]
+    Kernel,
+    Model,
+}
+
+pub struct Repository {
+    pub client: Client,
+    pub id: String,
+    kind: RepoType,
+    pub api: String,
+    pub web: String,
+}
+
+#[derive(Default)]
+pub struct Refs {
+    /// Name to head commit.
+    pub branches: BTreeMap<String, String>,
+    /// Number to head commit.
+    pub pull_requests: BTreeMap<u64, String>,
+}
+
+/// The titles of the open pull requests, by number.
+pub type OpenPullRequests = BTreeMap<u64, String>;
+
+/// Every file of a commit, by path.
+pub type RemoteTree = BTreeMap<String, RemoteFile>;
+
+#[derive(Deserialize)]
+pub struct RemoteFile {
+    /// Git's hash of the blob.
+    pub oid: String,
+    #[serde(default)]
+    pub size: u64,
+    pub lfs: Option<LargeFile>,
+}
+
+#[derive(Deserialize)]
+pub struct LargeFile {
+    /// The SHA-256 of the content.
+    pub oid: String,
+}
+
+impl RepoType {
+    fn word(self) -> &'static str {
+        if self == Self::Kernel { "kernel" } else { "model" }
+    }
+}
+
+impl Repository {
+    /// Finds the endpoint and the token. The repository need not exist.
+    pub fn connect(id: &str, kind: RepoType) -> Result<Self> {
+        let mut client = Client::new()?;
+        client.token = Token::find(&client)?;
+        let api = format!("{}/api/{}s/{id}", client.endpoint, kind.word());
+        let web = format!("{}/{}{id}", client.endpoint, if kind == RepoType::Kernel { "kernels/" } else { "" });
+        Ok(Self { client, id: id.to_owned(), kind, api, web })
+    }
+
+    pub fn owner(&self) -> &str {
+        self.id.split('/').next().unwrap_or_default()
+    }
+
+    /// The address of a page of the repository, to show.
+    pub fn page(&self, path: &str) -> String {
+        http::redact(&format!("{}{path}", self.web))
+    }
+
+    /// `None` if the repository does not exist, or if the token may not see it: the Hub does not tell them apart.
+    pub fn refs(&self, with_pull_requests: bool) -> Result<Option<Refs>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct ListedRef {
+            branches: Vec<Ref>,
+            #[serde(default)]
+            pull_requests: Vec<Ref>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Ref {
+            name: String,
+            r#ref: String,
+            target_commit: String,
+        }
+        let query = if with_pull_requests { "?include_prs=1" } else { "" };
+        let listed: ListedRef = match self.client.get(&format!("{}/refs{query}", self.api)) {
+            Err(Failure { status: Some(401 | 404), .. }) => return Ok(None),
+            reply => reply?.json()?,
+        };
+        let numbered = |found: Ref| Some((found.r#ref.strip_prefix("refs/pr/")?.parse().ok()?, found.target_commit));
+        Ok(Some(Refs {
+            branches: listed.branches.into_iter().map(|found| (found.name, found.target_commit)).collect(),
+            pull_requests: listed.pull_requests.into_iter().filter_map(numbered).collect(),
+        }))
+    }
+
+    pub fn is_private(&self) -> Result<bool> {
+        Ok(self.client.get(&self.api)?.json::<Value>()?["private"] == true)
+    }
+
+    /// Succeeds too if someone else has just created it.
+    pub fn create(&self, private: bool) -> Result<()> {
+        let name = &self.id[self.owner().len() + 1..];
+        let request = json!({"name": name, "organization": self.owner(), "type": self.kind.word(), "private": private});
+        let Err(failure) = self.client.post(&format!("{}/api/repos/create", self.client.endpoint), &request) else {
+            return Ok(());
+        };
+        // A 409 may also mean that another job's creation is still under way.
+        for pause in if failure.status == Some(409) { &[0, 1, 2, 4][..] } else { &[0] } {
+            std::thread::sleep(std::time::Duration::from_secs(*pause));
+            if self.refs(false)?.is_some() {
+                return Ok(());
+            }
+        }
+        let error = failure.error.context(format_args!("cannot create {}", self.id));
+        Err(match failure.status {
+            Some(403) if self.kind == RepoType::Kernel => error.hint(format!(
+                "publishing kernels needs the Hub's approval: request it in the settings of `{}` on the Hub",
+                self.owner()
+            )),
+            Some(409) => error.hint("it exists, but the token may not read it"),
+            _ => error,
+        })
+    }
+
+    /// Lists a commit, not a branch, so that the pages belong together. A page that fails is fatal.
+    pub fn tree(&self, commit: &str) -> Result<RemoteTree> {
+        #[derive(Deserialize)]
+        #[serde(tag = "type", rename_all = "lowercase")]
+        enum TreeEntry {
+            File {
+                path: String,
+                #[serde(flatten)]
+                file: RemoteFile,
+            },
+            #[serde(other)]
+            Other,
+        }
+        let failed = |error: Error| error.context(format_args!("cannot list the files of {}", self.id));
+        let mut tree = RemoteTree::new();
+        let mut seen = BTreeSet::new();
+        let mut next = Some(format!("{}/tree/{}?recursive=true", self.api, percent_encode(commit)));
+        while let Some(url) = next {
+            if !self.client.is_hub(&url) || !seen.insert(url.clone()) {
+                let problem = format!("the next page, {}, is off the Hub or was read before", http::redact(&url));
+                return Err(failed(Error::new(problem).hint("check that HF_ENDPOINT is the Hub's own address")));
+            }
+            let reply = self.client.get(&url).map_err(|failure| failed(failure.error))?;
+            for entry in reply.json::<Vec<TreeEntry>>().map_err(failed)? {
+                if let TreeEntry::File { path, file } = entry {
+                    tree.insert(path, file);
+                }
+            }
+            next = reply.header("link").and_then(next_link).map(|link| client::resolve(&url, link));
+        }
+        Ok(tree)
+    }
+
+    /// `false` if the branch was there already, which a repeat of our own request also finds.
+    pub fn create_branch(&self, name: &str, commit: &str) -> Result<bool, Failure> {
+        match self.client.post(&self.branch_url(name), &json!({"startingPoint": commit})) {
+            Err(Failure { status: Some(409), .. }) => Ok(false),
+            reply => reply.map(|_| true),
+        }
+    }
+
+    pub fn delete_branch(&self, name: &str) -> Result<()> {
+        match self.client.send(&self.client.call(Method::DELETE, &self.branch_url(name), Body::None)) {
+            Ok(_) | Err(Failure { status: Some(404), .. }) => Ok(()),
+            Err(failure) => Err(failure.error),
+        }
+    }
+
+    fn branch_url(&self, name: &str) -> String {
+        format!("{}/branch/{}", self.api, percent_encode(name))
+    }
+
+    /// Lists the pull requests that are neither merged nor closed.
+    pub fn open_pull_requests(&self) -> Result<OpenPullRequests> {
+        #[derive(Deserialize)]
+        struct Page {
+            discussions: Vec<Discussion>,
+            count: usize,
+        }
+        #[derive(Deserialize)]
+        struct Discussion {
+            num: u64,
+            title: String,
+        }
+        let mut all = Vec::new();
+        for number in 0.. {
+            let url = format!("{}/discussions?p={number}&type=pull_request&status=open", self.api);
+            let page: Page = match self.client.get(&url) {
+                Err(Failure { status: Some(404), .. }) => break,
+                reply => reply?.json()?,
+            };
+            let is_last = page.discussions.is_empty() || all.len() + page.discussions.len() >= page.count;
+            all.extend(page.discussions);
+            if is_last {
+                break;
+            }
+        }
+        Ok(all.into_iter().map(|found| (found.num, found.title)).collect())
+    }
+
+    /// Gives a pull request another title. Like a commit, this is sent once and may take effect despite a failure.
+    pub fn rename_pull_request(&self, number: u64, title: &str) -> Result<(), Failure> {
+        self.change_pull_request(number, "title", &json!({"title": title}))
+    }
+
+    /// Merges a pull request into its branch. Like a commit, this is sent once and may take effect despite a failure.
+    pub fn merge_pull_request(&self, number: u64) -> Result<(), Failure> {
+        self.change_pull_request(number, "merge", &json!({}))
+    }
+
+    /// Closes a pull request without merging it.
+    pub fn close_pull_request(&self, number: u64) -> Result<()> {
+        self.client.post(&format!("{}/discussions/{number}/status", self.api), &json!({"status": "closed"}))?;
+        Ok(())
+    }
+
+    fn change_pull_request(&self, number: u64, action: &str, request: &Value) -> Result<(), Failure> {
+        let url = format!("{}/discussions/{number}/{action}", self.api);
+        self.client.send_once(&self.client.call(Method::POST, &url, Body::Json(request))).map(drop)
+    }
+
+    /// Asks whether the Hub would take `card` as a README. Only a clear no is an error.
+    pub fn check_card(&self, card: &str) -> Result<()> {
+        let url = format!("{}/api/validate-yaml", self.client.endpoint);
+        let request = json!({"content": card, "repoType": self.kind.word()});
+        match self.client.send_once(&self.client.call(Method::POST, &url, Body::Json(&request))) {
+            Err(Failure { status: Some(400), error, .. }) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn next_link(header: &str) -> Option<&str> {
+    header.split('<').find_map(|link| {
+        let (url, parameters) = link.split_once('>')?;
+        parameters.split([';', ',']).any(|part| matches!(part.trim(), r#"rel="next""# | "rel=next")).then_some(url)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_page_is_found_among_other_links() {
+        assert_eq!(next_link(r#"</a?c=1,2>; rel="prev", </b?c=3,4>; rel="next""#), Some("/b?c=3,4"));
+        assert_eq!(next_link(r#"</a>; rel="prev""#), None);
+    }
+}

@@ -1,0 +1,58 @@
+//! `variants.json`, which the wheel reads at import and the index pages are made from.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Wheel, metadata::Requirements, variant::WheelVariant};
+use crate::{
+    kernel::manifest::BuildLayout,
+    platform::{Backend, Compute, Version},
+};
+
+pub const FILE_NAME: &str = "variants.json";
+
+#[derive(Serialize, Deserialize)]
+pub struct Contents {
+    name: String,
+    variants: Vec<WheelEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WheelEntry {
+    name: String,
+    id: String,
+    framework: Option<String>,
+    /// The framework's.
+    version: Option<Version>,
+    cxx11_abi: bool,
+    backend: Backend,
+    toolkit: Option<Version>,
+    layout: BuildLayout,
+    needs_loader: bool,
+    /// The extra that installs what this variant needs beyond the others.
+    extra: Option<Backend>,
+}
+
+impl Contents {
+    pub fn of(wheel: &Wheel, requirements: &Requirements) -> Self {
+        let entry = |variant: &WheelVariant| {
+            let Compute { backend, toolkit } = variant.name.compute();
+            WheelEntry {
+                name: variant.built.label.clone(),
+                id: variant.built.metadata.id.clone(),
+                framework: variant.framework().map(|(name, _)| name.to_owned()),
+                version: variant.framework().map(|(_, version)| version),
+                cxx11_abi: variant.built.label.contains("-cxx11-"),
+                backend,
+                toolkit,
+                layout: variant.built.metadata.build_layout,
+                needs_loader: variant.needs_loader(),
+                extra: requirements.extras.contains_key(&backend).then_some(backend),
+            }
+        };
+        Self { name: wheel.name.clone(), variants: wheel.variants.iter().map(entry).collect() }
+    }
+
+    pub fn computes(&self) -> impl Iterator<Item = Compute> {
+        self.variants.iter().map(|entry| Compute { backend: entry.backend, toolkit: entry.toolkit })
+    }
+}

@@ -1,0 +1,173 @@
+//! Wheels of built variants. Nothing is compiled, and no file of a variant changes.
+//!
+//! A wheel holds one package. Its variants lie in it as they were built, beside `variants.json`, which lists them in the
+//! loader's order of preference, and the code of `lib/wheel/`, which turns the package into the first one that suits.
+
+mod archive;
+mod contents;
+pub mod index;
+mod metadata;
+mod variant;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use self::variant::WheelVariant;
+use crate::{
+    built::{audit, discover, extras, ownership, staleness::Reference, variant::BuiltVariant},
+    kernel::manifest,
+    platform::{Backend, System},
+    support::{Error, Result, files, ui},
+    toolchain::catalogue::Catalogue,
+};
+
+pub use pep440_rs::Version;
+
+pub struct WheelOptions {
+    /// With none, all that are built.
+    pub variants: Vec<glob::Pattern>,
+    /// In place of the kernel's, as `distribution_name` gives it.
+    pub name: Option<String>,
+    pub version: Option<Version>,
+    /// One wheel for each variant, and not for each system.
+    pub split: bool,
+}
+
+pub struct Wheel {
+    /// The distribution's, normalised.
+    name: String,
+    version: Version,
+    module: String,
+    /// `None` if it runs on every system.
+    system: Option<System>,
+    /// In the loader's order of preference, and never empty.
+    variants: Vec<WheelVariant>,
+    licences: Vec<PathBuf>,
+}
+
+/// The wheels of the variants that are built in `dir`, once all of those have passed their checks.
+pub fn plan(catalogue: &'static Catalogue, dir: &Path, options: &WheelOptions) -> Result<Vec<Wheel>> {
+    let variants = read_variants(dir, &options.variants)?;
+    let built: Vec<&BuiltVariant> = variants.iter().map(|variant| &variant.built).collect();
+    Reference::find(catalogue, dir)?.check(&built)?;
+    let first = &variants[0].built.metadata;
+    let kernel =
+        manifest::kernel_name(&first.name).map_err(|error| error.context(variants[0].built.folder.display()))?;
+    let name = options.name.clone().map_or_else(|| distribution_name(&kernel), Ok).map_err(Error::new)?;
+    let version = options.version.clone().unwrap_or_else(|| Version::new([first.version]));
+    let licences = extras::licences(dir)?;
+    let wheel = |version, system, variants| {
+        let (name, module, licences) = (name.clone(), kernel.replace('-', "_"), licences.clone());
+        Wheel { name, version, module, system, variants, licences }
+    };
+    if variants.iter().any(WheelVariant::needs_loader) {
+        ui::notice("the kernel depends on other kernels, so its wheels need `kernels`, which fetches those at import");
+    }
+    if !options.split {
+        // pip installs one wheel, so each system's also holds what runs everywhere.
+        let on = |system| variants.iter().filter(move |it| [system, None].contains(&it.name.system())).cloned();
+        let systems: BTreeSet<_> = variants.iter().map(|variant| variant.name.system()).collect();
+        return Ok(systems.into_iter().map(|system| wheel(version.clone(), system, on(system).collect())).collect());
+    }
+    let mut wheels = BTreeMap::new();
+    for variant in &variants {
+        let local = format!("{version}{}{}", if version.is_local() { '.' } else { '+' }, variant.local_version());
+        let local = local.parse().expect("a label of letters, digits and dots");
+        let own = wheel(local, variant.name.system(), vec![variant.clone()]);
+        if let Some(other) = wheels.insert(own.file_name(), own) {
+            let (first, second) = (&other.variants[0].built.label, &variant.built.label);
+            return Err(Error::new(format!("{first} and {second} would both be {}", other.file_name()))
+                .hint("remove one, or name the other with --variant"));
+        }
+    }
+    Ok(wheels.into_values().collect())
+}
+
+/// In the loader's order of preference.
+fn read_variants(dir: &Path, patterns: &[glob::Pattern]) -> Result<Vec<WheelVariant>> {
+    let mut folders = discover::variants(dir)?.variants;
+    if let Some(pattern) = patterns.iter().find(|pattern| !folders.iter().any(|it| pattern.matches(&files::name(it)))) {
+        let built: String = folders.iter().map(|folder| format!("\n{}", files::name(folder))).collect();
+        return Err(
+            Error::new(format!("no built variant matches `{pattern}`")).hint(format!("these are built:{built}"))
+        );
+    }
+    folders.retain(|it| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&files::name(it))));
+    let (mut variants, mut problems) = (Vec::new(), Vec::new());
+    for folder in &folders {
+        match WheelVariant::read(folder) {
+            Ok(variant) => variants.push(variant),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    Error::all(problems)?;
+    let kernel = |variant: &WheelVariant| {
+        format!("version {} of {}", variant.built.metadata.version, variant.built.metadata.name)
+    };
+    let first = &variants[0];
+    if let Some(other) = variants.iter().find(|variant| kernel(variant) != kernel(first)) {
+        return Err(Error::new(format!(
+            "{} is {}, but {} is {}",
+            first.built.label,
+            kernel(first),
+            other.built.label,
+            kernel(other)
+        ))
+        .hint("remove the stale one, or choose with --variant"));
+    }
+    variants.sort_by_key(|variant| variant.offer.rank());
+    Ok(variants)
+}
+
+/// A distribution's name in the normal form of PEP 503.
+pub fn distribution_name(text: &str) -> Result<String, String> {
+    let words: Vec<&str> = text.split(['-', '_', '.']).collect();
+    let is_valid = words.iter().all(|word| word.chars().all(|letter| letter.is_ascii_alphanumeric()))
+        && [words.first(), words.last()].iter().all(|word| word.is_some_and(|word| !word.is_empty()));
+    if !is_valid {
+        return Err(format!("`{text}` is not a package's name: use letters and digits, with - _ or . between them"));
+    }
+    Ok(words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-").to_lowercase())
+}
+
+impl Wheel {
+    pub fn file_name(&self) -> String {
+        format!("{}-{}.whl", self.stem(), self.tag())
+    }
+
+    /// Fails if its place in `folder` is taken by anything but a wheel that we packed.
+    pub fn check_place(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(self.file_name());
+        if path.symlink_metadata().is_ok() && !index::is_our_wheel(&path) {
+            return Err(ownership::in_the_way(&path, "a wheel"));
+        }
+        Ok(())
+    }
+
+    pub fn variant_count(&self) -> usize {
+        self.variants.len()
+    }
+
+    fn stem(&self) -> String {
+        format!("{}-{}", self.name.replace('-', "_"), self.version)
+    }
+
+    /// What the audit holds every library to.
+    fn tag(&self) -> String {
+        let platform = match self.system {
+            None => return "py3-none-any".to_owned(),
+            Some(System::X86_64Linux) => format!("{}_x86_64", audit::MANYLINUX),
+            Some(System::Aarch64Linux) => format!("{}_aarch64", audit::MANYLINUX),
+            Some(System::X86_64Windows) => "win_amd64".to_owned(),
+            Some(System::Aarch64Windows) => "win_arm64".to_owned(),
+            Some(System::Aarch64Darwin) => {
+                let is_metal = |it: &WheelVariant| it.name.system().is_some() && it.name.backend() == Backend::Metal;
+                let oldest = if self.variants.iter().any(is_metal) { variant::METAL_MACOS } else { audit::MACOS };
+                format!("macosx_{}_{}_arm64", oldest.major, oldest.minor)
+            }
+        };
+        format!("cp{}{}-abi3-{platform}", audit::PYTHON_ABI.major, audit::PYTHON_ABI.minor)
+    }
+}

@@ -1,0 +1,184 @@
+//! The host engine: CMake and Ninja run a plan with the compilers that are installed.
+//!
+//! The machine is looked at before anything is planned, and the plan carries what it found.
+
+mod project;
+mod relink;
+pub mod render;
+
+use std::{
+    io::{self, BufRead, BufReader},
+    path::Path,
+    time::{Instant, SystemTime},
+};
+
+use self::project::Project;
+use super::{
+    End, Linked, Request, Tally, diagnosis,
+    machine::{self, Limits},
+};
+use crate::{
+    backend::{Installed, Language},
+    cache::Cache,
+    plan::Plan,
+    platform::System,
+    support::{Error, IoContext, Result, files, process::Command, ui},
+    toolchain::{Check, installed::environment::Environment},
+};
+
+/// Starts the lines in which Ninja says what it does.
+const STATUS: &str = "[kernel-builder] ";
+
+pub fn run(request: &Request) -> Result<Vec<Tally>> {
+    let (cache, limits) = (request.toolchains.cache, Limits::of(request.options)?);
+    let mut tallies = vec![Tally::default(); request.plans.len()];
+    for (plan, tally) in request.plans.iter().zip(&mut tallies) {
+        if let Err(error) = build(request, cache, limits, plan, tally) {
+            ui::error(&error);
+            tally.end = End::Failed(error.message().to_owned());
+            if !request.options.keep_going {
+                break;
+            }
+        }
+    }
+    Ok(tallies)
+}
+
+fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &mut Tally) -> Result<()> {
+    let (started, options) = (Instant::now(), request.options);
+    let (Some(native), Some(installed)) = (&plan.native, &plan.installed) else {
+        return Err(Error::new(format!("{} is not planned for an installed toolchain", plan.variant)));
+    };
+    let mut mounts = request.toolchains.mounts(&plan.toolchain, Check::Intact)?;
+    mounts.extend(installed.folders.clone());
+    let project = Project::open(cache, request.root, plan, installed)?;
+    let folder = project.build_folder();
+    if options.no_cache {
+        files::remove(&folder)?;
+    }
+    project.write(request.root, plan, native, &mounts)?;
+    configure(&project, installed)?;
+
+    let objects = project.objects()?;
+    let chosen: Vec<&String> =
+        native.units.iter().zip(&objects).filter(|(unit, _)| options.wants(unit)).map(|(_, object)| object).collect();
+    let times = || -> Vec<Option<SystemTime>> {
+        chosen.iter().map(|object| folder.join(object).metadata().and_then(|found| found.modified()).ok()).collect()
+    };
+    let mut ninja = ninja(plan, installed, limits, &folder).arguments(options.keep_going.then_some("-k0"));
+    if !options.links() {
+        if chosen.is_empty() {
+            tally.end = End::UnitsOnly;
+            return Ok(());
+        }
+        ninja = ninja.arguments(&chosen);
+    }
+    let before = times();
+    let (status, output) = follow(&ninja, options.print_logs).doing("run", &installed.ninja)?;
+    tally.compiled = before.iter().zip(times()).filter(|(old, new)| new.is_some() && *old != new).count();
+    tally.time = started.elapsed();
+    if !status.success() {
+        machine::check_space(&status, &output, &folder)?;
+        return Err(failure(request.root, plan, &project, &objects, &output));
+    }
+    tally.cached = chosen.len() - tally.compiled;
+    if !options.links() {
+        tally.end = End::UnitsOnly;
+        return Ok(());
+    }
+
+    let objects = native.units.iter().zip(&objects).map(|(unit, object)| (unit.source.clone(), folder.join(object)));
+    let library = folder.join(plan.library());
+    let linked = Linked { library, objects: objects.collect(), providers: plan.providers(&mounts) };
+    if plan.has_several_instruction_sets() && plan.variant.system().is_some_and(System::is_linux) {
+        relink::with_own_copies(request.root, plan, native, installed, &mounts, &linked, &cache.scratch()?.folder)?;
+    }
+    let delivered = (request.deliver)(plan, &linked, tally);
+    // The next library has another name, so this one would stay for ever.
+    files::remove(&linked.library)?;
+    delivered.map(|()| tally.end = End::Delivered)
+}
+
+fn configure(project: &Project, installed: &Installed) -> Result<()> {
+    let mut ninja = std::ffi::OsString::from("-DCMAKE_MAKE_PROGRAM=");
+    ninja.push(&installed.ninja);
+    let cmake = Environment::of(installed.environment.clone()).command(&installed.cmake);
+    let cmake = cmake.arguments(["-G", "Ninja"]).arguments([ninja]);
+    // With `-U`, a header library that has moved is taken from where it is now.
+    let cmake = cmake.arguments(["-U", "KERNEL_*_DIR", "-S", ".", "-B", "build"]);
+    let finished = Command { folder: Some(project.folder.clone()), supervises: true, ..cmake }.run()?;
+    if finished.status.success() {
+        return Ok(());
+    }
+    let space = machine::check_space(&finished.status, &finished.output, &project.folder);
+    // CMake would remember a compiler that it has found broken.
+    files::remove(&project.build_folder()).and(space)?;
+    let problem =
+        finished.output.find("CMake Error").map_or(finished.output.as_str(), |start| &finished.output[start..]);
+    Err(Error::new("CMake cannot use the installed compilers")
+        .note(problem)
+        .hint("set CXX to a compiler that works, and that the toolkit accepts"))
+}
+
+/// nvcc takes the jobs that are left over when there are few units, for a unit's architectures.
+fn ninja(plan: &Plan, installed: &Installed, limits: Limits, folder: &Path) -> Command {
+    let recipes = || plan.units().iter().map(|unit| &plan.recipes[unit.recipe]);
+    let memory = recipes().map(|recipe| recipe.language.assumed_memory()).max().unwrap_or(1);
+    let jobs = limits.jobs.min(usize::try_from(limits.memory / memory).unwrap_or(usize::MAX)).max(1);
+    let cuda_units = recipes().filter(|recipe| recipe.language == Language::Cuda).count();
+    let archs = recipes().map(|recipe| recipe.archs.len()).max().unwrap_or(0);
+    let threads = (jobs / cuda_units.max(1)).min(limits.jobs_per_unit).min(archs).max(1);
+
+    let mut environment = Environment::of(installed.environment.clone());
+    environment.set("NINJA_STATUS", format!("{STATUS}%f/%t "));
+    if threads > 1 {
+        let users = environment.path("NVCC_APPEND_FLAGS").unwrap_or_default();
+        environment.set("NVCC_APPEND_FLAGS", format!("--threads={threads} {}", users.display()));
+    }
+    let ninja = environment.command(&installed.ninja).arguments([format!("-j{}", jobs / threads)]);
+    Command { folder: Some(folder.to_owned()), supervises: true, ..ninja }
+}
+
+/// Runs Ninja and shows its steps. Returns how it ended, and what the compilers printed.
+fn follow(ninja: &Command, print_logs: bool) -> io::Result<(std::process::ExitStatus, String)> {
+    let (reader, writer) = io::pipe()?;
+    let mut command = ninja.prepare();
+    command.stdout(writer.try_clone()?).stderr(writer);
+    let mut child = command.spawn()?;
+    drop(command);
+    let mut output = String::new();
+    for line in BufReader::new(reader).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        match line.strip_prefix(STATUS).and_then(|status| status.split_once(' ')) {
+            Some((count, step)) => {
+                let step = step.replace('\\', "/");
+                let source = step.split_once("/src/").and_then(|(_, object)| object.rsplit_once('.'));
+                if let Some((source, _)) = source {
+                    ui::status("Compiling", format_args!("{count} {source}"));
+                }
+            }
+            None => {
+                if print_logs {
+                    ui::line(&line);
+                }
+                output.extend([line.as_str(), "\n"]);
+            }
+        }
+    }
+    Ok((child.wait()?, output))
+}
+
+fn failure(root: &Path, plan: &Plan, project: &Project, objects: &[String], output: &str) -> Error {
+    let log = project.folder.join("build.log");
+    // Ninja prints `FAILED:` with the target, then the command, then what that printed.
+    let mut lines = output.lines().skip_while(|line| !line.starts_with("FAILED:"));
+    let failed = lines.next().unwrap_or_default().replace('\\', "/");
+    let unit = plan.units().iter().zip(objects).find(|(_, object)| failed.contains(*object)).map(|(unit, _)| unit);
+    let said = if failed.is_empty() { output.to_owned() } else { lines.skip(1).collect::<Vec<_>>().join("\n") };
+    let said = said.replace(&format!("{}{}", project.folder.display(), std::path::MAIN_SEPARATOR), "");
+    let error = diagnosis::explain(root, plan, unit, &said);
+    match files::write(&log, output) {
+        Ok(()) => error.hint(format!("the whole output is in {}", log.display())),
+        Err(_) => error,
+    }
+}

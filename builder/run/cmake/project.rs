@@ -1,0 +1,90 @@
+//! A variant's CMake project, which stays in the cache so that the next build compiles only what changed.
+//!
+//! It holds copies of the listed sources. So an unlisted header is missed here as it is in a sandbox, and the
+//! compilers never meet the path of the kernel's folder, which may be too long or too odd for them.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use super::render::{self, Tracking};
+use crate::{
+    backend::Installed,
+    cache::{Cache, Part},
+    plan::{Native, Plan, Sources},
+    support::{
+        Result, assets,
+        digest::Sha256,
+        files::{self, Lock},
+    },
+    toolchain::installed::environment::Environment,
+};
+
+pub struct Project {
+    pub folder: PathBuf,
+    _lock: Lock,
+}
+
+impl Project {
+    /// CMake cannot change compilers, so each toolchain has its own folder.
+    pub fn open(cache: &Cache, root: &Path, plan: &Plan, installed: &Installed) -> Result<Self> {
+        let root = files::absolute(root)?;
+        let key = Sha256::of(format!("{root:?} {} {:?} {:?}", plan.variant, installed.folders, installed.versions));
+        let folder = cache.root().join(Part::Host.name()).join(key.short(12));
+        Ok(Self { _lock: Lock::exclusive(&folder.with_extension("lock"), "another build of this kernel")?, folder })
+    }
+
+    pub fn build_folder(&self) -> PathBuf {
+        self.folder.join("build")
+    }
+
+    /// `mounts` are the toolchain's folders.
+    pub fn write(&self, root: &Path, plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>) -> Result<()> {
+        let (staged, sources) = (self.folder.join("staged"), self.folder.join("src"));
+        files::remove(&staged)?;
+        for (path, sha256) in &native.files {
+            files::write(&staged.join(path), Sources::read_unchanged(root, path, *sha256)?)?;
+        }
+        let converted = self.convert(plan, &staged)?;
+        mirror(converted.as_ref().unwrap_or(&staged), &sources)?;
+        for folder in converted.into_iter().chain([staged]) {
+            files::remove(&folder)?;
+        }
+        let mounts = mounts.clone().into_iter().chain([("src".to_owned(), sources)]).collect();
+        render::write(plan, native, &mounts, &self.folder, Tracking::Hashes)
+    }
+
+    /// The folder of the rewritten sources, if the backend rewrites any.
+    fn convert(&self, plan: &Plan, sources: &Path) -> Result<Option<PathBuf>> {
+        let conversion = plan.units().iter().find_map(|unit| plan.conversion(unit));
+        let Some((conversion, installed)) = conversion.zip(plan.installed.as_ref()) else { return Ok(None) };
+        let (list, converted) = (self.folder.join("converted.txt"), self.folder.join("converted"));
+        let units = plan.units().iter().filter(|unit| plan.conversion(unit).is_some());
+        files::write(&list, units.map(|unit| unit.source.as_str()).collect::<Vec<_>>().join("\n"))?;
+        files::remove(&converted)?;
+        let python = Environment::of(installed.environment.clone()).command(&installed.python);
+        let script = python.arguments(["-B", "-c", assets::text(conversion.script)]);
+        let finished = script.arguments([&installed.torch, sources, &converted, &list]).run()?;
+        if finished.status.success() { Ok(Some(converted)) } else { Err((conversion.failure)(&finished.output)) }
+    }
+
+    /// The object of each unit, relative to the build folder. CMake has been run.
+    pub fn objects(&self) -> Result<Vec<String>> {
+        let listed = files::read_text(&self.build_folder().join("objects.txt"))?;
+        let folder = listed.lines().next().unwrap_or_default();
+        let relative =
+            |path: &str| path.strip_prefix(folder).unwrap_or(path).trim_start_matches('/').replace("/./", "/");
+        Ok(listed.lines().skip(1).map(relative).collect())
+    }
+}
+
+/// Makes `to` hold what `from` does, without touching a file that is already right.
+fn mirror(from: &Path, to: &Path) -> Result<()> {
+    files::create_dir(to)?;
+    let wanted = files::walk(from)?;
+    for name in files::walk(to)?.iter().filter(|name| wanted.binary_search(name).is_err()) {
+        files::remove(&to.join(name))?;
+    }
+    wanted.iter().try_for_each(|name| files::update(&to.join(name), files::read(&from.join(name))?))
+}

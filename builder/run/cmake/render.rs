@@ -1,0 +1,178 @@
+//! Renders a plan as a CMake project. The project decides nothing: it has the plan's options, as they are.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Write,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    backend::{Language, LinkItem, Syntax},
+    plan::{Graph, Native, Plan, lto},
+    support::{Error, Result, assets, files},
+};
+
+/// Stands for the start of a path in an option, and cannot be in the manifest's text.
+const MOUNT_MARK: char = '\0';
+
+/// The length of options, without their folders, beyond which they go in a file. cmd takes 8,191 characters.
+const LONG_LINE: usize = 4_000;
+
+/// How a project notices a change to the kernel's files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tracking {
+    /// By the compilers' lists of what they have read, which is all that a project has once it is written.
+    Compilers,
+    /// Also by a hash in each unit's options. That sees what no list has, such as a new header in front of another.
+    Hashes,
+}
+
+/// Writes the project into `folder`. Only `paths.cmake` depends on where things are on this machine.
+pub fn write(
+    plan: &Plan,
+    native: &Native,
+    mounts: &BTreeMap<String, PathBuf>,
+    folder: &Path,
+    tracking: Tracking,
+) -> Result<()> {
+    let mut paths =
+        String::from("# Written by kernel-builder: where the sources and the toolchain are on this machine.\n");
+    for (mount, path) in mounts {
+        let path = path.to_string_lossy();
+        let path = if cfg!(windows) { path.replace('\\', "/") } else { path.into_owned() };
+        paths += &format!("set({} \"{}\" CACHE PATH \"\")\n", variable(mount), escaped(usable_path(&path)?));
+    }
+    let lists = lists(plan, native, tracking)?;
+    native.write_generated(&folder.join("generated"))?;
+    files::update(&folder.join("paths.cmake"), paths)?;
+    files::update(&folder.join("CMakeLists.txt"), lists)
+}
+
+fn lists(plan: &Plan, native: &Native, tracking: Tracking) -> Result<String> {
+    let graph = Graph::new(plan, native);
+    let link = plan.link_recipe().ok_or_else(|| Error::new("the plan has no link line"))?;
+    let installed = plan.installed.iter().flat_map(|installed| installed.folders.keys());
+    let mounts: Vec<&str> = plan.toolchain.keys().chain(installed).map(String::as_str).collect();
+    let mut compilers = String::new();
+    if link.syntax == Syntax::MsvcLinker {
+        line(&mut compilers, format_args!("set(CMAKE_LINKER {})", path(&link.program)?));
+    }
+    let mut languages = BTreeMap::new();
+    for recipe in &plan.recipes {
+        let language = cmake_language(recipe.language);
+        if languages.insert(language, ()).is_none() {
+            // With only CUDA sources, the C++ compiler is known as the one that nvcc drives.
+            let driven = plan.recipes.iter().find_map(|recipe| recipe.host_compiler.as_ref());
+            let program = driven.filter(|_| recipe.language == Language::Link).unwrap_or(&recipe.program);
+            line(&mut compilers, format_args!("set(CMAKE_{language}_COMPILER {})", path(program)?));
+            if let Some(host) = &recipe.host_compiler {
+                line(&mut compilers, format_args!("set(CMAKE_{language}_HOST_COMPILER {})", path(host)?));
+            }
+        }
+    }
+
+    let mut sources = String::new();
+    let mut by_options: BTreeMap<(&str, Vec<String>), Vec<String>> = BTreeMap::new();
+    for unit in &native.units {
+        let source = path(&format!("src/{}", unit.source))?;
+        line(&mut sources, format_args!("  {source}"));
+        let mut options = plan.options(native, unit, marked);
+        if tracking == Tracking::Hashes {
+            options.push(format!("-DKERNEL_BUILDER_INPUTS=0x{}", graph.sources_sha256(unit).short(16)));
+        }
+        let language = cmake_language(plan.recipes[unit.recipe].language);
+        if !plan.is_for_windows() {
+            // In a file, because nvcc hands options to a shell without quoting them.
+            options.push(format!("{}@prefix-map.txt", if language == "CUDA" { "-Xcompiler=" } else { "" }));
+        }
+        by_options.entry((language, options)).or_default().push(source);
+    }
+    let has_long_lines =
+        by_options.keys().any(|(_, options)| options.iter().map(|option| option.len() + 1).sum::<usize>() > LONG_LINE);
+    let mut properties = String::new();
+    for ((language, options), sources) in by_options {
+        let options = options.iter().map(|option| argument(option)).collect::<Result<Vec<_>>>()?;
+        line(&mut properties, format_args!("set(sources\n  {})", sources.join("\n  ")));
+        line(&mut properties, format_args!("set_property(SOURCE ${{sources}} PROPERTY LANGUAGE {language})"));
+        let options = options.join("\n  ");
+        line(&mut properties, format_args!("set_property(SOURCE ${{sources}} PROPERTY COMPILE_OPTIONS\n  {options})"));
+    }
+
+    let (mut libraries, mut possible_libraries) = (Vec::new(), Vec::new());
+    for library in &link.libraries {
+        match library {
+            LinkItem::File(file) => libraries.push(path(file)?),
+            LinkItem::IfPresent(file) => possible_libraries.push(path(file)?),
+            LinkItem::Flag(flag) => libraries.push(argument(flag)?),
+        }
+    }
+    let link_flags = link.flags.iter().map(|flag| match flag.strip_prefix("-B") {
+        Some(folder) if folder.starts_with(lto::MOUNT) => argument(&format!("-B{}", marked(folder))),
+        _ => argument(flag),
+    });
+    let values = minijinja::context! {
+        id => &plan.id,
+        variant => plan.variant.to_string(),
+        library => plan.library(),
+        mounts => mounts.iter().map(|mount| variable(mount)).collect::<Vec<_>>(),
+        mapped => mounts.iter().chain(&["src", "generated"]).map(|mount| (variable(mount), mount.to_string())).collect::<Vec<_>>(),
+        is_pinned => plan.installed.is_none(),
+        is_for_windows => plan.is_for_windows(),
+        has_long_lines,
+        languages => languages.into_keys().rev().collect::<Vec<_>>(),
+        link_flags => link_flags.collect::<Result<Vec<_>>>()?,
+        libraries, possible_libraries,
+        compilers, sources, properties,
+    };
+    let rendered = minijinja::Environment::new().render_str(assets::text("cmake/CMakeLists.txt.in"), values);
+    Ok(rendered.expect("our own template renders") + "\n")
+}
+
+/// The compiler for HIP is the one for C++, and the plan's options tell it the language.
+fn cmake_language(language: Language) -> &'static str {
+    if language == Language::Cuda { "CUDA" } else { "CXX" }
+}
+
+fn line(text: &mut String, content: std::fmt::Arguments) {
+    writeln!(text, "{content}").expect("a string takes any text");
+}
+
+fn variable(mount: &str) -> String {
+    format!("KERNEL_{}_DIR", mount.to_ascii_uppercase())
+}
+
+/// `torch/include` as `\0torch\0/include`.
+fn marked(path: &str) -> String {
+    let (mount, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+    format!("{MOUNT_MARK}{mount}{MOUNT_MARK}{rest}")
+}
+
+fn path(path: &str) -> Result<String> {
+    argument(&marked(usable_path(path)?))
+}
+
+fn usable_path(path: &str) -> Result<&str> {
+    if path.contains([';', '\\']) || path.contains("$<") {
+        return Err(
+            Error::new(format!("CMake cannot use the path `{path}`")).hint("rename it without `;`, `\\` and `$<`")
+        );
+    }
+    Ok(path)
+}
+
+/// One element of a CMake list that reaches the compiler as written.
+fn argument(text: &str) -> Result<String> {
+    if text.matches('[').count() != text.matches(']').count() || text.ends_with('\\') {
+        return Err(Error::new(format!("CMake cannot pass on `{}`", text.replace(MOUNT_MARK, "")))
+            .hint("its lists cannot hold an unmatched bracket or a final backslash"));
+    }
+    let parts = text.split(MOUNT_MARK).enumerate().map(|(index, part)| match index % 2 {
+        0 => escaped(&part.replace("$<", "$<1:$><")).replace(';', "\\;"),
+        _ => format!("${{{}}}", variable(part)),
+    });
+    Ok(format!("\"{}\"", parts.collect::<String>()))
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$")
+}

@@ -1,0 +1,186 @@
+//! One plan on its way from units to a library.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard},
+    time::Instant,
+};
+
+use super::{
+    End, RunOptions, Tally,
+    history::{self, History, Past},
+    scheduler::Demand,
+    timings::{Step, Steps},
+    worker::Forecast,
+};
+use crate::{
+    action::{Action, SMALL},
+    backend::Language,
+    plan::{Graph, Native, Plan, Unit},
+    support::{Error, Result, digest::Sha256, files, ui},
+};
+
+pub struct Job<'a> {
+    pub plan: &'a Plan,
+    pub native: &'a Native,
+    pub graph: Graph<'a>,
+    pub history: History,
+    /// Holds `objects/`.
+    pub folder: PathBuf,
+    state: Mutex<JobState>,
+}
+
+#[derive(Default)]
+pub struct JobState {
+    pub tally: Tally,
+    /// The hash of each unit's object, once there is one.
+    pub objects: Vec<Option<Sha256>>,
+    /// How many units are wanted and have no object yet.
+    pub left: usize,
+    pub measured: BTreeMap<String, Past>,
+    started: Option<Instant>,
+}
+
+/// The most memory that a step has taken in this build, by its kind and by its unit's source or language.
+#[derive(Default)]
+pub struct Peaks(Mutex<HashMap<(String, String), u64>>);
+
+/// What is expected of one unit.
+pub struct UnitForecast<'a> {
+    job: &'a Job<'a>,
+    unit: &'a Unit,
+    peaks: &'a Peaks,
+    options: &'a RunOptions,
+    /// Its last build, if that had the same command line.
+    past: Option<&'a Past>,
+    announced: std::sync::Once,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(plan: &'a Plan, native: &'a Native, options: &RunOptions, folder: PathBuf) -> Self {
+        let left = native.units.iter().filter(|unit| options.wants(unit)).count();
+        let state = JobState { objects: vec![None; native.units.len()], left, ..JobState::default() };
+        Self {
+            plan,
+            native,
+            graph: Graph::new(plan, native),
+            history: History::default(),
+            folder,
+            state: Mutex::new(state),
+        }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, JobState> {
+        self.state.lock().expect("no holder panics")
+    }
+
+    /// The places of the units that are wanted and have no object yet.
+    pub fn missing(&self, options: &RunOptions) -> Vec<usize> {
+        let state = self.state();
+        let units = self.native.units.iter().enumerate();
+        units
+            .filter(|(index, unit)| state.objects[*index].is_none() && options.wants(unit))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    /// Takes the object of the unit at `index`. Returns how many units are left.
+    pub fn accept(&self, index: usize, object: &Path, sha256: Sha256, steps: Steps) -> Result<usize> {
+        files::link_or_copy(object, &self.folder.join(self.native.units[index].object()))?;
+        let mut state = self.state();
+        state.objects[index] = Some(sha256);
+        *if steps.has_compiled() { &mut state.tally.compiled } else { &mut state.tally.cached } += 1;
+        state.tally.steps.add(steps);
+        state.left -= 1;
+        Ok(state.left)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.state().tally.end, End::Failed(_))
+    }
+
+    pub fn fail(&self, error: &Error) {
+        ui::error(error);
+        if !self.has_failed() {
+            self.state().tally.end = End::Failed(error.message().to_owned());
+        }
+    }
+
+    /// Brings the tally's time up to now. The first call starts the clock.
+    pub fn clock(&self) {
+        let mut state = self.state();
+        state.tally.time = state.started.get_or_insert_with(Instant::now).elapsed();
+    }
+
+    /// Seconds on the longest path from a step of this kind to the unit's object.
+    ///
+    /// That is what it took last time, or else a guess, by which code for GPUs takes longer.
+    pub fn expected_seconds(&self, unit: &Unit, kind: Option<&str>) -> f64 {
+        match self.history.units.get(&unit.source) {
+            Some(past) => past.seconds_from(kind),
+            None if self.plan.recipes[unit.recipe].language == Language::Cxx => 5.0,
+            None => 30.0,
+        }
+    }
+
+    /// Whether the author has just changed it, and so waits for its errors.
+    pub fn is_edited(&self, unit: &Unit) -> bool {
+        self.history.edited_file(self.native, unit).is_some()
+    }
+}
+
+impl<'a> UnitForecast<'a> {
+    pub fn new(job: &'a Job, unit: &'a Unit, peaks: &'a Peaks, options: &'a RunOptions) -> Self {
+        let past = job.history.units.get(&unit.source);
+        let past = past.filter(|past| past.command == history::command_of(job.plan, job.native, unit));
+        Self { job, unit, peaks, options, past, announced: std::sync::Once::new() }
+    }
+
+    /// Its own entry in the peaks, and that of its neighbours.
+    fn peak_keys(&self, kind: &str) -> [(String, String); 2] {
+        let language = format!("{:?}", self.job.plan.recipes[self.unit.recipe].language);
+        [self.unit.source.clone(), language].map(|name| (kind.to_owned(), name))
+    }
+
+    /// What it took for another architecture or variant, or last time. Or else what its neighbours take.
+    fn memory(&self, action: &Action) -> u64 {
+        let with_margin = |peak: u64| peak + peak / 8;
+        let peaks = self.peaks.0.lock().expect("no holder panics");
+        let [own, neighbours] = self.peak_keys(&action.kind).map(|key| peaks.get(&key).copied());
+        let past = self.past.and_then(|past| past.steps.iter().find(|cost| cost.kind == action.kind));
+        match own.max(past.map(|cost| cost.peak_memory)).filter(|&peak| peak > 0) {
+            Some(peak) => with_margin(peak),
+            None => with_margin(neighbours.unwrap_or(0)).max(action.memory),
+        }
+    }
+}
+
+impl Forecast for UnitForecast<'_> {
+    fn demand(&self, action: &Action) -> Demand {
+        const BEFORE_ALL_ELSE: u64 = 1 << 40;
+        let seconds = self.job.expected_seconds(self.unit, Some(&action.kind)) as u64;
+        let urgency = if self.job.is_edited(self.unit) { BEFORE_ALL_ELSE + seconds } else { seconds };
+        Demand { urgency, memory: self.memory(action), prefers_here: action.memory <= SMALL }
+    }
+
+    fn announce(&self) {
+        let Self { job, unit, .. } = self;
+        self.announced.call_once(|| {
+            let reason = match self.options.no_cache {
+                _ if !ui::is_verbose() => return,
+                true => "--no-cache is given".to_owned(),
+                false => job.history.why_compiled(job.plan, job.native, unit),
+            };
+            ui::detail("Compiling", format_args!("{} ({}): {reason}", unit.source, job.plan.variant));
+        });
+    }
+
+    fn learn(&self, step: &Step) {
+        let mut peaks = self.peaks.0.lock().expect("no holder panics");
+        for key in self.peak_keys(&step.kind) {
+            let peak = peaks.entry(key).or_default();
+            *peak = step.usage.peak_memory.max(*peak);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! bubblewrap: an action sees its inputs and nothing else, and has no network.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    action::{Action, OUT, SHELL, SYSTEM_LIBRARIES},
+    platform::System,
+    run::staging::Stage,
+    support::{Error, Result, process::Command},
+    toolchain::{Check, Toolchains},
+};
+
+pub struct Sandbox {
+    program: PathBuf,
+}
+
+impl Sandbox {
+    /// The inner error says why the system allows none. bubblewrap is tried on itself.
+    pub fn find(toolchains: &Toolchains) -> Result<Result<Self>> {
+        // On a system for which the catalogue has none, the installed one will do.
+        let program = match toolchains.catalogue.tool("bubblewrap") {
+            Ok(component) => toolchains.get(component, Check::Intact)?.join("bin/bwrap"),
+            Err(_) => match which::which("bwrap") {
+                Ok(program) => program,
+                Err(_) => return Ok(Err(missing("bubblewrap is not installed"))),
+            },
+        };
+        let trial = Command::new(&program).arguments(["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--"]);
+        Ok(match trial.arguments([program.as_os_str(), "--version".as_ref()]).run() {
+            Ok(finished) if finished.status.success() => Ok(Self { program }),
+            Ok(finished) => Err(missing(&finished.output)),
+            Err(error) => Err(missing(error.message())),
+        })
+    }
+
+    pub fn command(&self, action: &Action, stage: &Stage) -> Command {
+        // As process 1 the step is waited for, so its time and memory are counted as our child's.
+        let isolation = ["--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", "--proc", "/proc"];
+        // No /dev/tty, so the terminal is out of reach without a new session, which would escape the user's `nice`.
+        let devices = ["/dev/null", "/dev/urandom"].into_iter().flat_map(|device| ["--dev-bind", device, device]);
+        let mut command = Command::new(&self.program).arguments(isolation).arguments(devices);
+        let mut bind = |how: &str, path: &Path, name: &str| {
+            command.arguments.extend([how.into(), path.into(), OsString::from(format!("/{name}"))]);
+        };
+        for (name, path) in &stage.mounts {
+            bind("--ro-bind", path, name);
+        }
+        // The programs run on the toolchain's own C library.
+        if let Some(libraries) = stage.mounts.get("cc").and_then(|cc| system_libraries(cc)) {
+            bind("--ro-bind", &libraries, "lib64");
+            // Where the loader is on aarch64.
+            bind("--ro-bind", &libraries, SYSTEM_LIBRARIES);
+        }
+        bind("--bind", &stage.out(), OUT);
+        if stage.mounts.contains_key(SHELL) {
+            command = command.arguments(["--symlink", "/shell/bin/bash", "/bin/sh"]);
+        }
+        for (name, value) in &action.environment {
+            command = command.arguments(["--setenv", name, value]);
+        }
+        // bubblewrap sets PWD to the folder as it is spelled here; the folder is the root.
+        command.arguments(["--chdir", "/proc/self/cwd", "--"]).arguments(&action.words)
+    }
+}
+
+fn missing(cause: &str) -> Error {
+    Error::new("there is no sandbox here: compilers get a clean environment, but can use the network")
+        .note(cause.trim())
+        .hint("allow unprivileged user namespaces to get one; the output is the same either way")
+}
+
+/// The folder of the C library that the compiler runs on. A cross compiler has another beside it.
+pub fn system_libraries(cc: &Path) -> Option<PathBuf> {
+    Some(cc.join(format!("{}-conda-linux-gnu/sysroot/lib64", System::host().processor()))).filter(|it| it.is_dir())
+}

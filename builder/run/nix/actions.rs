@@ -1,0 +1,193 @@
+//! The Nix engine: it executes each action as a derivation, here or on a remote builder.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Mutex,
+    time::SystemTime,
+};
+
+use serde::Serialize;
+
+use super::{
+    Nix,
+    builders::{self, Builder},
+    client,
+    direct::Invocation,
+    export,
+    graph::{self, Role, StaticGraph},
+    inside::{self, ENDING, OUT_OF_MEMORY, USAGE},
+    seed,
+};
+use crate::{
+    action::{Action, OUT, SHELL},
+    cache::Scratch,
+    plan::{Plan, Unit},
+    run::{
+        Request,
+        executor::{Ended, Execution, Executor},
+        machine::Limits,
+        scheduler::Capacity,
+        staging::Stage,
+    },
+    support::process::Usage,
+    support::{Error, IoContext, Result, digest::Sha256, files, parallel, ui},
+};
+
+pub struct Derivations<'a> {
+    nix: &'a Nix,
+    request: &'a Request<'a>,
+    /// The flake that this program has exported.
+    flake: PathBuf,
+    scratch: Scratch,
+    builders: Vec<Builder>,
+    /// Under `--no-cache`, it makes derivations that nobody has seen.
+    salt: Option<String>,
+    /// The store paths of the toolchain's parts, by their ids.
+    unpacked: Mutex<BTreeMap<Sha256, String>>,
+}
+
+/// What `lib/nix/action.nix` reads.
+#[derive(Serialize)]
+struct Description<'a> {
+    name: String,
+    job: String,
+    salt: &'a Option<String>,
+    /// Store paths.
+    toolchain: BTreeMap<&'a str, String>,
+    /// Folders that Nix copies into its store.
+    folders: BTreeMap<&'a str, PathBuf>,
+}
+
+impl<'a> Derivations<'a> {
+    pub fn new(nix: &'a Nix, request: &'a Request) -> Result<Self> {
+        let (cache, options) = (request.toolchains.cache, request.options);
+        let flake = export::cached(cache)?;
+        let tuned = request.plans.iter().find(|plan| plan.is_tuned());
+        let builders = if tuned.is_none() { builders::find(nix, &flake) } else { Vec::new() };
+        if builders.is_empty() && options.max_jobs == Some(0) {
+            return Err(match tuned {
+                Some(plan) => Error::new(format!("{} is tuned to this machine with `native`", plan.variant))
+                    .hint("raise --max-jobs, or name a processor, as in `-march=x86-64-v3`"),
+                None => Error::new("no remote builder takes Nix's builds")
+                    .hint("name one with --nix-option builders=..., or raise --max-jobs"),
+            });
+        }
+        let salt = if options.no_cache { Some(format!("{:?}", SystemTime::now())) } else { None };
+        Ok(Self { nix, request, flake, scratch: cache.scratch()?, builders, salt, unpacked: Mutex::default() })
+    }
+
+    fn graph(&self, folder: &Path) -> StaticGraph {
+        StaticGraph::new(self.request.toolchains.catalogue, self.request.root, folder)
+    }
+
+    /// The store path of each part of the action's toolchain. Those that Nix lacks are unpacked first.
+    fn toolchain<'b>(&self, action: &'b Action) -> Result<BTreeMap<&'b str, String>> {
+        let mut unpacked = self.unpacked.lock().expect("no holder panics");
+        let mut lacking =
+            action.toolchain().filter(|(_, component)| !unpacked.contains_key(&component.id())).peekable();
+        if lacking.peek().is_some() {
+            let folder = files::temporary_folder(&self.scratch.folder)?;
+            let mut graph = self.graph(folder.path());
+            let (mut ids, mut roots) = (Vec::new(), Vec::new());
+            for (mount, component) in lacking {
+                ids.push(component.id());
+                roots.push(if mount == SHELL { graph.tool("bash")? } else { graph.component(component, None)? });
+            }
+            let instance = self.nix.instantiate(&self.flake, &graph)?;
+            let needed = graph.needed(&roots, &instance.missing(&roots)?);
+            seed::add(self.nix, self.request.toolchains, &graph, &needed)?;
+            for key in needed {
+                if let Role::Unpack(name) = graph.role(key) {
+                    ui::status("Unpacking", format_args!("{name} in the Nix store"));
+                }
+            }
+            let jobs = if self.request.options.max_jobs == Some(0) { 0 } else { parallel::cores() };
+            instance.realise(&roots, jobs)?;
+            unpacked.extend(ids.into_iter().zip(roots.iter().map(|key| instance.paths[key].output.clone())));
+        }
+        Ok(action.toolchain().map(|(mount, component)| (mount.as_str(), unpacked[&component.id()].clone())).collect())
+    }
+
+    /// Writes what Nix must know of the action, and returns the file.
+    fn describe(&self, action: &Action, stage: &Stage, folder: &Path) -> Result<PathBuf> {
+        let toolchain = self.toolchain(action)?;
+        let mut folders = BTreeMap::from([(OUT, stage.out().canonicalize().doing("find", &stage.out())?)]);
+        for (mount, path) in stage.mounts.iter().filter(|(mount, _)| !toolchain.contains_key(mount.as_str())) {
+            folders.insert(mount, path.canonicalize().doing("find", path)?);
+        }
+        let job = graph::json(&Invocation { words: action.words.clone(), environment: action.environment.clone() });
+        let description =
+            Description { name: graph::store_name(&action.kind), job, salt: &self.salt, toolchain, folders };
+        let path = folder.join("action.json");
+        files::write(&path, graph::json(&description)).map(|()| path)
+    }
+}
+
+impl Executor for Derivations<'_> {
+    fn machines(&self, limits: Limits) -> Result<Vec<Capacity>> {
+        let mut here = Capacity::here(limits);
+        if self.request.options.max_jobs == Some(0) {
+            here.jobs = 0;
+        }
+        Ok([here].into_iter().chain(self.builders.iter().map(|builder| builder.capacity.clone())).collect())
+    }
+
+    fn execute(&self, action: &Action, stage: &Stage, machine: usize) -> Result<Execution> {
+        let folder = files::temporary_folder(&self.scratch.folder)?;
+        let description = self.describe(action, stage, folder.path())?;
+        let builder = machine.checked_sub(1).map(|index| &self.builders[index]);
+        let command = self.nix.build_on(builder.map(|builder| builder.line.as_str()));
+        let command =
+            command.arguments(["--argstr", "file"]).arguments([description, self.flake.join("lib/nix/action.nix")]);
+        let output = command.prepare().output().doing("run", &command.program)?;
+        let log = String::from_utf8_lossy(&output.stderr);
+        for line in log.lines().filter_map(|line| line.strip_prefix("building ")) {
+            ui::detail("Building", line.trim_end_matches('.').replace('\'', ""));
+        }
+        let usage: Option<Usage> = log.lines().find_map(|line| serde_json::from_str(line.split_once(USAGE)?.1).ok());
+        if !output.status.success() {
+            return match builder {
+                _ if log.contains(OUT_OF_MEMORY) => Ok(Execution::OutOfMemory(usage.unwrap_or_default().peak_memory)),
+                Some(_) => Ok(Execution::MachineLost(client::cause_in(&log))),
+                None => {
+                    Err(Error::new(format!("Nix could not run the {} step", action.kind)).note(client::cause_in(&log)))
+                }
+            };
+        }
+
+        let copy = folder.path().join("result");
+        self.nix.copy_out(String::from_utf8_lossy(&output.stdout).trim(), &copy)?;
+        for path in files::entries(&copy.join(OUT))? {
+            files::rename(&path, &stage.out().join(files::name(&path)))?;
+        }
+        let ended: Ended = inside::read_json(&copy.join(ENDING))?;
+        let was_reused = !log.contains("building '");
+        Ok(Execution::Ended(Ended { usage: usage.unwrap_or_default(), was_isolated: true, was_reused, ..ended }))
+    }
+
+    /// Those that a plain `nix build` has made, in the store or in a binary cache.
+    fn ready_objects(&self, plan: &Plan, units: &[&Unit], folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
+        let mut objects = BTreeMap::new();
+        if units.is_empty() {
+            return Ok(objects);
+        }
+        let wanted: BTreeMap<&String, &Unit> = units.iter().map(|&unit| (&unit.source, unit)).collect();
+        let mut graph = self.graph(&folder.join("graph"));
+        let mut roots = graph.units(plan)?;
+        roots.retain(|key| graph.role(key).sources().iter().any(|source| wanted.contains_key(source)));
+        let instance = self.nix.instantiate(&self.flake, &graph)?;
+        let missing = instance.missing(&roots)?;
+        roots.retain(|key| !missing.contains(key));
+        if !roots.is_empty() {
+            instance.realise(&roots, 1)?;
+        }
+        for key in &roots {
+            self.nix.copy_out(&instance.paths[key].output, &folder.join(key))?;
+            for unit in graph.role(key).sources().iter().filter_map(|source| wanted.get(source)) {
+                objects.insert(unit.source.clone(), folder.join(key).join(unit.object()));
+            }
+        }
+        Ok(objects)
+    }
+}

@@ -1,0 +1,342 @@
+//! A flake's derivations as data: `graph.json`, and beside it the folders of sources that they read.
+//!
+//! A node holds only what decides its output, since Nix rebuilds it when anything in it changes. Sources enter the
+//! store by content, so neither the kernel's place nor its commit is an input.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::Serialize;
+
+use super::inside::{HEADERS, LIBC, OBJECTS, SOURCES, Task};
+use crate::{
+    action::SHELL,
+    plan::{Native, Package, Plan, Sources, Unit},
+    platform::System,
+    support::{IoContext, Result, digest::Sha256, files, secrets},
+    toolchain::catalogue::{Archive, Catalogue, Component, Origin},
+};
+
+/// A variant with more units than this compiles several in each derivation.
+const MOST_SINGLE_UNITS: usize = 256;
+const SHARDS: u8 = 128;
+/// What `toolchain::index` runs to find a wheel.
+const WHEEL_FINDERS: [&str; 2] = ["uv", "python-3.12"];
+
+pub type Key = String;
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Vertex {
+    /// A folder beside `graph.json`.
+    Files {
+        files: String,
+    },
+    /// The author's own archive or folder: absolute, or relative to the kernel.
+    Pin {
+        pin: PathBuf,
+        fixed: Fixed,
+    },
+    Spec(Spec),
+}
+
+#[derive(Serialize)]
+struct Spec {
+    name: String,
+    task: Task,
+    /// JSON, which Nix passes on unread.
+    job: String,
+    inputs: BTreeMap<String, Key>,
+    fixed: Option<Fixed>,
+}
+
+#[derive(Serialize)]
+struct Fixed {
+    sha256: Sha256,
+    /// The hash is of a NAR, not of a file's bytes.
+    recursive: bool,
+}
+
+/// What a node is for.
+#[derive(Debug)]
+pub enum Role {
+    Source,
+    Download(Archive),
+    Checkout(Box<Component>),
+    Unpack(String),
+    /// With their sources.
+    Units(Vec<String>),
+    Variant,
+}
+
+/// Who downloads the archives that the author pins by `url`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Downloader {
+    /// We add them to the store, so their derivations never run.
+    Builder,
+    /// The derivations do. The kernel is a flake, so its pins are in the store already.
+    Nix,
+}
+
+#[derive(Serialize)]
+pub struct StaticGraph {
+    nodes: BTreeMap<Key, Vertex>,
+    /// What the flake asks for by name.
+    pub roots: BTreeMap<String, Key>,
+    /// The kernel's folder.
+    #[serde(skip)]
+    pub root: PathBuf,
+    #[serde(skip)]
+    pub folder: PathBuf,
+    #[serde(skip)]
+    catalogue: &'static Catalogue,
+    #[serde(skip)]
+    pub downloader: Downloader,
+    #[serde(skip)]
+    roles: BTreeMap<Key, Role>,
+}
+
+impl Role {
+    pub fn sources(&self) -> &[String] {
+        if let Self::Units(sources) = self { sources } else { &[] }
+    }
+}
+
+impl StaticGraph {
+    pub fn new(catalogue: &'static Catalogue, root: &Path, folder: &Path) -> Self {
+        let (root, folder) = (root.to_owned(), folder.to_owned());
+        let (nodes, roots, roles) = Default::default();
+        Self { nodes, roots, root, folder, catalogue, downloader: Downloader::Builder, roles }
+    }
+
+    pub fn write(&self) -> Result<()> {
+        files::write(&self.folder.join("graph.json"), json(self))
+    }
+
+    pub fn role(&self, key: &Key) -> &Role {
+        &self.roles[key]
+    }
+
+    /// Those of `missing` that building `roots` needs, if downloads come from our cache.
+    pub fn needed<'a>(&'a self, roots: &'a [Key], missing: &BTreeSet<&Key>) -> BTreeSet<&'a Key> {
+        let mut needed = BTreeSet::new();
+        let mut pending: Vec<&Key> = roots.iter().collect();
+        while let Some(key) = pending.pop() {
+            if missing.contains(key)
+                && needed.insert(key)
+                && let Vertex::Spec(step @ Spec { fixed: None, .. }) = &self.nodes[key]
+            {
+                pending.extend(step.inputs.values());
+            }
+        }
+        needed
+    }
+
+    /// The derivation that links, lays out and audits the variant.
+    pub fn variant(&mut self, plan: &Plan) -> Result<Key> {
+        let mut inputs = self.toolchain(plan.toolchain.iter())?;
+        for (index, key) in self.units(plan)?.into_iter().enumerate() {
+            inputs.insert(format!("{OBJECTS}{index}"), key);
+        }
+        let mut files: BTreeMap<_, _> = plan.package.copied.values().map(|(path, sha256)| (path, sha256)).collect();
+        if plan.link_reads_sources() {
+            files.extend(plan.native.iter().flat_map(|native| &native.files));
+        }
+        inputs.insert(SOURCES.to_owned(), self.files(files)?);
+        let job = Plan { toolchain: placeless(plan.toolchain.iter()), ..plan.clone() };
+        let spec = Spec::new(&format!("{}-{}", plan.package.name, plan.variant), Task::Variant, &job, inputs);
+        Ok(self.add(Vertex::Spec(spec), Role::Variant))
+    }
+
+    /// The derivations that compile the plan's units. Each has only the headers that its units reach.
+    pub fn units(&mut self, plan: &Plan) -> Result<Vec<Key>> {
+        let Some(native) = plan.native.as_deref() else { return Ok(Vec::new()) };
+        let mut shared = self.toolchain(plan.compilers())?;
+        if plan.shell.is_some() {
+            shared.insert(SHELL.to_owned(), self.tool("bash")?);
+        }
+        let mut folder_of =
+            |paths: &[String]| self.files(paths.iter().filter_map(|path| native.files.get_key_value(path)).collect());
+        let sets: Vec<Key> = native.header_sets.iter().map(|set| folder_of(&set.files)).collect::<Result<_>>()?;
+        let overrides: Vec<Key> =
+            native.surroundings.iter().map(|it| folder_of(&it.overrides)).collect::<Result<_>>()?;
+
+        let mut batches: BTreeMap<_, Vec<&Unit>> = BTreeMap::new();
+        for unit in &native.units {
+            // A shard is chosen by name, so that a new source disturbs one shard alone.
+            let is_single = native.units.len() <= MOST_SINGLE_UNITS;
+            let shard =
+                if is_single { unit.source.clone() } else { (Sha256::of(&unit.source).0[0] % SHARDS).to_string() };
+            batches.entry((unit.recipe, unit.uses_name, shard)).or_default().push(unit);
+        }
+        let mut keys = Vec::new();
+        for batch in batches.into_values() {
+            let mut inputs = shared.clone();
+            let headers: BTreeSet<&Key> =
+                batch.iter().flat_map(|unit| [&sets[unit.headers], &overrides[unit.surroundings]]).collect();
+            inputs
+                .extend(headers.into_iter().enumerate().map(|(index, key)| (format!("{HEADERS}{index}"), key.clone())));
+            let own = batch.iter().filter_map(|unit| native.files.get_key_value(&unit.source)).collect();
+            inputs.insert(SOURCES.to_owned(), self.files(own)?);
+            let sources: Vec<String> = batch.iter().map(|unit| unit.source.clone()).collect();
+            let name = format!("{}-{}.o", plan.variant, sources[0].rsplit('/').next().unwrap_or_default());
+            let spec = Spec::new(&name, Task::Compile, &narrowed(plan, native, &batch), inputs);
+            keys.push(self.add(Vertex::Spec(spec), Role::Units(sources)));
+        }
+        Ok(keys)
+    }
+
+    /// A pinned program that runs from the store, in any folder and with any environment.
+    pub fn tool(&mut self, name: &str) -> Result<Key> {
+        let catalogue = self.catalogue;
+        let libc = self.component(catalogue.tool("glibc")?, None)?;
+        self.component(catalogue.tool(name)?, Some(libc))
+    }
+
+    fn toolchain<'a>(
+        &mut self,
+        mounts: impl Iterator<Item = (&'a String, &'a Component)>,
+    ) -> Result<BTreeMap<String, Key>> {
+        mounts.map(|(mount, component)| Ok((mount.clone(), self.component(component, None)?))).collect()
+    }
+
+    /// The derivation that unpacks it. With `libc`, its programs run on that C library.
+    pub fn component(&mut self, component: &Component, libc: Option<Key>) -> Result<Key> {
+        if let Some(tree) = &component.tree {
+            let step = Spec::new(&component.name, Task::Checkout, component, self.finders(&component.archives)?);
+            let fixed = Some(Fixed { sha256: tree.nar_hash, recursive: true });
+            return Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Checkout(component.clone().into())));
+        }
+        let mut inputs: BTreeMap<String, Key> = libc.map(|key| (LIBC.to_owned(), key)).into_iter().collect();
+        for (index, archive) in component.archives.iter().enumerate() {
+            inputs.insert(index.to_string(), self.archive(archive)?);
+        }
+        let step = Spec::new(&component.name, Task::Unpack, &without_places(component), inputs);
+        Ok(self.add(Vertex::Spec(step), Role::Unpack(component.name.clone())))
+    }
+
+    fn archive(&mut self, archive: &Archive) -> Result<Key> {
+        let sha256 = archive.sha256;
+        if let Origin::Path(path) = &archive.origin {
+            let real = crate::toolchain::path_pin::check(path, sha256)?;
+            let root = self.root.canonicalize().doing("find", &self.root)?;
+            let pin = real.strip_prefix(root).unwrap_or(&real).to_owned();
+            return Ok(self.add(Vertex::Pin { pin, fixed: Fixed { sha256, recursive: real.is_dir() } }, Role::Source));
+        }
+        let archive = Archive { inside: None, into: None, ..archive.clone() };
+        let finders = self.finders(std::slice::from_ref(&archive))?;
+        let mut job = archive.clone();
+        if let (Origin::Url(url), Downloader::Builder) = (&mut job.origin, self.downloader) {
+            // Every user of the machine can read a derivation.
+            *url = secrets::hide_in_mirrors(url);
+        }
+        let step = Spec::new(&archive.file_name(), Task::Download, &job, finders);
+        let fixed = Some(Fixed { sha256, recursive: false });
+        Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Download(archive)))
+    }
+
+    /// The programs that downloading `archives` runs, by their components' names.
+    fn finders(&mut self, archives: &[Archive]) -> Result<BTreeMap<String, Key>> {
+        let has_wheel = archives.iter().any(|archive| matches!(archive.origin, Origin::Wheel(_)));
+        let names = WHEEL_FINDERS.into_iter().filter(|_| has_wheel);
+        names.map(|name| Ok((format!("{name}-{}", System::host()), self.tool(name)?))).collect()
+    }
+
+    /// A folder with copies of the kernel's `paths`.
+    fn files(&mut self, paths: BTreeMap<&String, &Sha256>) -> Result<Key> {
+        let name = Sha256::of_value(&paths).short(32);
+        let folder = self.folder.join(&name);
+        if !folder.exists() {
+            files::create_dir(&folder)?;
+            for (path, sha256) in paths {
+                files::write(&folder.join(path), Sources::read_unchanged(&self.root, path, *sha256)?)?;
+            }
+        }
+        Ok(self.add(Vertex::Files { files: name }, Role::Source))
+    }
+
+    fn add(&mut self, node: Vertex, role: Role) -> Key {
+        let key = Sha256::of_value(&node).short(24);
+        self.nodes.insert(key.clone(), node);
+        self.roles.insert(key.clone(), role);
+        key
+    }
+}
+
+impl Spec {
+    fn new(name: &str, task: Task, job: &impl Serialize, inputs: BTreeMap<String, Key>) -> Self {
+        Self { name: store_name(name), task, job: json(job), inputs, fixed: None }
+    }
+}
+
+pub fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("our own types have string keys")
+}
+
+/// A name that Nix takes for a store path.
+pub fn store_name(text: &str) -> String {
+    let allowed = |it: char| if it.is_ascii_alphanumeric() || "+-._".contains(it) { it } else { '_' };
+    let name: String = text.trim_start_matches(['.', '-']).chars().take(120).map(allowed).collect();
+    if name.is_empty() || name.ends_with(".drv") { name + "_" } else { name }
+}
+
+/// The part of `plan` that decides the objects of `batch`, whose units have one recipe and agree on the ops name.
+fn narrowed(plan: &Plan, native: &Native, batch: &[&Unit]) -> Plan {
+    let mut part = Native::default();
+    for &unit in batch {
+        let headers = place_in(&mut part.header_sets, &native.header_sets[unit.headers]);
+        let surroundings = place_in(&mut part.surroundings, &native.surroundings[unit.surroundings]);
+        part.units.push(Unit { recipe: 0, headers, surroundings, ..unit.clone() });
+    }
+    Plan {
+        variant: plan.variant,
+        id: if batch[0].uses_name { plan.id.clone() } else { String::new() },
+        package: Package::default(),
+        native: Some(Arc::new(part)),
+        toolchain: placeless(plan.compilers()),
+        recipes: vec![plan.recipes[batch[0].recipe].clone()],
+        installed: None,
+        shell: plan.shell.clone(),
+        name_compiler: plan.name_compiler.clone(),
+        notices: Vec::new(),
+        warnings: Vec::new(),
+    }
+}
+
+/// The index of `item`, which is added unless it is there.
+fn place_in<T: Clone + PartialEq>(items: &mut Vec<T>, item: &T) -> usize {
+    items.iter().position(|known| known == item).unwrap_or_else(|| {
+        items.push(item.clone());
+        items.len() - 1
+    })
+}
+
+fn placeless<'a>(toolchain: impl Iterator<Item = (&'a String, &'a Component)>) -> BTreeMap<String, Component> {
+    toolchain.map(|(mount, component)| (mount.clone(), without_places(component))).collect()
+}
+
+/// Where an author's archive lies differs between checkouts, and decides nothing.
+fn without_places(component: &Component) -> Component {
+    let mut component = component.clone();
+    for archive in component.archives.iter_mut().filter(|it| matches!(it.origin, Origin::Url(_) | Origin::Path(_))) {
+        archive.origin = Origin::Path(archive.file_name().into());
+    }
+    component
+}
+
+#[cfg(test)]
+mod tests {
+    use super::store_name;
+
+    #[test]
+    fn any_text_gives_a_store_name() {
+        assert_eq!(store_name("libstdc++-7.5_0.tar.bz2"), "libstdc++-7.5_0.tar.bz2");
+        assert_eq!(store_name("..é ${a}\".cu"), "____a__.cu");
+        assert_eq!(store_name(".."), "_");
+        assert_eq!(store_name("a.drv"), "a.drv_");
+        assert_eq!(store_name(&"a".repeat(300)).len(), 120);
+    }
+}

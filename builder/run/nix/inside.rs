@@ -1,0 +1,263 @@
+//! What derivations run, inside Nix's sandbox.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+};
+
+use clap::ValueEnum;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    direct::{Direct, Invocation},
+    graph,
+};
+use crate::{
+    action::{OUT, Outcome, Runner, SHELL, SYSTEM_LIBRARIES},
+    backend,
+    plan::{Graph, Plan, Unit},
+    run::{
+        Linked, RunOptions, diagnosis,
+        executor::{Ended, Execution},
+        machine,
+        session::Session,
+        store::Store,
+        worker::{Unforeseen, Worker},
+    },
+    support::{Error, Result, digest::Sha256, files, process::Usage, ui},
+    toolchain::{Toolchains, catalogue::Component, interpreter, unpack},
+};
+
+// Names of inputs. Those of objects and headers end in a number.
+pub const SOURCES: &str = "sources";
+pub const HEADERS: &str = "headers-of-kernel-";
+pub const OBJECTS: &str = "objects-";
+pub const LIBC: &str = "libc";
+/// The file in an action's output that says how its tool ended.
+pub const ENDING: &str = "ending.json";
+
+// Lines of the log that the engine looks for. They differ from run to run, and so are not in the output.
+/// The machine's free memory follows it.
+pub const SANDBOXED: &str = "kernel-builder: the sandbox is on";
+pub const UNSANDBOXED: &str = "kernel-builder: the sandbox is off";
+pub const USAGE: &str = "kernel-builder: the tool took ";
+pub const OUT_OF_MEMORY: &str = "kernel-builder: the tool was killed for lack of memory";
+
+/// What a derivation is for.
+#[derive(Clone, Copy, Debug, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Task {
+    Probe,
+    Download,
+    Checkout,
+    Unpack,
+    /// One action, for the engine. The rest are the flake's.
+    Execute,
+    Compile,
+    Variant,
+    Rows,
+    Variants,
+    KernelGraph,
+    ToolGraph,
+    Bundle,
+    Script,
+}
+
+/// What `lib/nix/step.nix` hands us.
+pub struct Derivation {
+    pub inputs: BTreeMap<String, PathBuf>,
+    pub out: PathBuf,
+}
+
+impl Derivation {
+    /// Call it while the program has one thread.
+    pub fn enter() -> Result<Self> {
+        let inputs = read_json(&path_in("inputsPath")?)?;
+        let derivation = Self { inputs, out: path_in("out")? };
+        // Nix sets each variable that it lets in, even one that was not set, and a path may not exist in here.
+        let unusable = env::vars_os().filter(|(_, value)| value.is_empty()).map(|(name, _)| name);
+        let choices = [path_in("SSL_CERT_FILE").ok(), Some("/etc/ssl/certs/ca-certificates.crt".into())];
+        let ours = derivation.inputs.get("certificates").cloned();
+        let certificates = choices.into_iter().chain([ours]).flatten().find(|path| path.is_file());
+        // SAFETY: no other thread exists to read the environment.
+        unsafe {
+            for name in unusable {
+                env::remove_var(name);
+            }
+            if let Some(path) = certificates {
+                env::set_var("SSL_CERT_FILE", path);
+            }
+        }
+        // A Nix that is killed leaves its builders running.
+        #[cfg(target_os = "linux")]
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).ok();
+        // The log is a terminal, but nobody watches it as one.
+        ui::set_verbosity(ui::Verbosity::Quiet);
+        Ok(derivation)
+    }
+
+    pub fn job<T: DeserializeOwned>(&self) -> Result<T> {
+        read_json(&path_in("jobPath")?)
+    }
+
+    /// Always fails, so that Nix runs it each time and keeps nothing.
+    pub fn probe(&self) -> Result<()> {
+        // The sandbox has process numbers of its own.
+        let state = if std::process::id() == 1 { SANDBOXED } else { UNSANDBOXED };
+        Err(Error::new(format!("{state} with {} bytes free", machine::free_memory().unwrap_or(u64::MAX))))
+    }
+
+    pub fn download(&self, toolchains: Toolchains) -> Result<()> {
+        files::copy(&toolchains.with_unpacked(&self.inputs).archive(&self.job()?)?, &self.out)
+    }
+
+    pub fn checkout(&self, toolchains: Toolchains) -> Result<()> {
+        toolchains.with_unpacked(&self.inputs).unpack(&self.job()?, &self.out)
+    }
+
+    pub fn unpack(&self) -> Result<()> {
+        let component: Component = self.job()?;
+        let archive = |index: usize| self.inputs[&index.to_string()].clone();
+        unpack::component(
+            &component,
+            &(0..component.archives.len()).map(archive).collect::<Vec<_>>(),
+            &self.out,
+            backend::settle,
+        )?;
+        let Some(libc) = self.inputs.get(LIBC) else {
+            return interpreter::redirect(&self.out, Path::new(SYSTEM_LIBRARIES));
+        };
+        // conda-forge's programs look for libraries in their own `lib/`.
+        for library in files::entries(libc)? {
+            let link = self.out.join("lib").join(library.file_name().unwrap_or_default());
+            files::remove(&link)?;
+            files::symlink(&library, &link)?;
+        }
+        interpreter::redirect(&self.out, libc)
+    }
+
+    /// Runs one tool. Its own failure is a result like any other, which the engine explains.
+    pub fn execute(&self) -> Result<()> {
+        let (folder, mut mounts) = (scratch("work")?, self.inputs.clone());
+        let (given, out) = (mounts.remove(OUT).unwrap_or_default(), folder.join(OUT));
+        files::create_dir(&out)?;
+        let inputs = files::walk(&given)?;
+        for name in &inputs {
+            files::symlink(&given.join(name), &out.join(name))?;
+        }
+        let report = |usage: Usage| ui::line(format_args!("{USAGE}{}", graph::json(&usage)));
+        let ended = match self.job::<Invocation>()?.run(&folder, &mounts)? {
+            Execution::Ended(ended) => ended,
+            Execution::OutOfMemory(peak_memory) => {
+                report(Usage { peak_memory, ..Usage::default() });
+                return Err(Error::new(OUT_OF_MEMORY));
+            }
+            Execution::MachineLost(cause) => return Err(Error::new(cause)),
+        };
+        report(ended.usage);
+        for name in files::walk(&out)?.iter().filter(|name| !inputs.contains(name)) {
+            files::copy(&out.join(name), &self.out.join(OUT).join(name))?;
+        }
+        files::write(&self.out.join(ENDING), graph::json(&Ended { usage: Usage::default(), ..ended }))
+    }
+
+    /// Compiles some units of a plan.
+    pub fn compile(&self, toolchains: Toolchains) -> Result<()> {
+        let mut plan: Plan = self.job()?;
+        let mut native = plan.native.as_deref().cloned().unwrap_or_default();
+        let sources = scratch("sources")?;
+        for (_, folder) in self.inputs.iter().filter(|(name, _)| *name == SOURCES || name.starts_with(HEADERS)) {
+            for name in files::walk(folder)? {
+                files::copy(&folder.join(&name), &sources.join(&name))?;
+                native.files.insert(name.clone(), Sha256::of_file(&folder.join(&name))?);
+            }
+        }
+        plan.native = Some(native.clone().into());
+        let graph = Graph::new(&plan, &native);
+        self.with_worker(toolchains, &plan, &sources, |worker| {
+            for unit in &native.units {
+                let outcome = graph.compile(unit, worker)?.outcome;
+                check(&sources, &plan, Some(unit), &outcome)?;
+                files::copy(&worker.open(&outcome.node.output(Plan::OBJECT))?, &self.out.join(unit.object()))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// `None` for a noarch plan.
+    pub fn link(&self, toolchains: Toolchains, plan: &Plan) -> Result<Option<Linked>> {
+        let Some(native) = plan.native.as_deref() else { return Ok(None) };
+        let mut gathered = BTreeMap::new();
+        for (_, batch) in self.inputs.iter().filter(|(name, _)| name.starts_with(OBJECTS)) {
+            gathered.extend(files::walk(batch)?.into_iter().map(|name| (name.clone(), batch.join(name))));
+        }
+        let (mut objects, mut hashed) = (Vec::new(), Vec::new());
+        for unit in &native.units {
+            let path = gathered[&unit.object()].clone();
+            hashed.push((Sha256::of_file(&path)?, path.clone()));
+            objects.push((unit.source.clone(), path));
+        }
+        let mounts = plan.toolchain.keys().map(|mount| (mount.clone(), self.inputs[mount].clone())).collect();
+        let folder = scratch("linked")?;
+        let (action, library) = (Graph::new(plan, native).link(hashed, &mounts, &folder)?, folder.join(plan.library()));
+        self.with_worker(toolchains, plan, &self.inputs[SOURCES], |worker| {
+            let outcome = Outcome::of(action, worker)?;
+            check(&self.inputs[SOURCES], plan, None, &outcome)?;
+            files::link_or_copy(&worker.open(&outcome.node.output(&plan.library()))?, &library)
+        })?;
+        Ok(Some(Linked { library, objects, providers: plan.providers(&mounts) }))
+    }
+
+    /// Lends `work` a worker for the plan's actions, with a store that ends with the derivation.
+    fn with_worker(
+        &self,
+        toolchains: Toolchains,
+        plan: &Plan,
+        sources: &Path,
+        work: impl FnOnce(&Worker) -> Result<()>,
+    ) -> Result<()> {
+        let mut unpacked = BTreeMap::new();
+        for (mount, component) in
+            plan.toolchain.iter().map(|(mount, it)| (mount.as_str(), it)).chain(plan.shell.iter().map(|it| (SHELL, it)))
+        {
+            unpacked.extend(self.inputs.get(mount).map(|path| (component.name.clone(), path.clone())));
+        }
+        let toolchains = toolchains.with_unpacked(&unpacked);
+        let (store, folder) = (Store::new(toolchains.cache.root()), scratch("work")?);
+        let max_jobs = env::var("NIX_BUILD_CORES").ok().and_then(|text| text.parse().ok());
+        let options = RunOptions { max_jobs, ..RunOptions::default() };
+        let session = Session::new(&Direct, &toolchains, &store, &options, sources, &folder)?;
+        work(&Worker::new(&session, "a unit", Some(&Unforeseen), plan))
+    }
+}
+
+/// Shows what a compile or the link has printed, and turns its failure into an error.
+fn check(root: &Path, plan: &Plan, unit: Option<&Unit>, outcome: &Outcome) -> Result<()> {
+    for line in outcome.log.lines() {
+        ui::line(line);
+    }
+    if let Some(step) = outcome.failed_step() {
+        ui::line(step);
+        return Err(diagnosis::explain(root, plan, unit, &outcome.log));
+    }
+    ui::line(format_args!("kernel-builder: built {}", unit.map_or("the library", |unit| &unit.source)));
+    Ok(())
+}
+
+fn scratch(name: &str) -> Result<PathBuf> {
+    let folder = files::absolute(Path::new(name))?;
+    files::create_dir(&folder).map(|()| folder)
+}
+
+fn path_in(variable: &str) -> Result<PathBuf> {
+    let outside = || Error::new(format!("${variable} is not set")).hint("only Nix runs this command");
+    env::var_os(variable).map(PathBuf::from).ok_or_else(outside)
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_slice(&files::read(path)?).map_err(|cause| {
+        Error::new(format!("the derivation cannot be read: {cause}"))
+            .hint("the flake and its `builder` must be of one release")
+    })
+}

@@ -1,0 +1,58 @@
+//! Hands Nix the downloads in our cache, so that its fixed-output derivations need not run.
+
+use std::{collections::BTreeSet, path::Path};
+
+use super::{
+    Nix, export,
+    graph::{Key, Role, StaticGraph, store_name},
+};
+use crate::{
+    plan::Plan,
+    run::RunOptions,
+    support::{Result, files, parallel, size, ui},
+    toolchain::{PARALLEL_DOWNLOADS, Toolchains},
+};
+
+/// Puts what `plans` would download into the Nix store.
+pub fn add_downloads(toolchains: &Toolchains, root: &Path, plans: &[&Plan]) -> Result<()> {
+    let (nix, scratch) = (Nix::installed(&RunOptions::default())?, toolchains.cache.scratch()?);
+    let mut graph = StaticGraph::new(toolchains.catalogue, root, &scratch.folder.join("graph"));
+    let mut roots: Vec<Key> = plans.iter().map(|plan| graph.variant(plan)).collect::<Result<_>>()?;
+    roots.push(graph.tool("bash")?);
+    let instance = nix.instantiate(&export::cached(toolchains.cache)?, &graph)?;
+    add(&nix, toolchains, &graph, &graph.needed(&roots, &instance.missing(&roots)?))
+}
+
+/// Adds those of `needed` that are downloads. A fixed output's path comes from its name and hash alone.
+pub fn add(nix: &Nix, toolchains: &Toolchains, graph: &StaticGraph, needed: &BTreeSet<&Key>) -> Result<()> {
+    let scratch = graph.folder.join("downloads");
+    let (mut archives, mut trees) = (Vec::new(), Vec::new());
+    for &key in needed {
+        let named = |name: &str| scratch.join(key).join(store_name(name));
+        match graph.role(key) {
+            Role::Download(archive) => archives.push((archive, named(&archive.file_name()))),
+            Role::Checkout(component) => {
+                let folder = named(&component.name);
+                files::create_dir(&scratch.join(key))?;
+                (toolchains.unpack(component, &folder))
+                    .map_err(|error| error.context(format_args!("cannot install {}", component.name)))?;
+                trees.push(folder);
+            }
+            _ => {}
+        }
+    }
+    if !archives.is_empty() {
+        let bytes = size::show(archives.iter().filter_map(|(archive, _)| archive.size).sum());
+        ui::status("Adding", format_args!("{} ({bytes}) to the Nix store", ui::count(archives.len(), "archive")));
+    }
+    let linked = parallel::map(&archives, PARALLEL_DOWNLOADS, |(archive, path)| {
+        files::link_or_copy(&toolchains.archive(archive)?, path).map(|()| path.clone())
+    });
+    for (paths, flags) in [(linked.into_iter().collect::<Result<_>>()?, &[][..]), (trees, &["--recursive"])] {
+        if !paths.is_empty() {
+            let command = nix.command("nix-store").arguments(["--add-fixed"]).arguments(flags);
+            nix.output(command.arguments(["sha256"]).arguments(paths))?;
+        }
+    }
+    Ok(())
+}

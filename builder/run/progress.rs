@@ -1,0 +1,110 @@
+//! Shows how far a build is: a bar on a terminal, and a plain line now and then without one.
+
+use std::{
+    sync::{Mutex, MutexGuard, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::support::ui;
+
+const BAR_INTERVAL: Duration = Duration::from_millis(250);
+const NAMES_SHOWN: usize = 3;
+
+pub struct Progress {
+    started: Instant,
+    units: usize,
+    /// The expected cost of all units, in any unit of measure.
+    cost: f64,
+    state: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    done: usize,
+    cost_done: f64,
+    /// When the last unit ended.
+    measured_for: Duration,
+    running: Vec<String>,
+}
+
+impl Progress {
+    pub fn new(units: usize, cost: f64) -> Self {
+        Self { started: Instant::now(), units, cost, state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, Counts> {
+        self.state.lock().expect("no holder panics")
+    }
+
+    pub fn start(&self, name: &str) {
+        self.state().running.push(name.to_owned());
+    }
+
+    pub fn finish(&self, name: &str, cost: f64) {
+        let mut state = self.state();
+        if let Some(index) = state.running.iter().position(|running| running == name) {
+            state.running.remove(index);
+        }
+        state.done += 1;
+        state.cost_done += cost;
+        state.measured_for = self.started.elapsed();
+    }
+
+    /// Runs `work`, and shows progress meanwhile.
+    pub fn show_during<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.units == 0 {
+            return work();
+        }
+        let (alive, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                let bar =
+                    ui::bar(self.units as u64, "{prefix:>12.cyan.bold} [{bar:24}] {wide_msg}").with_prefix("Compiling");
+                let interval = if bar.is_hidden() { ui::PLAIN_INTERVAL } else { BAR_INTERVAL };
+                while ended.recv_timeout(interval) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    if bar.is_hidden() {
+                        ui::status("Compiling", self.summary());
+                    }
+                    bar.set_position(self.state().done as u64);
+                    bar.set_message(self.summary());
+                }
+            });
+            let _alive = alive;
+            work()
+        })
+    }
+
+    fn summary(&self) -> String {
+        let state = self.state();
+        let mut text = format!("{}/{} units", state.done, self.units);
+        if state.cost_done > 0.0 {
+            let total = state.measured_for.mul_f64(self.cost / state.cost_done);
+            if let Some(left) = total.checked_sub(self.started.elapsed()) {
+                text += &format!(", about {} left", indicatif::HumanDuration(left));
+            }
+        }
+        if !state.running.is_empty() {
+            text += &format!(": {}", state.running[..state.running.len().min(NAMES_SHOWN)].join(", "));
+        }
+        if state.running.len() > NAMES_SHOWN {
+            text += &format!(" and {} more", state.running.len() - NAMES_SHOWN);
+        }
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_summary_has_the_count_the_time_left_and_what_runs() {
+        let progress = Progress::new(9, 4.0);
+        ["a", "b", "c", "d", "e"].iter().for_each(|name| progress.start(name));
+        assert_eq!(progress.summary(), "0/9 units: a, b, c and 2 more");
+        progress.finish("b", 1.0);
+        progress.state().measured_for = Duration::from_secs(3600);
+        assert_eq!(progress.summary(), "1/9 units, about 4 hours left: a, c, d and 1 more");
+    }
+}

@@ -1,0 +1,105 @@
+//! What all the actions of one build share.
+
+use std::{
+    collections::HashSet,
+    path::Path,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
+
+use super::{RunOptions, executor::Executor, machine::Limits, scheduler::Scheduler, staging::Stager, store::Store};
+use crate::{
+    action::{Action, Program, Record},
+    plan::trim::Lender,
+    support::{Result, digest::Sha256, process, turns::Turns},
+    toolchain::Toolchains,
+};
+
+pub struct Session<'a> {
+    pub executor: &'a dyn Executor,
+    pub toolchains: &'a Toolchains<'a>,
+    pub scheduler: Scheduler,
+    pub stager: Stager<'a>,
+    pub scratch: &'a Path,
+    pub limits: Limits,
+    pub lender: Lender,
+    /// Two units that want the same action wait for one run.
+    pub turns: Turns<Sha256>,
+    pub started: Instant,
+    store: &'a Store,
+    /// Under `--no-cache`, the keys that this build has stored. It reads no others.
+    own_keys: Option<Mutex<HashSet<Sha256>>>,
+    is_stopped: AtomicBool,
+}
+
+impl<'a> Session<'a> {
+    /// `root` is the kernel's folder, and `scratch` an empty one on the store's disk.
+    pub fn new(
+        executor: &'a dyn Executor,
+        toolchains: &'a Toolchains<'a>,
+        store: &'a Store,
+        options: &RunOptions,
+        root: &'a Path,
+        scratch: &'a Path,
+    ) -> Result<Self> {
+        let mut limits = Limits::of(options)?;
+        let scheduler = Scheduler::new(executor.machines(limits)?);
+        limits.jobs_per_unit = limits.jobs_per_unit.min(scheduler.jobs());
+        Ok(Self {
+            executor,
+            toolchains,
+            scheduler,
+            stager: Stager::new(root, scratch),
+            scratch,
+            limits,
+            lender: Lender::default(),
+            turns: Turns::new(),
+            started: Instant::now(),
+            store,
+            own_keys: if options.no_cache { Some(Mutex::default()) } else { None },
+            is_stopped: AtomicBool::new(false),
+        })
+    }
+
+    /// The key that the action's record is stored under.
+    pub fn key(&self, action: &Action) -> Result<Sha256> {
+        let key = action.key()?;
+        Ok(match action.program {
+            // Another builder may trim in another way. If it does not, the overlay and so every later key is the same.
+            Program::Trim => Sha256::of_value(&(key, process::own_identity()?)),
+            Program::Tool | Program::Function(_) => key,
+        })
+    }
+
+    pub fn record(&self, key: Sha256) -> Option<Record> {
+        match &self.own_keys {
+            Some(keys) if !keys.lock().expect("no holder panics").contains(&key) => None,
+            _ => self.store.record(key),
+        }
+    }
+
+    pub fn put_record(&self, key: Sha256, record: &Record) -> Result<()> {
+        self.store.put_record(key, record, self.scratch)?;
+        if let Some(keys) = &self.own_keys {
+            keys.lock().expect("no holder panics").insert(key);
+        }
+        Ok(())
+    }
+
+    pub fn store(&self) -> &Store {
+        self.store
+    }
+
+    /// Lets the actions that are running end, and starts no more.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+        self.scheduler.close();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,125 @@
+//! A component: pinned archives, and what to keep of them.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Exports;
+use crate::{
+    platform::{Capability, Compute, Version},
+    support::{digest::Sha256, http},
+};
+
+/// Unpacks into one folder. `lib/toolchains/components.toml` explains the fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Component {
+    pub name: String,
+    pub archives: Vec<Archive>,
+    pub keep: Vec<String>,
+    pub skip: Vec<String>,
+    pub stubs: Vec<String>,
+    pub include: Vec<String>,
+    pub tree: Option<Tree>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub written: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sonames: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Claim>,
+    /// Stubs that are made from our table of a toolkit's functions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exports: Option<Exports>,
+    /// Groups of CUDA architectures whose PTX this toolkit writes alike, if their front ends agree.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub families: Vec<Vec<Capability>>,
+}
+
+/// What an author says that an archive is. Unpacking checks it, since variants are named after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Claim {
+    Rocm(Version),
+    OneApi(Version),
+    Torch(Version, Compute),
+    Ocloc,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Archive {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub size: Option<u64>,
+    pub sha256: Sha256,
+    pub inside: Option<String>,
+    pub into: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// `subdir/file` in conda-forge.
+    Conda(String),
+    /// A file name in the Python package index.
+    Wheel(String),
+    Url(String),
+    /// An archive, or a folder whose NAR hash is the archive's `sha256`.
+    Path(PathBuf),
+}
+
+/// Files of one commit, however they arrive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Tree {
+    pub github: String,
+    pub tag: String,
+    pub commit: String,
+    pub nar_hash: Sha256,
+    /// The environment variable that may name a local checkout.
+    pub variable: String,
+}
+
+impl Component {
+    /// Names the unpacked files. Where the archives come from plays no part.
+    pub fn id(&self) -> Sha256 {
+        if let Some(exports) = &self.exports {
+            return Sha256::of_value(exports);
+        }
+        let archives: Vec<_> = self.archives.iter().map(|it| (it.sha256, &it.inside, &it.into)).collect();
+        let tree = self.tree.as_ref().map(|tree| tree.nar_hash);
+        let id = Sha256::of_value(&(archives, &self.keep, &self.skip, &self.stubs, &self.include, tree));
+        // Without these fields, the id is the one under which existing caches hold the component.
+        if self.written.is_empty() && self.sonames.is_empty() && self.claim.is_none() {
+            return id;
+        }
+        Sha256::of_value(&(id, &self.written, &self.sonames, self.claim))
+    }
+
+    /// Whether the kernel's author pinned it, not the catalogue.
+    pub fn is_authors(&self) -> bool {
+        self.archives.iter().any(|archive| matches!(archive.origin, Origin::Url(_) | Origin::Path(_)))
+    }
+}
+
+impl Claim {
+    /// What such an archive has at its top, so that a folder that wraps it can be told.
+    pub fn landmark(self) -> &'static str {
+        match self {
+            Self::Rocm(_) => "include/hip/hip_version.h",
+            Self::OneApi(_) => "bin/icpx",
+            Self::Torch(..) => "version.py",
+            Self::Ocloc => "bin/ocloc",
+        }
+    }
+}
+
+impl Archive {
+    pub fn file_name(&self) -> String {
+        let path = match &self.origin {
+            Origin::Conda(path) | Origin::Wheel(path) => path.clone(),
+            Origin::Url(url) => http::redact(url),
+            Origin::Path(path) => path.display().to_string(),
+        };
+        path.trim_end_matches('/').rsplit(['/', '\\']).next().unwrap_or_default().to_owned()
+    }
+}

@@ -1,0 +1,181 @@
+//! The pinned toolchains of `lib/toolchains/`: components, rows and dated snapshots.
+
+mod component;
+mod exports;
+mod libraries;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::{
+    platform::{Capability, Compute, System, Version},
+    support::{Error, Result, assets},
+};
+
+pub use component::{Archive, Claim, Component, Origin, Tree};
+pub use exports::Exports;
+
+#[derive(Debug)]
+pub struct Catalogue {
+    pub components: BTreeMap<String, Component>,
+    pub rows: Vec<Row>,
+    /// Oldest first.
+    pub snapshots: Vec<Snapshot>,
+}
+
+/// The toolchain of one torch release, backend version and system.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Row {
+    pub torch: Version,
+    pub compute: Compute,
+    pub system: System,
+    /// Where a cross compiler runs.
+    pub host: Option<System>,
+    /// The prefix of the compiler's programs.
+    pub triple: String,
+    /// Component names, by the folder that command lines know them as.
+    pub mounts: BTreeMap<String, String>,
+    #[serde(default)]
+    pub archs: Vec<Capability>,
+}
+
+/// The default matrix from one day on.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Snapshot {
+    pub name: String,
+    pub from: u64,
+    pub compat_package: bool,
+    cuda_archs: BTreeMap<Version, Vec<Capability>>,
+    pub torch: BTreeMap<Version, BTreeMap<System, Vec<Compute>>>,
+}
+
+fn embedded<T: DeserializeOwned>(name: &'static str) -> T {
+    toml_edit::de::from_str(assets::text(name)).unwrap_or_else(|cause| panic!("lib/{name}: {cause}"))
+}
+
+fn array<T: DeserializeOwned>(name: &'static str) -> Vec<T> {
+    embedded::<BTreeMap<String, Vec<T>>>(name).into_values().flatten().collect()
+}
+
+impl Catalogue {
+    /// Reads the one that this program carries. It lasts as long as the program.
+    pub fn embedded() -> &'static Self {
+        let mut components: BTreeMap<String, Component> = embedded("toolchains/components.toml");
+        let families: BTreeMap<String, Vec<Vec<Capability>>> = embedded("toolchains/families.toml");
+        for (name, component) in &mut components {
+            component.name.clone_from(name);
+            if let Some((_, own)) = families.iter().find(|(toolkit, _)| name.starts_with(&format!("{toolkit}-"))) {
+                component.families.clone_from(own);
+            }
+        }
+        let (rows, snapshots) = (array("toolchains/rows.toml"), array("toolchains/snapshots.toml"));
+        Box::leak(Box::new(Self { components, rows, snapshots }))
+    }
+
+    /// The component called `name` that is made for `system`.
+    pub fn component(&self, name: &str, system: System) -> Option<&Component> {
+        self.components.get(&format!("{name}-{system}"))
+    }
+
+    /// One that cross-compiles from this machine, or else the native one.
+    pub fn row(&self, torch: Version, compute: Compute, system: System) -> Option<&Row> {
+        let rows = || self.rows.iter().filter(|row| (row.torch, row.compute, row.system) == (torch, compute, system));
+        rows().find(|row| row.host == Some(System::host())).or_else(|| rows().find(|row| row.host.is_none()))
+    }
+
+    /// A program that the builder itself runs, such as `uv`.
+    pub fn tool(&self, name: &str) -> Result<&Component> {
+        let found = self.component(name, System::host());
+        found.ok_or_else(|| Error::new(format!("the catalogue has no `{name}` for {}", System::host())))
+    }
+
+    pub fn newest(&self) -> &Snapshot {
+        self.snapshots.last().expect("the catalogue has snapshots")
+    }
+
+    /// The snapshot in force at a Unix time; the oldest for a time before them all.
+    pub fn snapshot_at(&self, time: u64) -> &Snapshot {
+        self.snapshots.iter().rfind(|snapshot| snapshot.from <= time).unwrap_or(&self.snapshots[0])
+    }
+
+    /// Everything that a torch release has been built for on `system`, in any snapshot or row.
+    pub fn computes(&self, torch: Version, system: System) -> Vec<Compute> {
+        let listed = self.snapshots.iter().flat_map(|snapshot| snapshot.computes(torch, system)).copied();
+        let pinned = self.rows.iter().filter(|row| (row.torch, row.system) == (torch, system)).map(|row| row.compute);
+        let mut all: Vec<Compute> = listed.chain(pinned).collect();
+        all.sort();
+        all.dedup();
+        all
+    }
+}
+
+impl Snapshot {
+    pub fn computes(&self, torch: Version, system: System) -> &[Compute] {
+        self.torch.get(&torch).and_then(|systems| systems.get(&system)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The architectures of a section that names none.
+    pub fn default_archs(&self, cuda: Version) -> &[Capability] {
+        self.cuda_archs.range(..=cuda).next_back().map_or(&[], |(_, archs)| archs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{platform::Backend, support::digest::Sha256};
+
+    #[test]
+    fn rows_name_components_that_exist_and_take_the_default_architectures() {
+        let catalogue = Catalogue::embedded();
+        for row in &catalogue.rows {
+            assert!(row.mounts.values().all(|name| catalogue.components.contains_key(name)), "{row:?}");
+            let Some(cuda) = row.compute.toolkit.filter(|_| row.compute.backend == Backend::Cuda) else { continue };
+            for snapshot in &catalogue.snapshots {
+                assert!(!snapshot.default_archs(cuda).is_empty());
+                assert!(snapshot.default_archs(cuda).iter().all(|arch| row.archs.contains(&arch.with_ptx(false))));
+            }
+        }
+    }
+
+    #[test]
+    fn every_cpu_and_cuda_entry_since_torch_2_7_and_cuda_12_6_has_a_row() {
+        let catalogue = Catalogue::embedded();
+        for snapshot in &catalogue.snapshots {
+            for &torch in snapshot.torch.keys().filter(|&&torch| torch >= Version::new(2, 7)) {
+                for &compute in snapshot.computes(torch, System::X86_64Linux) {
+                    let cuda = compute.backend == Backend::Cuda && compute.toolkit >= Some(Version::new(12, 6));
+                    if cuda || compute.backend == Backend::Cpu {
+                        assert!(catalogue.row(torch, compute, System::X86_64Linux).is_some(), "{torch} {compute}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_date_picks_the_snapshot_in_force() {
+        let catalogue = Catalogue::embedded();
+        assert!(catalogue.snapshots.is_sorted_by(|a, b| a.from < b.from && a.name < b.name));
+        assert_eq!(catalogue.snapshot_at(1_782_921_863).name, "2026-07-01");
+        assert_eq!(catalogue.snapshot_at(1_782_921_862).name, "2026-05-22");
+        assert_eq!(catalogue.snapshot_at(0).name, "2025-06-01");
+    }
+
+    /// To release new entries, raise the count of lines and put in the new hash. Old lines never change.
+    #[test]
+    fn released_entries_are_unchanged() {
+        let released = [
+            ("toolchains/components.toml", 509, "605b0a2f1744747f"),
+            ("toolchains/rows.toml", 474, "17a1f6fa95d6f68d"),
+            ("toolchains/snapshots.toml", 386, "54fde7f8a06c67e2"),
+        ];
+        for (name, count, hash) in released {
+            let entries = assets::text(name).lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+            assert_eq!(Sha256::of(entries.take(count).collect::<String>()).short(16), hash, "{name}");
+        }
+    }
+}

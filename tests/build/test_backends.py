@@ -1,0 +1,176 @@
+"""ROCm, XPU, aarch64 and tvm-ffi. The real compiles of the first three are rigs, in tests/slow/."""
+
+import hashlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import CPU, build, counts, evaluate, example, kernel_builder, run, tiny_kernel, write_tree
+from recorded import assert_as_recorded
+
+PIN = f'path = "absent.tar", sha256 = "{"0" * 64}"'
+ROCM, XPU = "torch213-cxx11-rocm72-x86_64-linux", "torch213-cxx11-xpu20253-x86_64-linux"
+ARM = "torch213-cxx11-cpu-aarch64-linux"
+ROCM_SDK = f'sdk."rocm-7.2" = {{ {PIN}, torch."2.13" = {{ {PIN} }} }}\n'
+NEW_ONEAPI = f'sdk."xpu-2026.0" = {{ {PIN} }}\nocloc = {{ {PIN} }}\n'
+
+
+def with_settings(kernel, text):
+    return write_tree(kernel, {"kernel-builder.toml": 'snapshot = "2026-09-02"\n' + text})
+
+
+def plan(kernel, variant, *flags):
+    return kernel_builder("plan", kernel, "--variant", variant, "--json", *flags).json["variants"][0]
+
+
+def commands(planned):
+    return {unit["source"]: unit["command"] for unit in planned["units"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "variant", "settings"),
+    [
+        ("rocm", "relu", ROCM, ROCM_SDK),
+        ("xpu", "relu", XPU, ""),
+        ("xpu-sdk", "relu", XPU.replace("20253", "20260"), NEW_ONEAPI),
+        ("aarch64", "relu", ARM, ""),
+        ("tvm-ffi-cpu", "tvm-square", "tvm-ffi01-cpu-x86_64-linux", ""),
+        ("tvm-ffi-cuda", "tvm-square", "tvm-ffi01-cu130-x86_64-linux", ""),
+    ],
+)
+def test_plans_are_as_recorded(tmp_path, name, kernel, variant, settings):
+    assert_as_recorded(f"linux-{name}", plan(with_settings(example(kernel, tmp_path / "k"), settings), variant))
+
+
+def test_a_skip_shows_both_routes(tmp_path):
+    kernel = example("relu", tmp_path / "k")
+    said = kernel_builder("build", kernel, "--variant", "*rocm72*", "--variant", "*xpu*", status=1).stderr
+    assert said.count("--engine host") == 2 and '[sdk."rocm-7.2"]' in said and '[sdk."xpu-2026.0"]' in said
+    assert f"--variant {XPU}" in said
+    write_tree(kernel, {"kernel-builder.toml": 'snapshot = "2026-12-17"'})
+    said = kernel_builder("build", kernel, "--backend", "rocm", status=1).stderr
+    assert "--engine host" in said and "[sdk]" in said
+
+
+def test_rocm_archs_take_families(tmp_path):
+    section = 'rocm-archs = ["gfx94X-dcgpu;gfx120X-all", "gfx110X-dgpu", "gfx90a:xnack+", "gfx940"]'
+    kernel = with_settings(tiny_kernel(tmp_path, {"a.hip": ""}, section, backend="rocm"), ROCM_SDK)
+    planned = plan(kernel, ROCM)
+    assert planned["archs"] == ["gfx1100", "gfx1101", "gfx1102", "gfx1200", "gfx1201", "gfx90a", "gfx942"]
+    assert "--offload-arch=gfx90a:xnack+" in commands(planned)["a.hip"] and "gfx940" in planned["notices"][0]
+    assert plan(kernel, ROCM, "--archs", "gfx110X-all;gfx950-dcgpu")["archs"] == ["gfx1100", "gfx1101", "gfx1102"]
+    assert "`gfx94X-igpu` is not" in kernel_builder("plan", kernel, "--archs", "gfx94X-igpu", status=2).stderr
+
+
+def test_a_stable_abi_variant_takes_the_torch_that_is_pinned(tmp_path):
+    kernel = tiny_kernel(tmp_path, backend="rocm")
+    manifest = (kernel / "build.toml").read_text().replace("[torch]", '[torch]\nstable-abi = "2.10"')
+    with_settings(write_tree(kernel, {"build.toml": manifest}), ROCM_SDK.replace("2.13", "2.12"))
+    assert plan(kernel, "torch-stable-abi210-rocm72-x86_64-linux")["torch"] == "2.12"
+
+
+def test_sycl_tla_follows_the_oneapi(tmp_path):
+    kernel = tiny_kernel(tmp_path, {"a.cpp": ""}, 'sycl-flags = ["-D__SYCL_TARGET_INTEL_GPU_CRI__"]', backend="xpu")
+    manifest = kernel / "build.toml"
+    manifest.write_text(manifest.read_text().replace("depends = []", 'depends = ["sycl_tla"]'))
+    old = plan(with_settings(kernel, NEW_ONEAPI), XPU)
+    assert old["archs"] == ["spir64"] and old["toolchain"]["headers-sycl_tla"] == "sycl_tla-xpu-2025.3"
+    assert "[headers.sycl_tla]" in kernel_builder("build", kernel, "--backend", "xpu", status=1).stderr
+    new = plan(with_settings(kernel, NEW_ONEAPI + f"headers.sycl_tla = {{ {PIN} }}"), XPU.replace("20253", "20260"))
+    assert "-fsycl-targets=intel_gpu_pvc,intel_gpu_bmg_g21,spir64_gen,spir64" in new["link"]
+    assert sum(word.startswith("-device cri ") for word in new["link"]) == 1
+
+
+def test_settings_by_processor_and_system(tmp_path):
+    wide = '\n[kernel.wide]\nbackend = "cpu"\ndepends = []\nsrc = ["wide.cpp"]'
+    kernel = write_tree(tiny_kernel(tmp_path, section='cxx-flags = ["-mavx2"]' + wide), {"wide.cpp": ""})
+    with_settings(kernel, '[arch.aarch64]\ncxx-flags = ["-DARM"]\nomit = ["wide"]\nkernel.main.cxx-flags = ["-DOWN"]')
+    both = kernel_builder("plan", kernel, "--variant", CPU, "--variant", ARM, "--json").json["variants"]
+    x86, arm = map(commands, both)
+    assert "-mavx2" in x86["answer.cpp"] and "wide.cpp" in x86 and "-DARM" not in x86["answer.cpp"]
+    assert arm["answer.cpp"][-6:-4] == ["-DARM", "-DOWN"] and "-mavx2" not in arm["answer.cpp"]
+    assert "wide.cpp" not in arm and "-DARM" in arm["torch-ext/binding.cpp"]
+
+    for systems, left in [('= ["x86_64-linux"]', 0), ('.cpu = ["x86_64-linux"]', 0), (".cuda = []", 2)]:
+        listed = kernel_builder(
+            "list-variants", with_settings(kernel, f"matrix.systems{systems}"), "--system", "aarch64-linux"
+        )
+        assert len(listed.stdout.split()) == left
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ('arch.aarch64.omit = ["mian"]', "build.toml has no [kernel.mian]"),
+        ("arch.aarch64.kernel.other.cxx-flags = []", "it has main"),
+        ("arch.arm64.omit = []", "aarch64"),
+        ('matrix.systems = ["x86-64-linux"]', "x86_64-linux"),
+        ('ptxas = { 12.6 = "12.8" }', 'in quotes, such as "12.6"'),
+        ('ptxas = { "12.6" = "13.0" }', "name a later 12.x"),
+        (f"sdk.rocm = {{ {PIN} }}", '[sdk."rocm-7.2"]'),
+        (f'sdk."rocm-7.2" = {{ {PIN} }}', "torch's wheel for this ROCm"),
+        ('ocloc.path = "a"', "sha256"),
+    ],
+)
+def test_a_wrong_setting_gets_its_line_and_a_cure(tmp_path, settings, expected):
+    said = kernel_builder("check-config", with_settings(tiny_kernel(tmp_path), settings), status=1).stderr
+    assert "kernel-builder.toml:2" in said and expected in said, said
+
+
+def pin_archive(folder, files):
+    archive = Path(shutil.make_archive(folder, "zip", write_tree(folder, files)))
+    return f'path = "{archive}", sha256 = "{hashlib.sha256(archive.read_bytes()).hexdigest()}"'
+
+
+@pytest.mark.parametrize(
+    ("minor", "facts", "expected"),
+    [
+        (1, "__version__ = '2.13.0'\nhip = '7.2.1'", "pinned as ROCm 7.2, but says 7.1"),
+        (2, "__version__ = '2.12.1+rocm7.2'\nhip = '7.2.1'", "pinned as torch 2.13, but says 2.12.1"),
+        (2, "__version__ = '2.13.0+cu130'\nhip: Optional[str] = None", "a torch for ROCm 7.2, but does not say so"),
+        (2, "__version__ = '2.13.0'\nhip = '7.2.1'", "it has no lib/libtorch_hip.so"),
+    ],
+)
+def test_no_variant_is_named_after_an_sdk_that_is_another(tmp_path, minor, facts, expected):
+    version = f"#define HIP_VERSION_MAJOR 7\n#define HIP_VERSION_MINOR {minor}\n"
+    sdk = {"include/hip/hip_version.h": version, "llvm/bin/clang++": "", "lib/libamdhip64.so": ""}
+    sdk = pin_archive(tmp_path / "sdk", {f"rocm-7/{name}": text for name, text in sdk.items()})
+    torch = pin_archive(tmp_path / "torch", {"torch/version.py": facts})
+    settings = f'sdk."rocm-7.2" = {{ {sdk}, torch."2.13" = {{ {torch} }} }}'
+    kernel = with_settings(tiny_kernel(tmp_path / "k", backend="rocm"), settings)
+    assert expected in build(kernel, variant=ROCM, status=1).stderr
+
+
+def test_another_ptxas(tmp_path):
+    variant = "torch213-cxx11-cu126-x86_64-linux"
+    kernel = tiny_kernel(tmp_path, {"k.cu": "__global__ void fill(int *x) { *x = 1; }\n"}, backend="cuda")
+
+    def releases(settings):
+        assert counts(build(with_settings(kernel, settings), "--archs", "9.0+PTX", variant=variant))[0] == "built"
+        (library,) = (kernel / "build" / variant).glob("*.so")
+        cuda = kernel_builder("fetch", kernel, "--variant", variant, "--json").json[variant]["cuda"]
+        return re.findall(r"toolkit=(\d+)", run(Path(cuda, "bin/cuobjdump"), "-elf", library).stdout)
+
+    assert set(releases("")) == {"126"}
+    assert set(releases('ptxas."12.6" = "12.8"')) == {"128"}
+
+
+def test_a_tvm_ffi_kernel_needs_no_torch_and_knows_its_name(tmp_path):
+    kernel, variant = example("tvm-square", tmp_path / "k"), "tvm-ffi01-cpu-x86_64-linux"
+    manifest = (kernel / "build.toml").read_text().replace("edition = 5", 'edition = 6\nbuild-layout = "zip"')
+    named = "#define QUOTE(x) #x\n#define TEXT(x) QUOTE(x)\n"
+    named += "TVM_FFI_DLL_EXPORT_TYPED_FUNC(name, [] { return TEXT(TVM_FFI_EXTENSION_NAME); });"
+    binding = (kernel / "tvm-ffi-ext/binding.cpp").read_text() + named
+    write_tree(
+        kernel, {"build.toml": manifest.replace('backend = "', 'language = "cpp-'), "tvm-ffi-ext/binding.cpp": binding}
+    )
+    assert sorted(plan(kernel, variant)["toolchain"]) == ["cc", "tvm-ffi"]
+    build(kernel, variant=variant)
+    name = json.loads((kernel / "build" / variant / "metadata.json").read_text())["id"]
+    numpy = "(x := torch.tensor([3.0]).numpy(), kernel.square(x, x).tolist())[1]"
+    ops = (
+        "kernel._ops.torch_add_op_namespace_prefix('a'), kernel._ops.has_jax, kernel._ops.jax_register_ffi_target('a')"
+    )
+    assert evaluate(f"{numpy}, kernel.ops.name(), {ops}", kernel) == f"[9.0] {name} {name}::a False None"

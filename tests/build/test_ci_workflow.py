@@ -1,0 +1,138 @@
+"""`ci init`: the workflow passes the linters, and its steps run."""
+
+import os
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+import yaml
+from harness import CPU, commit, kernel_builder, run, tiny_kernel, write_tree
+from installed import workflow_programs
+from mock_hub import official
+from workflow import GitHub
+
+WORKFLOW = ".github/workflows/kernels.yml"
+BUILDER = ["--builder-git", "file:///the builder", "--builder-rev", "a" * 40]
+FOLDER = "-my, 'kernels' #$(exit 1)"
+TEST = """
+    import kernels
+
+    def test_answer():
+        assert kernels.get_kernel("acme/{name}", version=1).library.answer() == 42
+    """
+SOURCES = {"answer.cpp": 'extern "C" int answer() { return 42; }\n', "other.cpp": "int other;\n"}
+SETTINGS = 'snapshot = "2026-09-02"\n[matrix]\ntorch = ["2.13"]\n'
+
+
+@pytest.mark.parametrize("flags", [[], ["--wheels", *BUILDER], ["--system", "aarch64-linux"]])
+def test_the_workflow_passes_the_linters(tmp_path, flags):
+    commit(tiny_kernel(tmp_path / FOLDER).parent)
+    kernel_builder("ci", "init", tmp_path / FOLDER, *flags)
+    programs = workflow_programs()
+    run(programs / "actionlint", "-shellcheck", programs / "shellcheck", WORKFLOW, cwd=tmp_path)
+    run(Path(sys.executable).with_name("zizmor"), "--offline", "--persona", "auditor", WORKFLOW, cwd=tmp_path)
+
+    workflow = yaml.safe_load((tmp_path / WORKFLOW).read_text())
+    jobs = workflow["jobs"]
+    assert workflow["env"]["KERNELS"] == FOLDER and workflow["permissions"] == {}
+    assert [name for name, job in jobs.items() if "secrets." in str(job)] == ["hub"]
+    assert [name for name, job in jobs.items() if "write" in job.get("permissions", {}).values()] == (
+        ["wheels"] if "--wheels" in flags else []
+    )
+    assert not any("${{" in step.get("run", "") for job in jobs.values() for step in job["steps"])
+    [build] = (step for step in jobs["build"]["steps"] if step.get("id") == "build")
+    assert build["timeout-minutes"] < jobs["build"]["timeout-minutes"]
+    assert ("windows" in str(jobs)) == ("--system" not in flags)
+
+
+def test_nothing_is_lost_and_no_text_becomes_an_expression(tmp_path):
+    kernel = write_tree(tiny_kernel(tmp_path / "k"), {WORKFLOW: "mine"})
+    for flags, status, message in [
+        ([], 1, "--overwrite"),
+        (["--overwrite", "--system", "aarch64-darwin"], 1, "cannot build for aarch64-darwin"),
+        (["--overwrite", "--builder-git", "${{ secrets.X }}", *BUILDER[2:]], 1, "cannot hold"),
+        (["--overwrite", *BUILDER[:3], "main"], 2, "hex digits"),
+    ]:
+        assert message in kernel_builder("ci", "init", kernel, *flags, status=status).stderr
+        assert (kernel / WORKFLOW).read_text() == "mine"
+    assert "KERNEL_BUILDER_GIT" in kernel_builder("ci", "init", kernel, "--overwrite").stderr
+    assert yaml.safe_load((kernel / WORKFLOW).read_text())["env"]["KERNELS"] == "."
+
+
+@pytest.fixture
+def package_index():
+    """Takes any upload, and keeps it in `uploads`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.server.uploads.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.uploads = []
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def github(tmp_path, hub, package_index):
+    """Its repository has two CPU kernels in a folder with an awkward name."""
+    repository = tmp_path / "repository"
+    for name in ["one", "two"]:
+        kernel = tiny_kernel(repository / FOLDER / name, SOURCES, general=f'[general.hub]\nrepo-id = "acme/{name}"')
+        test = TEST.format(name=name)
+        write_tree(kernel, {"tests/test_tiny.py": test, "kernel-builder.toml": SETTINGS, "CARD.md": f"# {name}\n"})
+    commit(repository)
+    kernel_builder("ci", "init", repository / FOLDER, "--system", "x86_64-linux", "--wheels", *BUILDER)
+    commit(repository)
+    index = {"UV_PUBLISH_URL": f"http://127.0.0.1:{package_index.server_port}/", "UV_PUBLISH_TOKEN": "for the test"}
+    toolchains = Path(os.environ["KERNEL_BUILDER_CACHE"], "toolchains")
+    toolchains.mkdir(parents=True, exist_ok=True)
+    variables = hub.env(HF_TOKEN=None, **index)
+    return GitHub(repository, tmp_path / "github", variables, {"HF_TOKEN": hub.TOKEN}, toolchains)
+
+
+def pull_request(github, files):
+    base = run("git", "rev-parse", "HEAD", cwd=github.repository).stdout.strip()
+    write_tree(github.repository / FOLDER, files)
+    commit(github.repository)
+    return github.trigger("pull_request", {"pull_request": {"base": {"sha": base}}})
+
+
+def test_a_pull_request_builds_and_tests_what_changed_and_publishes_nothing(github, hub):
+    idle = pull_request(github, {"README.md": "No kernel has changed."})
+    assert (idle.results["build"], idle.results["gate"]) == ("skipped", "success"), idle.log
+
+    broken = pull_request(github, {"one/answer.cpp": "int a;\nint answer = nothing;\n"})
+    assert (broken.results["build"], broken.results["gate"]) == ("failure", "failure"), broken.log
+    assert f"::error file={FOLDER.replace(',', '%2C')}/one/answer.cpp,line=2::" in broken.log
+
+    right = pull_request(github, {"one/answer.cpp": SOURCES["answer.cpp"]})
+    assert right.results["gate"] == "success" and "1 passed" in right.log, right.log
+    # The other source was compiled in the run that failed.
+    assert right.summary.count(CPU) == 1 and "The cache had 1 of 3 units" in right.summary
+    assert right.results["hub"] == right.results["wheels"] == "skipped" and hub.writes() == []
+
+
+def test_a_release_uploads_to_the_hub_and_publishes_wheels_if_asked(github, hub, package_index):
+    by_hand = github.trigger("workflow_dispatch", inputs={"kernel": f"{FOLDER}/two", "release": True})
+    assert (by_hand.results["gate"], by_hand.results["wheels"]) == ("success", "skipped"), by_hand.log
+    assert list(hub.repos) == [("kernel", "acme/two")] and hub.files("acme/two", "main")["README.md"] == b"# two"
+
+    write_tree(github.repository / FOLDER / "two", {"tests/test_tiny.py": "assert False"})
+    commit(github.repository)
+    failed = github.trigger("push", ref=("tag", "v1.2"))
+    assert failed.results["gate"] == "failure" and ("kernel", "acme/one") not in hub.repos, failed.log
+    assert failed.summary.count("The cache had 0 of 3 units") == 2
+
+    run("git", "rm", "-r", "--", f"{FOLDER}/two", cwd=github.repository)
+    commit(github.repository)
+    tagged = github.trigger("push", ref=("tag", "v1.2"), again=failed)
+    assert set(tagged.results.values()) == {"success"} and "The cache had 3 of 3 units" in tagged.summary, tagged.log
+    assert official.with_kernel(hub, "acme/one", 1, "print(kernel.library.answer())") == "42\n"
+    [upload] = package_index.uploads
+    assert b'filename="tiny-1.2-cp39-abi3-manylinux_2_28_x86_64.whl"' in upload

@@ -1,0 +1,96 @@
+"""GPU code is never generated twice, and is what plain nvcc makes."""
+
+import re
+import sys
+
+import pytest
+from device_edits import LARGE, build_edit, cuda_kernel, runs
+from harness import BINARY, CUDA, ROOT, build, kernel_builder, read_tree, run
+
+COMPARE = ROOT / "tools/compare_machine_code.py"
+
+
+def source(host="1", device="1", extra=""):
+    kernel = f"__global__ void fill(float *x) {{ *x = {device}; }}\n"
+    return f"{extra}{kernel}int launch(float *x) {{ fill<<<1, 1>>>(x); return {host}; }}\n"
+
+
+def build_cuda(kernel, own_cache, *flags):
+    return build(kernel, *flags, variant=CUDA, env=own_cache.variables)
+
+
+def assert_as_cold(kernel, own_cache):
+    build_cuda(kernel, own_cache, "--no-cache", "--out", kernel / "cold")
+    assert read_tree(kernel / "build") == read_tree(kernel / "cold")
+
+
+def test_a_family_shares_one_cicc_and_the_list_of_architectures_can_change(tmp_path, own_cache):
+    def build_for(*archs):
+        return runs(build_cuda(cuda_kernel(tmp_path, source(), archs), own_cache), "cicc", "ptxas")
+
+    assert build_for("8.0", "8.6", "8.7", "8.9") == (2, 4)
+    assert build_for("8.7", "8.9+PTX") == (0, 0)
+    assert build_for("7.5", "8.9") == (1, 1)
+    assert build_for("8.7") == (0, 0)
+    assert_as_cold(tmp_path, own_cache)
+
+
+def test_large_gpu_code_outlives_an_edit_to_host_code(tmp_path, own_cache):
+    def build_with(**parts):
+        kernel = cuda_kernel(tmp_path, source(**parts), ("8.0", "9.0"))
+        return runs(build_cuda(kernel, own_cache), "cicc", "ptxas")
+
+    assert build_with(extra=LARGE) == (1, 2)
+    assert build_with(extra=f"// A comment.\n#include <vector>\n{LARGE}", host="std::vector<int>(2).size()") == (0, 0)
+    assert_as_cold(tmp_path, own_cache)
+    assert build_with(extra=LARGE, device="2") == (1, 2)
+
+
+def test_edits_that_hide_from_cheaper_keys_are_compiled(tmp_path, own_cache):
+    build_cuda(cuda_kernel(tmp_path, LARGE), own_cache, "--unit", "a.cu")
+    for name in ("min_blocks", "maxnreg", "restrict"):
+        build_edit(tmp_path, name, 0, env=own_cache.variables)
+        assert runs(build_edit(tmp_path, name, 1, env=own_cache.variables), "cicc front end", "cicc") == (1, 1), name
+
+
+@pytest.mark.parametrize("extra", ["", LARGE], ids=["small", "large"])
+def test_the_machine_code_is_plain_nvccs_where_a_family_differs(tmp_path, extra):
+    by_macro = "#if __CUDA_ARCH__ == 890\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n"
+    by_builtin = "__global__ void f(int *x){ __nv_atomic_add(x, 1, __NV_ATOMIC_ACQUIRE, __NV_THREAD_SCOPE_CLUSTER); }\n"
+    for name, text in [("macro", source(device="VALUE", extra=by_macro)), ("builtin", by_builtin)]:
+        kernel = cuda_kernel(tmp_path / name, extra + text, ("8.0", "8.9", "9.0"))
+        done = run(sys.executable, COMPARE, kernel, "--variant", CUDA, "--binary", BINARY)
+        assert "a.cu: 3 functions, 0 differ" in done.stdout
+
+
+def test_line_numbers_in_gpu_code_follow_the_source(tmp_path, own_cache):
+    build_cuda(cuda_kernel(tmp_path, source(extra=LARGE), flags=["-lineinfo"]), own_cache)
+    moved = cuda_kernel(tmp_path, source(extra=f"{LARGE}\n\n"), flags=["-lineinfo"])
+    assert runs(build_cuda(moved, own_cache), "cicc") == (1,)
+
+
+def test_torch_releases_that_want_one_step_wait_for_one_run(tmp_path):
+    text = source(device="3", extra="#include <c10/macros/Macros.h>\n" + LARGE)
+    variants = [word for torch in ("211", "213") for word in ("--variant", CUDA.replace("213", torch))]
+    done = kernel_builder("build", cuda_kernel(tmp_path, text), *variants, "--json", "--no-cache", "-j4")
+    assert runs(done, "cicc", "ptxas") == (1, 1)
+
+
+def test_libraries_are_small(tmp_path):
+    kernel = cuda_kernel(tmp_path, source(extra=f"#include <filesystem>\n{LARGE}", host='std::filesystem::exists("a")'))
+    build(kernel, variant=CUDA)
+    (library,) = kernel.glob("build/*/*.so")
+    assert b"0123456789" * 100 not in library.read_bytes() and b".debug_info" not in library.read_bytes()
+    build(cuda_kernel(tmp_path, source(), flags=["-g"]), variant=CUDA)
+    assert b".debug_info" in next(kernel.glob("build/*/*.so")).read_bytes()
+
+
+def test_timings_name_each_step_and_unit(tmp_path):
+    kernel = cuda_kernel(tmp_path, "")
+    manifest = kernel / "build.toml"
+    manifest.write_text(manifest.read_text().replace("a.cu", "<b>&.cu"))
+    (kernel / "a.cu").rename(kernel / "<b>&.cu")
+    shown = build(kernel, "--timings", "--no-cache", variant=CUDA).stderr
+    assert re.search(r"(?m)^ +1 +[\d.]+ +[\d.]+ +[\d.]+ MiB  cicc$", shown) and f"<b>&.cu ({CUDA})" in shown
+    page = (kernel / "build/timings.html").read_text()
+    assert "ptxas of &lt;b&gt;&amp;.cu" in page and "<b>" not in page and "http" not in page

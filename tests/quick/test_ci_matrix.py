@@ -1,0 +1,128 @@
+"""`ci matrix`."""
+
+import json
+import shutil
+
+import pytest
+from harness import CUDA, commit, example, kernel_builder, run, tiny_kernel, write_tree
+from mock_hub.variants import MANIFEST
+
+
+def jobs(*arguments, **options):
+    return kernel_builder("ci", "matrix", "--json", *arguments, **options).json["include"]
+
+
+def test_the_jobs_are_the_variants_that_can_be_built(tmp_path):
+    kernel = example("relu", tmp_path / "relu")
+    listed = jobs(kernel)
+    for system in ["x86_64-linux", "aarch64-linux", "x86_64-windows"]:
+        variants = kernel_builder("list-variants", kernel, "--system", system, "--json").json["variants"]
+        buildable = [variant for variant in variants if "reason" not in variant]
+        facts = ["backend", "torch", "toolkit"]
+        assert [[job[key] for key in ["variant", *facts]] for job in listed if job["system"] == system] == [
+            [variant[key] for key in ["name", *facts]] for variant in buildable
+        ]
+    assert {(job["host"], job["engine"]) for job in listed if "windows" in job["variant"]} == {
+        ("x86_64-windows", "host")
+    }
+    assert f"relu\t{CUDA}\tx86_64-linux\n" in kernel_builder("ci", "matrix", cwd=tmp_path).stdout
+
+
+def test_the_lock_the_bounds_and_the_flags_narrow_them(tmp_path):
+    kernel = tiny_kernel(tmp_path / "k", backend="cuda", general='python-depends = ["einops"]')
+    manifest = (kernel / "build.toml").read_text()
+    manifest = manifest.replace("[torch]", '[general.cuda]\nminver = "12.8"\n[torch]\nmaxver = "2.12"')
+    revision = "5" * 40
+    nodes = {
+        "root": {"inputs": {"kernel-builder": "b"}},
+        "b": {"locked": {"lastModified": 1785782967, "rev": revision}},
+    }
+    lock = json.dumps({"root": "root", "nodes": nodes})
+    write_tree(kernel, {"build.toml": manifest, "kernel-builder.toml": "", "flake.lock": lock})
+    [job] = jobs("./k/", "--system", "x86_64-linux", "--exclude", "*cu132*", cwd=tmp_path)
+    assert job.pop("key").startswith("tiny-")
+    assert job == {
+        "kernel": "tiny",
+        "path": "k",
+        "system": "x86_64-linux",
+        "host": "x86_64-linux",
+        "backend": "cuda",
+        "variant": "torch212-cxx11-cu130-x86_64-linux",
+        "torch": "2.12",
+        "toolkit": "13.0",
+        "engine": "local",
+        "snapshot": "2026-07-30",
+        "builder_revision": revision,
+        "packages": ["einops", "kernels", "numpy", "pytest"],
+    }
+    assert jobs(kernel, "--backend", "cpu") == []
+
+
+def test_a_python_only_variant_is_built_once_and_a_skipped_one_is_named(tmp_path):
+    write_tree(tmp_path / "pure", {"build.toml": MANIFEST})
+    rocm = tiny_kernel(tmp_path / "rocm", backend="rocm")
+    outcome = kernel_builder("ci", "matrix", tmp_path, "--json")
+    assert [(job["variant"], job["system"], job["host"]) for job in outcome.json["include"]] == [
+        ("torch-cpu", None, "x86_64-linux")
+    ]
+    assert f"{rocm}: no job for torch213-cxx11-rocm71-x86_64-linux" in outcome.stderr
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """Its branch `base` has several kernels of one name in kernels/."""
+    for name in ["a", "a-b", "é $(x)", "linked", "pinned"]:
+        tiny_kernel(tmp_path / "kernels" / name)
+    pin = f'snapshot = "2026-09-02"\n[headers.own]\npath = "../../vendor"\nsha256 = "{"0" * 64}"\n'
+    write_tree(tmp_path, {"kernels/pinned/kernel-builder.toml": pin, "kernels/broken/build.toml": "["})
+    write_tree(tmp_path, {"shared/a.h": "", "vendor/include/b.h": "", "README.md": ""})
+    (tmp_path / "kernels/linked/shared").symlink_to("../../shared")
+    commit(tmp_path)
+    run("git", "branch", "base", cwd=tmp_path)
+    return tmp_path
+
+
+def changed(repository):
+    listed = jobs("kernels", "--changed-since", "base", cwd=repository)
+    assert len({job["key"] for job in listed}) == len({job["path"] for job in listed})
+    return {job["path"].removeprefix("kernels/") for job in listed}
+
+
+@pytest.mark.parametrize(
+    "files, expected",
+    [
+        (["README.md", "kernels/a/build/left-over"], set()),
+        (["kernels/a/answer.cpp", "kernels/é $(x)/new.h"], {"a", "é $(x)"}),
+        (["kernels/a-b/tests/test_new.py"], {"a-b"}),
+        (["shared/a.h"], {"linked"}),
+        (["vendor/include/b.h"], {"pinned"}),
+    ],
+)
+def test_only_changed_kernels_are_read(repository, files, expected):
+    assert changed(write_tree(repository, dict.fromkeys(files, "new"))) == expected
+    commit(repository)
+    assert changed(repository) == expected
+
+
+def test_what_the_base_has_gained_and_what_is_gone_get_no_job(repository):
+    shutil.rmtree(repository / "kernels/a-b")
+    (repository / "kernels/a/kernel-builder.toml").rename(repository / "kernels/pinned/moved.toml")
+    own = commit(repository)
+    run("git", "switch", "base", cwd=repository)
+    commit(write_tree(repository, {"kernels/linked/answer.cpp": "later"}))
+    run("git", "switch", "--detach", own, cwd=repository)
+    assert changed(repository) == {"a", "pinned"}
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["kernels"], "broken/build.toml:1"),
+        (["shared"], "found no build.toml in shared"),
+        (["kernels", "--changed-since", "nowhere"], "fetch-depth: 0"),
+        (["kernels", "--changed-since=--all"], "cannot compare with `--all`"),
+    ],
+)
+def test_bad_input_is_explained(repository, arguments, message):
+    outcome = kernel_builder("ci", "matrix", *arguments, cwd=repository, status=1)
+    assert message in outcome.stderr and not outcome.stdout

@@ -1,0 +1,200 @@
+"""Builds a kernel with kernel-builder and with upstream's, on the same compiler, torch, architectures and cores.
+
+    python3 tools/benchmark/run.py KERNEL [--variant V] [--archs 9.0] [--cases cold,python]
+
+Prints a Markdown table. The kernel is copied, not touched. What it installs stays in target/benchmark/.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import upstream
+from measure import Cost, measure
+
+ROOT = Path(__file__).resolve().parents[2]
+CASES = ["cold", "python", "commit", "checkout", "unchanged", "nix", "plan", "download"]
+COLUMNS = ["Case", "Wall s", "CPU s", "Peak MB", "Own MB", "Compiled", "Fell back", "Upstream wall s"]
+COLUMNS += ["Upstream CPU s (to configure)", "Upstream peak MB", "Wall ratio", "CPU ratio"]
+
+
+def show(case: str, ours: Cost, theirs: tuple[Cost, Cost] | None = None) -> None:
+    is_report = ours.stdout.startswith('{\n  "engine"')
+    counts = [
+        sum(variant[key] for variant in json.loads(ours.stdout)["variants"]) if is_report else ""
+        for key in ("compiled", "fell_back")
+    ]
+    digits = 1 if ours.cpu >= 2 else 3
+    cells = [
+        case,
+        f"{ours.wall:.{digits}f}",
+        f"{ours.cpu:.{digits}f}",
+        ours.memory // 10**6,
+        ours.own_memory // 10**6,
+        *counts,
+    ]
+    if theirs:
+        total = theirs[0] + theirs[1]
+        cells += [f"{total.wall:.1f}", f"{total.cpu:.1f} ({theirs[0].cpu:.1f})", total.memory // 10**6]
+        cells += [f"{total.wall / ours.wall:.1f}", f"{total.cpu / ours.cpu:.1f}"]
+    print("| " + " | ".join(map(str, cells + [""] * (len(COLUMNS) - len(cells)))) + " |", flush=True)
+
+
+def commit(kernel: Path) -> None:
+    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com", "-c", "commit.gpgsign=false"]
+    measure("git", *identity, "commit", "--quiet", "--all", "--allow-empty", "--message=next", cwd=kernel)
+
+
+def checkout(source: Path, folder: Path, archs: list[str]) -> Path:
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns(".git", "result"))
+    shutil.rmtree(folder / "build", ignore_errors=True)
+    if archs:
+        # Upstream has no flag for this, so both builders get the same edited manifest.
+        text = re.sub(r"(?m)^cuda-capabilities\s*=\s*\[[^\]]*\]", "", (folder / "build.toml").read_text())
+        text = re.sub(r'(?m)^backend\s*=\s*"cuda"', rf"\g<0>\ncuda-capabilities = {json.dumps(archs)}", text)
+        (folder / "build.toml").write_text(text)
+    measure("git", "init", "--quiet", cwd=folder)
+    measure("git", "add", "--all", cwd=folder)
+    commit(folder)
+    return folder
+
+
+def edit_python(kernel: Path) -> None:
+    with next(kernel.glob("torch-ext/*/__init__.py")).open("a") as file:
+        file.write("\n# An edit.\n")
+    commit(kernel)
+
+
+def large_kernel(folder: Path, count: int) -> Path:
+    """`count` sources that all include 50 headers, for 14 variants."""
+    files = {f"src/h{n}.h": f'#include "h{n + 1}.h"\n' for n in range(50)}
+    files |= {f"src/s{n}.cpp": f'#include "h0.h"\nint f{n}() {{ return {n}; }}\n' for n in range(count)}
+    manifest = (
+        '[general]\nname = "large"\nversion = 1\nedition = 5\nlicense = "MIT"\nbackends = ["cpu", "cuda"]\n[torch]\n'
+    )
+    for backend in ("cpu", "cuda"):
+        manifest += f'[kernel.{backend}]\nbackend = "{backend}"\ndepends = []\nsrc = {json.dumps(list(files))}\n'
+    settings = 'snapshot = "2026-12-17"\n[matrix]\ntorch = ["2.11", "2.12", "2.13", "2.16"]\n'
+    for name, text in (files | {"build.toml": manifest, "kernel-builder.toml": settings}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+class Benchmark:
+    def __init__(self, options: argparse.Namespace, work: Path) -> None:
+        self.options, self.work = options, work
+        self.kernel = checkout(options.kernel, work / "ours/kernel", options.archs)
+        self.environment: dict[str, object] = {"KERNEL_BUILDER_CACHE": options.folder / "cache"}
+
+    def ours(self, *arguments: object, **variables: object) -> Cost:
+        return measure(self.options.binary, *arguments, env=self.environment | variables)
+
+    def build(self, *flags: str, kernel: Path | None = None, engine: str = "local") -> Cost:
+        chosen = ["--variant", self.options.variant, "--engine", engine, "--max-jobs", self.options.jobs]
+        return self.ours("build", kernel or self.kernel, *chosen, "--json", *flags)
+
+    def plan(self, variant: str) -> Any:
+        return json.loads(self.ours("plan", self.kernel, "--variant", variant, "--json").stdout)["variants"][0]
+
+    def upstream(self) -> upstream.Upstream:
+        options = self.options
+        plan = self.plan(options.variant)
+        # torch's wheel wants a CUDA toolkit at configure time, even for a CPU build.
+        toolchain = {"cuda": "cuda-13.0"} | plan["toolchain"]
+        micromamba = Path(self.ours("fetch", "--tool", "micromamba").stdout.strip(), "bin/micromamba")
+        prefix = upstream.install_toolchain(options.folder, micromamba, toolchain)
+        program = options.upstream or upstream.install_program(options.folder / "upstream")
+        kernel = checkout(options.kernel, self.work / "theirs/kernel", options.archs)
+        return upstream.Upstream(program, prefix, kernel, plan["backend"], options.jobs)
+
+    def compare(self) -> None:
+        theirs = self.upstream()
+        configured = theirs.configure()
+        targets = upstream.gpu_targets(json.dumps(self.plan(self.options.variant)))
+        if theirs.targets() != targets:
+            raise SystemExit(f"upstream builds {sorted(theirs.targets())} and we {sorted(targets)}: give --archs")
+        show("Cold", self.build("--no-cache"), (configured, theirs.compile()))
+        if "python" in self.options.cases:
+            edit_python(self.kernel)
+            edit_python(theirs.kernel)
+            show("Only Python edited", self.build(), (theirs.configure(), theirs.compile()))
+
+    def run(self) -> None:
+        cases = self.options.cases
+        self.ours("fetch", self.kernel, "--variant", self.options.variant)
+        print("| " + " | ".join(COLUMNS) + " |\n|" + " --- |" * len(COLUMNS), flush=True)
+        if {"cold", "python"} & set(cases):
+            self.compare()
+        if {"commit", "checkout", "unchanged"} & set(cases):
+            self.build()
+        if "commit" in cases:
+            commit(self.kernel)
+            show("New commit", self.build())
+        if "checkout" in cases:
+            measure("git", "clone", "--quiet", self.kernel, self.work / "second")
+            show("Second checkout", self.build(kernel=self.work / "second"))
+        if "unchanged" in cases:
+            self.build()
+            show("Nothing changed", self.build())
+        if "nix" in cases:
+            self.nix()
+        if "plan" in cases:
+            for count in (3000, 30000):
+                show(
+                    f"Plan {count:,} sources, 14 variants",
+                    self.ours("-q", "plan", large_kernel(self.work / str(count), count)),
+                )
+        if "download" in cases:
+            show(
+                "Download a toolchain",
+                self.ours(
+                    "fetch", self.kernel, "--variant", self.options.variant, KERNEL_BUILDER_CACHE=self.work / "empty"
+                ),
+            )
+
+    def nix(self) -> None:
+        # A store of our own keeps the builds out of a daemon, where their time would not be counted.
+        self.environment["NIX_CONFIG"] = f"store = {self.work / 'nix'}\nsubstituters =\nbuild-users-group ="
+        warm_up = checkout(ROOT / "kernels/relu", self.work / "warm-up", ["9.0"])
+        for source in [*warm_up.glob("c*/relu.*"), warm_up / "torch-ext/binding.cpp"]:
+            source.write_text("")
+        (warm_up / "torch-ext/binding.cpp").write_text(
+            '#include "registration.h"\nREGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n'
+        )
+        self.build(kernel=warm_up, engine="nix")
+        show("Cold, `local` engine", self.build("--no-cache"))
+        shutil.rmtree(self.kernel / "build")
+        show("Cold, `nix` engine", self.build(engine="nix"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kernel", type=Path)
+    parser.add_argument("--variant", default="torch213-cxx11-cpu-x86_64-linux")
+    parser.add_argument("--archs", type=lambda text: text.split(","), default=[], help="in place of the kernel's own")
+    parser.add_argument("--cases", type=lambda text: text.split(","), default=CASES, help=",".join(CASES))
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--binary", type=Path, help="a release build of kernel-builder [default: build it]")
+    parser.add_argument("--upstream", type=Path, help="upstream's program [default: install it]")
+    parser.add_argument("--folder", type=Path, default=ROOT / "target/benchmark", help="where toolchains go")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
+    if "nix" in options.cases and not shutil.which("nix"):
+        parser.error("Nix is not installed: leave `nix` out of --cases")
+    if not options.binary:
+        measure("cargo", "build", "--release", "--locked", cwd=ROOT)
+        options.binary = ROOT / "target/release/kernel-builder"
+    options.folder = options.folder.resolve()
+    with tempfile.TemporaryDirectory() as work:
+        Benchmark(options, Path(work)).run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,244 @@
+"""Appends a row to the toolchain catalogue, with the components that it needs and the catalogue lacks.
+
+    python tools/catalogue/add_row.py 2.16.0 cpu cuda-13.2
+    python tools/catalogue/add_row.py 2.13.0 xpu-2025.3
+    python tools/catalogue/add_row.py 2.16.0 cpu --system aarch64-linux [--cross]
+
+Needs micromamba and pip. Nothing that is already in lib/toolchains/ is changed.
+"""
+
+import argparse
+import hashlib
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tomllib
+
+CATALOGUE = Path(__file__).resolve().parents[2] / "lib/toolchains"
+X86, ARM = "x86_64-linux", "aarch64-linux"
+SUBDIRS = {X86: "linux-64", ARM: "linux-aarch64"}
+TVM_FFI = "0.1.9"
+
+Table = dict[str, Any]
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + "".join(f"  {toml_value(item)},\n" for item in value) + "]"
+    return json.dumps(value)
+
+
+def append(file: str, header: str, table: Table) -> None:
+    with (CATALOGUE / file).open("a") as out:
+        out.write(f"\n{header}\n" + "".join(f"{key} = {toml_value(value)}\n" for key, value in table.items()))
+
+
+def read(file: str) -> Table:
+    return tomllib.loads((CATALOGUE / file).read_text())
+
+
+def micromamba(prefix: Path, *arguments: str) -> Table:
+    command = ["micromamba", "create", "--yes", "--json", "--override-channels", "-c", "conda-forge", "-p", str(prefix)]
+    answer: Table = json.loads(subprocess.run([*command, *arguments], check=True, capture_output=True).stdout)
+    return answer
+
+
+def triple(system: str) -> str:
+    return system.replace("-linux", "-conda-linux-gnu")
+
+
+def conda(specs: list[str], only: str = ".*", system: str = X86, **extra: str) -> list[Table]:
+    """Solves `specs` and pins the packages whose names match `only`."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["--dry-run", "--platform", SUBDIRS[system], *specs]
+        packages = micromamba(Path(folder, "env"), *arguments)["actions"]["LINK"]
+    return [
+        {"conda": f"{package['subdir']}/{package['fn']}", "size": package["size"], "sha256": package["sha256"], **extra}
+        for package in sorted(packages, key=lambda package: package["name"])
+        if re.fullmatch(only, package["name"])
+    ]
+
+
+def wheel(requirement: str, system: str = X86, **extra: str) -> Table:
+    processor = system.removesuffix("-linux")
+    platforms = [f"--platform=manylinux{policy}_{processor}" for policy in ("_2_28", "_2_27", "2014")]
+    with tempfile.TemporaryDirectory() as folder:
+        download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--no-cache-dir", "-d", folder]
+        subprocess.run([*download, "--python-version=3.12", *platforms, "--only-binary=:all:", requirement], check=True)
+        (path,) = Path(folder).iterdir()
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return {"wheel": path.name, "size": path.stat().st_size, "sha256": digest, **extra}
+
+
+def compiler(version: str, system: str, host: str) -> Table:
+    needed = "(gxx|gcc|binutils|ld)_impl_.*|lib(gcc|stdcxx)-devel_.*|sysroot_.*|kernel-headers_.*|zstd"
+    subdir = SUBDIRS[system]
+    archives = conda(
+        [f"gxx_impl_{subdir}={version}", f"sysroot_{subdir}=2.28"], needed + "|libzlib" * (system == ARM), host
+    )
+    # Old libraries are within manylinux_2_28: what they lack is linked statically.
+    if system == X86:
+        archives += conda(["--no-deps", "libstdcxx-ng=7.5", "libgcc-ng=7.5"], into="baseline")
+    else:
+        old = ["--no-deps", f"libstdcxx-devel_{subdir}=8.5"]
+        archives += conda(old, inside=f"{triple(system)}/lib", into="baseline/lib")
+        archives += conda(["--no-deps", "libgcc"], system=system, into="baseline")
+    if host != system:
+        # The compiler itself runs on this C library.
+        libc = f"{triple(host)}/sysroot/lib64"
+        archives += conda(["--no-deps", f"sysroot_{SUBDIRS[host]}=2.28"], system=host, inside=libc, into=libc)
+    unused = ["*share/*", "*/locale/*", "*/gconv/*", "*/sysroot/*bin/*", "*/plugin/*", "*/lto1", "*lto-dump", "*san.*"]
+    # Without `specs`, GCC does not add an RPATH to its prefix.
+    return {"skip": [*unused, "*/cc1obj*", "*/specs"], "archives": archives}
+
+
+def oneapi(version: str) -> Table:
+    needed = "dpcpp_impl_.*|intel-sycl-rt|intel-cmplr-lib-rt|opencl-headers|libgcc|libzlib"
+    tools = ["clang-[0-9]*", "clang-format", "clang-include-fixer", "clang-tidy", "clangd", "modularize", "llvm-dwp"]
+    tools += ["llvm-ml", "llvm-prof*", "llvm-cov", "llvm-symbolizer"]
+    skip = ["*.cfg", "share/*", "etc/*", "lib/libsycl-jit*", "lib/libonnxruntime*", "lib/clang/*san*"]
+    skip += [f"bin/compiler/{name}" for name in tools]
+    return {"skip": skip, "archives": conda([f"dpcpp_impl_linux-64={version}"], needed)}
+
+
+def onednn(version: str) -> Table:
+    wheels = [
+        wheel(f"{name}=={version}.0", inside=f"{name}-{version}.0.data/data") for name in ("onednn", "onednn_devel")
+    ]
+    return {"keep": ["include/*"], "stubs": ["lib/libdnnl.so"], "archives": wheels}
+
+
+def tvm_ffi(system: str) -> Table:
+    archive = wheel(f"apache-tvm-ffi=={TVM_FFI}", system, inside="tvm_ffi")
+    return {"keep": ["include/*"], "stubs": ["lib/libtvm_ffi.so"], "archives": [archive]}
+
+
+def cuda(version: str) -> Table:
+    specs = [f"cuda-version={version}", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cuobjdump", "cuda-nvrtc-dev"]
+    specs += ["cuda-profiler-api", "libcublas-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev"]
+    needed = "cuda-(nvcc|nvvm|crt|cccl|cudart.*_linux|cuobjdump|nvrtc-dev|profiler).*|libcu.*-dev"
+    return {
+        "skip": ["*share/*", "*/stubs/*", "*libnvvm*", "*lib/libcu[brs]*", "*lib/libnv*", "*.pc"],
+        "archives": conda(specs, needed),
+    }
+
+
+def cuda_for_aarch64(version: str) -> Table:
+    """NVIDIA's wheels have the programs from CUDA 13 on. The headers are those for x86-64, which are the same."""
+    target = f"targets/{ARM}"
+    archives = read("components.toml")[add_component(f"cuda-{version}-{X86}", lambda: cuda(version))]["archives"]
+    names = " ".join(archive["conda"] for archive in archives)
+    (nvcc,), (cudart,) = (
+        re.findall(rf"/{name}-([\d.]+)-", names) for name in ("cuda-nvcc-tools", "cuda-cudart_linux-64")
+    )
+    programs = [wheel(f"nvidia-{name}=={nvcc}", ARM, inside="nvidia/cu13") for name in ("cuda-nvcc", "nvvm")]
+    runtime = wheel(f"nvidia-cuda-runtime=={cudart}", ARM, inside="nvidia/cu13", into=target)
+    places = {"inside": f"targets/{X86}/include", "into": f"{target}/include"}
+    headers = [archive | places for archive in archives if re.search("-dev[-_]|cccl|profiler", archive["conda"])]
+    return {"skip": ["*libnvvm*", "*.a"], "archives": [*headers, *programs, runtime]}
+
+
+def cuda_archs(version: str) -> list[str]:
+    """What this release of nvcc lists as its real architectures."""
+    with tempfile.TemporaryDirectory() as folder:
+        micromamba(Path(folder, "env"), f"cuda-version={version}", "cuda-nvcc-tools")
+        text = subprocess.run(
+            [Path(folder, "env/bin/nvcc"), "--help"], check=True, capture_output=True, text=True
+        ).stdout
+    found = {(int(major), int(minor), suffix) for major, minor, suffix in re.findall(r"'sm_(\d+)(\d)([af]?)'", text)}
+    return [f"{major}.{minor}{suffix}" for major, minor, suffix in sorted(found)]
+
+
+def torch(version: str, system: str) -> Table:
+    libraries = [f"lib/lib{name}.so" for name in ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda")]
+    return {"keep": ["include/*"], "stubs": libraries, "archives": [wheel(f"torch=={version}", system, inside="torch")]}
+
+
+def tool(specs: list[str], only: str = ".*", system: str = X86) -> Table:
+    skip = ["share/doc/*", "share/man/*", "*/Help/*", "share/terminfo/*", "include/*", "*.a", "doc/*", "man/*"]
+    return {"skip": skip, "archives": conda(specs, only, system)}
+
+
+def python(system: str) -> Table:
+    keep = ["include/*", "bin/python3.12", "lib/python3.12/*.py", "lib/python3.12/lib-dynload/*"]
+    return {"keep": keep, "skip": ["*/test/*", "*/idlelib/*"], "archives": conda(["python=3.12"], "python", system)}
+
+
+def glibc(system: str) -> Table:
+    """The C library that pinned tools run on in Nix's sandbox."""
+    archives = conda(
+        ["--no-deps", f"sysroot_{SUBDIRS[system]}=2.28"], system=system, inside=f"{triple(system)}/sysroot/lib64"
+    )
+    return {**read("components.toml")[f"glibc-{X86}"], "archives": archives}
+
+
+def add_component(name: str, make: Callable[[], Table]) -> str:
+    if name not in read("components.toml"):
+        append("components.toml", f'["{name}"]', make())
+    return name
+
+
+def add_row(release: str, compute: str, system: str, host: str) -> None:
+    short = ".".join(release.split(".")[:2])
+    row: Table = {"torch": short, "compute": compute, "system": system} | ({"host": host} if host != system else {})
+    rows = read("rows.toml").get("row", [])
+    if any(all(other.get(key) == row.get(key) for key in ("torch", "compute", "system", "host")) for other in rows):
+        return
+    # conda-forge's cross compilers start at GCC 14.
+    gcc, suffix = ("13.4", "") if host == system else ("14.3", f"-on-{host}")
+    mounts = {
+        "cc": add_component(f"gcc-{gcc}-{system}{suffix}", lambda: compiler(gcc, system, host)),
+        "python": add_component(f"python-3.12-{system}", lambda: python(system)),
+        "torch": add_component(f"torch-{release}-{system}", lambda: torch(release, system)),
+    }
+    row |= {"triple": triple(system), "mounts": mounts}
+    backend, _, version = compute.partition("-")
+    if backend == "cuda":
+        mounts["cuda"] = add_component(
+            f"{compute}-{system}", lambda: (cuda if system == X86 else cuda_for_aarch64)(version)
+        )
+        known = [other["archs"] for other in rows if other["compute"] == compute]
+        row["archs"] = known[0] if known else cuda_archs(version)
+    elif backend == "xpu":
+        mounts["oneapi"] = add_component(f"oneapi-{version}-{system}", lambda: oneapi(version))
+        add_component(f"onednn-{version}-{system}", lambda: onednn(version))
+    append("rows.toml", "[[row]]", row)
+
+
+def add_tools(system: str) -> None:
+    """What a machine of this system runs beside the compilers, and what stands in for torch in a tvm-ffi kernel."""
+    add_component(f"uv-{system}", lambda: tool(["uv"], "uv|zstd|liblzma|libgcc|libstdcxx", system))
+    add_component(f"micromamba-{system}", lambda: tool(["micromamba"], "micromamba", system))
+    add_component(f"glibc-{system}", lambda: glibc(system))
+    add_component(f"tvm-ffi-{TVM_FFI}-{system}", lambda: tvm_ffi(system))
+    if system == X86:
+        add_component(f"bubblewrap-{system}", lambda: tool(["bubblewrap"], "bubblewrap|libcap"))
+        add_component(f"cmake-{system}", lambda: tool(["cmake", "ninja"]))
+        # What vendors' compilers expect of a Linux distribution.
+        specs = ["libstdcxx", "libgcc", "libzlib", "zstd", "libxml2<2.14", "ncurses"]
+        add_component(f"sdk-libraries-{system}", lambda: {"keep": ["lib/*.so.*"], "archives": conda(specs, "[^_].*")})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("torch", help="the release whose wheel is compiled against, such as 2.16.0")
+    parser.add_argument("computes", nargs="+", metavar="cpu|cuda-X.Y|xpu-X.Y")
+    parser.add_argument("--system", choices=list(SUBDIRS), default=X86)
+    parser.add_argument("--cross", action="store_true", help=f"with a compiler that runs on {X86}")
+    arguments = parser.parse_args()
+    add_tools(arguments.system)
+    for compute in arguments.computes:
+        add_row(arguments.torch, compute, arguments.system, X86 if arguments.cross else arguments.system)
+
+
+if __name__ == "__main__":
+    main()

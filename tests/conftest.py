@@ -16,6 +16,9 @@ os.environ["KERNEL_BUILDER_ENGINE"] = "local"
 os.environ["KERNEL_BUILDER_NO_FLAKE_LOCK"] = "1"
 for name in ("MAX_JOBS", "NVCC_THREADS", "CUTLASS_SRC_DIR", "KERNEL_BUILDER_CACHE_SIZE", "GITHUB_ACTIONS"):
     os.environ.pop(name, None)
+# No test may reach the shared cache of whoever runs it.
+for name in [name for name in os.environ if name.startswith(("KERNEL_BUILDER_SHARED_CACHE", "AWS_"))]:
+    del os.environ[name]
 
 
 @dataclass
@@ -44,6 +47,18 @@ def own_cache(toolchains):
         (folder / "toolchains").mkdir(parents=True)
         run("cp", "-al", *toolchains, folder / "toolchains")
         yield OwnCache(folder)
+
+
+@pytest.fixture(scope="session")
+def new_machine(toolchains, tmp_path_factory):
+    """A function that gives the variables of a machine that has the toolchains, and has compiled nothing."""
+
+    def variables():
+        cache = tmp_path_factory.mktemp("machine")
+        (cache / "toolchains").symlink_to(Path(os.environ["KERNEL_BUILDER_CACHE"], "toolchains").resolve())
+        return {"KERNEL_BUILDER_CACHE": cache}
+
+    return variables
 
 
 @pytest.fixture(params=["local", "nix", "host"])

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::flags::{Planning, Variants};
+use crate::plan::shard::Shard;
 use crate::{
     kernel::Kernel,
     ops::{
@@ -28,6 +29,9 @@ pub struct Arguments {
     /// Compile only the sources that match, and link nothing. Repeatable
     #[arg(long = "unit", value_name = "GLOB")]
     units: Vec<glob::Pattern>,
+    /// Compile only share K of N, and link nothing. A build without it then takes the shares from the shared cache
+    #[arg(long, value_name = "K/N", conflicts_with = "units")]
+    shard: Option<Shard>,
     /// Also copy the object of each source to FOLDER/<variant>/<source>.o
     #[arg(long, hide = true, value_name = "FOLDER", requires = "units")]
     objects: Option<PathBuf>,
@@ -77,7 +81,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
 
 impl Arguments {
     pub fn is_partial(&self) -> bool {
-        !self.units.is_empty() || self.planning.is_trial() || self.variants.is_auto()
+        !self.units.is_empty() || self.shard.is_some() || self.planning.is_trial() || self.variants.is_auto()
     }
 
     /// Fails if any variant does.
@@ -86,6 +90,10 @@ impl Arguments {
         if !self.nix_options.is_empty() && (engine.is_host() || matches!(engine, EngineChoice::Local)) {
             return Err(Error::new("--nix-option is for the nix engine").hint("add --engine nix, or leave it out"));
         }
+        if self.shard.is_some() && engine.is_host() {
+            return Err(Error::new("the host engine has no cache to pass a shard on through")
+                .hint("give --engine local, or leave out --shard"));
+        }
         let options = BuildOptions {
             wanted: self.variants.wanted(kernel, engine.supply(None), self.planning.options())?,
             engine,
@@ -93,6 +101,7 @@ impl Arguments {
             revision: None,
             run: RunOptions {
                 units: self.units.clone(),
+                shard: self.shard,
                 objects: self.objects.clone(),
                 max_jobs: self.max_jobs,
                 cores: self.cores,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::flags::commit;
+use crate::publish::ci::groups;
 use crate::{
     ops::Context,
     platform::{Backend, System},
@@ -23,7 +24,7 @@ struct Kernels {
     /// A kernel's folder, or a folder of kernels
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Only this system. Repeatable [default: x86_64-linux, aarch64-linux and x86_64-windows]
+    /// Only this system. Repeatable [default: x86_64-linux and aarch64-linux, and x86_64-windows for kernels that ask for it]
     #[arg(long = "system", value_name = "SYSTEM", value_delimiter = ',')]
     systems: Vec<System>,
 }
@@ -43,6 +44,9 @@ enum CiCommand {
         /// Only the kernels that have changed since HEAD branched off this revision
         #[arg(long, value_name = "REV")]
         changed_since: Option<String>,
+        /// Give one job all the torch releases of a toolkit, and list shards for the heavy ones
+        #[arg(long)]
+        grouped: bool,
         /// Print the jobs as JSON, in the form of a GitHub matrix
         #[arg(long)]
         json: bool,
@@ -54,10 +58,13 @@ enum CiCommand {
         /// Let a release publish wheels too
         #[arg(long)]
         wheels: bool,
-        /// The git repository that the workflow installs kernel-builder from [default: its variable KERNEL_BUILDER_GIT]
+        /// Upload as a trusted publisher of the Hub, with no token to keep
+        #[arg(long)]
+        trusted_publishing: bool,
+        /// The git repository that the workflow installs kernel-builder from
         #[arg(long, value_name = "URL", requires = "builder_rev")]
         builder_git: Option<String>,
-        /// The full commit to install [default: the workflow's variable KERNEL_BUILDER_REV]
+        /// The full commit to install
         #[arg(long, value_name = "COMMIT", requires = "builder_git", value_parser = commit)]
         builder_rev: Option<String>,
         /// Replace a workflow that is already there
@@ -68,28 +75,38 @@ enum CiCommand {
 
 pub fn run(context: &Context, Arguments { action }: Arguments) -> Result<()> {
     match action {
-        CiCommand::Matrix { kernels: Kernels { dir, systems }, backends, exclude, changed_since, json } => {
-            let matrix = matrix::of(
-                context.catalogue(),
-                &dir,
-                &matrix::MatrixOptions { systems, backends, exclude, changed_since },
-            )?;
-            if json {
-                ui::json(&matrix);
+        CiCommand::Matrix { kernels: Kernels { dir, systems }, backends, exclude, changed_since, grouped, json } => {
+            let options = matrix::MatrixOptions { systems, backends, exclude, changed_since };
+            if grouped {
+                let groups = groups::of(context.catalogue(), &dir, &options)?;
+                let line = |job: &groups::Group| format!("{}\t{}\t{}\t{}", job.path, job.name, job.host, job.shards);
+                if json { ui::json(&groups) } else { ui::data_lines(groups.include.iter().map(line)) }
             } else {
-                ui::data_lines(matrix.include.iter().map(|job| format!("{}\t{}\t{}", job.path, job.variant, job.host)));
+                let matrix = matrix::of(context.catalogue(), &dir, &options)?;
+                let line = |job: &matrix::CiJob| format!("{}\t{}\t{}", job.path, job.variant, job.host);
+                if json { ui::json(&matrix) } else { ui::data_lines(matrix.include.iter().map(line)) }
             }
         }
-        CiCommand::Init { kernels: Kernels { dir, systems }, wheels, builder_git, builder_rev, overwrite } => {
-            let options =
-                workflow::WorkflowOptions { systems, wheels, builder: builder_git.zip(builder_rev), overwrite };
+        CiCommand::Init {
+            kernels: Kernels { dir, systems },
+            wheels,
+            trusted_publishing,
+            builder_git,
+            builder_rev,
+            overwrite,
+        } => {
+            let builder = builder_git.zip(builder_rev);
+            let options = workflow::WorkflowOptions { systems, wheels, trusted_publishing, builder, overwrite };
             ui::status("Wrote", workflow::write(&dir, &options)?.display());
             if options.builder.is_none() {
-                let hint = "set the repository's variables KERNEL_BUILDER_GIT and KERNEL_BUILDER_REV, \
-                            or give --builder-git and --builder-rev";
+                let hint = "fill in BUILDER_GIT and BUILDER_REV at its top, or give --builder-git and --builder-rev";
                 ui::warning(&Error::new("the workflow does not say where kernel-builder comes from").hint(hint));
             }
-            ui::notice("a release needs the secret HF_TOKEN in the repository's environment `release`");
+            ui::notice(if trusted_publishing {
+                "a release needs this workflow among the trusted publishers of each kernel's repository on the Hub"
+            } else {
+                "a release needs the secret HF_TOKEN in the repository's environment `release`"
+            });
         }
     }
     Ok(())

@@ -31,7 +31,7 @@ pub fn scan(text: &[u8]) -> Includes {
     let mut hashes = BTreeSet::new();
     let later_lines = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).map(|newline| newline + 1);
     for line in iter::once(0).chain(later_lines) {
-        let first = gaps.skip(text.len() - text::without_mark(text[line..].as_bytes()).len());
+        let first = gaps.skip(text.len() - text::without_mark(&text.as_bytes()[line..]).len());
         if text[first..].starts_with('#') {
             hashes.insert(first);
         }

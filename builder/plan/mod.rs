@@ -15,6 +15,7 @@ mod ops_name;
 mod package;
 mod reach;
 mod recipes;
+pub mod shard;
 mod shipped;
 mod sources;
 pub mod trim;

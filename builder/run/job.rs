@@ -26,6 +26,8 @@ pub struct Job<'a> {
     pub native: &'a Native,
     pub graph: Graph<'a>,
     pub history: History,
+    /// By unit, whether this build is to compile it.
+    pub wanted: Vec<bool>,
     /// Holds `objects/`.
     pub folder: PathBuf,
     state: Mutex<JobState>,
@@ -39,6 +41,8 @@ pub struct JobState {
     /// How many units are wanted and have no object yet.
     pub left: usize,
     pub measured: BTreeMap<String, Past>,
+    /// Whether an object must stay on this machine.
+    pub is_private: bool,
     started: Option<Instant>,
 }
 
@@ -58,14 +62,15 @@ pub struct UnitForecast<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(plan: &'a Plan, native: &'a Native, options: &RunOptions, folder: PathBuf) -> Self {
-        let left = native.units.iter().filter(|unit| options.wants(unit)).count();
+    pub fn new(plan: &'a Plan, native: &'a Native, wanted: Vec<bool>, folder: PathBuf) -> Self {
+        let left = wanted.iter().filter(|&&is_wanted| is_wanted).count();
         let state = JobState { objects: vec![None; native.units.len()], left, ..JobState::default() };
         Self {
             plan,
             native,
             graph: Graph::new(plan, native),
             history: History::default(),
+            wanted,
             folder,
             state: Mutex::new(state),
         }
@@ -76,13 +81,9 @@ impl<'a> Job<'a> {
     }
 
     /// The places of the units that are wanted and have no object yet.
-    pub fn missing(&self, options: &RunOptions) -> Vec<usize> {
+    pub fn missing(&self) -> Vec<usize> {
         let state = self.state();
-        let units = self.native.units.iter().enumerate();
-        units
-            .filter(|(index, unit)| state.objects[*index].is_none() && options.wants(unit))
-            .map(|(index, _)| index)
-            .collect()
+        (0..self.wanted.len()).filter(|&index| self.wanted[index] && state.objects[index].is_none()).collect()
     }
 
     /// Takes the object of the unit at `index`. Returns how many units are left.

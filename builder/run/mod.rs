@@ -26,6 +26,7 @@ use std::{
     time::Duration,
 };
 
+use crate::plan::shard::Shard;
 use crate::{
     plan::{Plan, Unit},
     support::Result,
@@ -44,6 +45,8 @@ pub enum Engine {
 pub struct RunOptions {
     /// Compile only the sources that match one of these, and link nothing.
     pub units: Vec<glob::Pattern>,
+    /// Compile only this share of the sources, and link nothing.
+    pub shard: Option<Shard>,
     /// Where each variant's objects are copied to.
     pub objects: Option<PathBuf>,
     pub max_jobs: Option<usize>,
@@ -110,7 +113,7 @@ impl RunOptions {
 
     /// Whether the build is to end with libraries.
     pub fn links(&self) -> bool {
-        self.units.is_empty()
+        self.units.is_empty() && self.shard.is_none()
     }
 }
 

@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::{
-    End, Linked, Request, RunOptions, Tally, diagnosis,
+    End, Linked, Request, Tally, diagnosis,
     executor::Executor,
     history::{self, History, Past},
     job::{Job, Peaks, UnitForecast},
@@ -23,6 +23,7 @@ use super::{
     timings::Steps,
     worker::{Unforeseen, Worker},
 };
+use crate::run::store::shared::SharedStore;
 use crate::{
     action::{Outcome, Runner},
     cache::{Cache, Part},
@@ -33,6 +34,8 @@ use crate::{
 
 /// Units in progress for each job, at most. More than one keep the jobs busy while units wait for each other.
 const UNITS_PER_JOB: usize = 3;
+/// Units that are looked up at once in a shared cache, where the time goes to waiting.
+const SHARED_LOOK_UPS: usize = 16;
 
 struct Pipeline<'a> {
     request: &'a Request<'a>,
@@ -51,17 +54,26 @@ pub fn run(request: &Request, executor: &dyn Executor) -> Result<Vec<Tally>> {
     let Request { root, options, toolchains, .. } = *request;
     let (cache, size_limit) = (toolchains.cache, Store::limit()?);
     let (scratch, store) = (cache.scratch()?, Store::new(cache.root()));
-    let session = Session::new(executor, toolchains, &store, options, root, &scratch.folder)?;
+    let shared = SharedStore::open(options.network)?;
+    let session =
+        Session::new(executor, toolchains, &store, options, root, &scratch.folder)?.with_shared(shared.as_ref());
     let pipeline = Pipeline { request, session: &session, peaks: Peaks::default() };
+
+    let share = options.shard.map(|shard| shard.share(request.plans));
     let mut jobs = Vec::new();
     for &plan in request.plans {
         let native = plan.native.as_deref().expect("a noarch plan gets no engine");
-        jobs.push(Job::new(plan, native, options, scratch.folder.join(plan.variant.to_string())));
+        let is_wanted = |unit| options.wants(unit) && share.as_ref().is_none_or(|share| share.has(plan, unit));
+        let wanted = native.units.iter().map(is_wanted).collect();
+        jobs.push(Job::new(plan, native, wanted, scratch.folder.join(plan.variant.to_string())));
     }
-
-    pipeline.look_up(&jobs);
-    pipeline.prepare(&mut jobs)?;
-    pipeline.work_through(&tasks(&jobs, options));
+    match &shared {
+        Some(shared) => shared.upload_during(&store, || pipeline.work(&mut jobs))?,
+        None => pipeline.work(&mut jobs)?,
+    }
+    if shared.is_some() && jobs.iter().any(|job| job.state().is_private) {
+        ui::notice("what was compiled without a sandbox, or for this machine's processor, is not shared");
+    }
 
     // Housekeeping does not change how the build went.
     if let Err(error) = keep_house(&jobs, cache, &store, size_limit) {
@@ -82,11 +94,11 @@ fn keep_house(jobs: &[Job], cache: &Cache, store: &Store, size_limit: u64) -> Re
     if has_compiled { store.shrink_to(size_limit) } else { Ok(()) }
 }
 
-fn tasks<'a>(jobs: &'a [Job<'a>], options: &RunOptions) -> Vec<Chore<'a>> {
+fn tasks<'a>(jobs: &'a [Job<'a>]) -> Vec<Chore<'a>> {
     let mut ranked = Vec::new();
     let mut torches = HashMap::new();
     for job in jobs.iter().filter(|job| !job.has_failed()) {
-        let missing = job.missing(options);
+        let missing = job.missing();
         if missing.is_empty() {
             ranked.push(((0, false, Reverse(u64::MAX)), Chore { job, unit: None, seconds: 0.0 }));
             continue;
@@ -106,14 +118,23 @@ fn tasks<'a>(jobs: &'a [Job<'a>], options: &RunOptions) -> Vec<Chore<'a>> {
 }
 
 impl Pipeline<'_> {
+    fn work(&self, jobs: &mut [Job]) -> Result<()> {
+        self.look_up(jobs);
+        self.prepare(jobs)?;
+        self.work_through(&tasks(jobs));
+        Ok(())
+    }
+
     /// Takes the objects that need no action to run.
     fn look_up(&self, jobs: &[Job]) {
         let options = self.request.options;
         let mut units = Vec::new();
         for job in jobs.iter().filter(|_| !options.no_cache) {
-            units.extend(job.missing(options).into_iter().map(|index| (job, index)));
+            units.extend(job.missing().into_iter().map(|index| (job, index)));
         }
-        parallel::map(&units, parallel::cores().min(1 + units.len() / 50), |&(job, index)| {
+        let threads =
+            if self.session.is_shared() { SHARED_LOOK_UPS } else { parallel::cores().min(1 + units.len() / 50) };
+        parallel::map(&units, threads, |&(job, index)| {
             let unit = &job.native.units[index];
             let worker = Worker::new(self.session, &unit.source, None, job.plan);
             // What is wrong with a unit shows when it is compiled.
@@ -129,7 +150,7 @@ impl Pipeline<'_> {
     fn prepare(&self, jobs: &mut [Job]) -> Result<()> {
         let Request { options, toolchains, .. } = *self.request;
         for job in jobs.iter().filter(|_| !options.no_cache) {
-            let missing = job.missing(options);
+            let missing = job.missing();
             let units: Vec<&Unit> = missing.iter().map(|&index| &job.native.units[index]).collect();
             // A toolchain that is amiss is reported below.
             let ready =
@@ -141,8 +162,9 @@ impl Pipeline<'_> {
             }
         }
         let check = if jobs.iter().all(|job| job.state().left == 0) { Check::Present } else { Check::Intact };
-        toolchains.prefetch(jobs.iter().flat_map(|job| job.plan.toolchain.values()), check);
-        for job in jobs {
+        let has_work = |job: &Job| options.links() || job.state().left > 0;
+        toolchains.prefetch(jobs.iter().filter(|job| has_work(job)).flat_map(|job| job.plan.toolchain.values()), check);
+        for job in jobs.iter_mut().filter(|job| has_work(job)) {
             if let Err(error) = toolchains.mounts(&job.plan.toolchain, check) {
                 self.fail(job, &error);
             } else if job.state().left > 0 && !self.session.is_stopped() {
@@ -170,7 +192,8 @@ impl Pipeline<'_> {
         }
         let progress = Progress::new(units, tasks.iter().map(|task| task.seconds).sum());
         let next = AtomicUsize::new(0);
-        let threads: Vec<usize> = (0..tasks.len().min(jobs * UNITS_PER_JOB)).collect();
+        let waiting = if self.session.is_shared() { SHARED_LOOK_UPS } else { 0 };
+        let threads: Vec<usize> = (0..tasks.len().min(jobs * UNITS_PER_JOB + waiting)).collect();
         let work = |&number: &usize| {
             while !self.session.is_stopped() {
                 if number >= jobs {
@@ -243,6 +266,7 @@ impl Pipeline<'_> {
         let object = compiled.outcome.node.output(Plan::OBJECT);
         let path = worker.open(&object)?;
         job.state().tally.fell_back += usize::from(compiled.fell_back.is_some());
+        job.state().is_private |= worker.is_private();
         job.accept(index, &path, object.sha256()?, worker.steps_so_far())
     }
 
@@ -262,6 +286,9 @@ impl Pipeline<'_> {
         let paths: Vec<PathBuf> = job.native.units.iter().map(|unit| job.folder.join(unit.object())).collect();
         let objects = job.state().objects.iter().flatten().copied().zip(paths.clone()).collect();
         let worker = Worker::new(self.session, "the link", Some(&Unforeseen), plan);
+        if job.state().is_private {
+            worker.make_private();
+        }
         let outcome = Outcome::of(job.graph.link(objects, &mounts, &job.folder)?, &worker)?;
         self.check(plan, None, &outcome)?;
         let linked = Linked {

@@ -11,6 +11,9 @@ use std::{
 };
 
 use super::{RunOptions, executor::Executor, machine::Limits, scheduler::Scheduler, staging::Stager, store::Store};
+use crate::run::store::shared::Age;
+use crate::run::store::shared::SharedStore;
+use crate::support::files;
 use crate::{
     action::{Action, Program, Record},
     plan::trim::Lender,
@@ -30,6 +33,7 @@ pub struct Session<'a> {
     pub turns: Turns<Sha256>,
     pub started: Instant,
     store: &'a Store,
+    shared: Option<&'a SharedStore>,
     /// Under `--no-cache`, the keys that this build has stored. It reads no others.
     own_keys: Option<Mutex<HashSet<Sha256>>>,
     is_stopped: AtomicBool,
@@ -59,9 +63,20 @@ impl<'a> Session<'a> {
             turns: Turns::new(),
             started: Instant::now(),
             store,
+            shared: None,
             own_keys: if options.no_cache { Some(Mutex::default()) } else { None },
             is_stopped: AtomicBool::new(false),
         })
+    }
+
+    /// Puts a shared cache behind the store.
+    pub fn with_shared(self, shared: Option<&'a SharedStore>) -> Self {
+        Self { shared, ..self }
+    }
+
+    /// Whether a look-up may have to wait for another machine.
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
     }
 
     /// The key that the action's record is stored under.
@@ -75,14 +90,39 @@ impl<'a> Session<'a> {
     }
 
     pub fn record(&self, key: Sha256) -> Option<Record> {
-        match &self.own_keys {
-            Some(keys) if !keys.lock().expect("no holder panics").contains(&key) => None,
-            _ => self.store.record(key),
+        if self.own_keys.as_ref().is_some_and(|keys| !keys.lock().expect("no holder panics").contains(&key)) {
+            return None;
         }
+        let Some(shared) = self.shared else { return self.store.record(key) };
+        if let Some(record) = self.store.record(key) {
+            shared.offer(key, &record, Age::Old);
+            return Some(record);
+        }
+        let record = shared.record(key)?;
+        // If the disk is full, the next step will say so.
+        drop(self.store.put_record(key, &record, self.scratch));
+        Some(record)
+    }
+
+    /// Puts a stored output at `to`, which is in the scratch folder. False if there is none.
+    pub fn fetch(&self, sha256: Sha256, to: &Path) -> Result<bool> {
+        if self.store.fetch(sha256, to) {
+            return Ok(true);
+        }
+        let Some(shared) = self.shared else { return Ok(false) };
+        // It may be a link to a damaged file of the store.
+        files::remove(to)?;
+        if !shared.fetch(sha256, to)? {
+            return Ok(false);
+        }
+        self.store.put_output(sha256, to).map(|()| true)
     }
 
     pub fn put_record(&self, key: Sha256, record: &Record) -> Result<()> {
         self.store.put_record(key, record, self.scratch)?;
+        if let Some(shared) = self.shared {
+            shared.offer(key, record, Age::New);
+        }
         if let Some(keys) = &self.own_keys {
             keys.lock().expect("no holder panics").insert(key);
         }

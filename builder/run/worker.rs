@@ -1,5 +1,7 @@
 //! Gets the results of one unit's actions: from the store, or else by having the engine execute them.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering;
 use std::{
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard},
@@ -14,11 +16,14 @@ use super::{
     timings::{Step, Steps},
 };
 use crate::{
-    action::{Action, Input, Node, NodeState, OUT, Output, Program, Record, Runner, SMALL},
+    action::{Action, Input, Node, NodeState, OUT, Output, Program, Record, Runner},
     plan::{Plan, trim},
     support::{Error, Result, digest::Sha256, files, size, turns::Turn, ui},
     toolchain::Check,
 };
+
+/// How many of a unit's architectures are looked up at once in a shared cache.
+const LOOK_UPS_PER_UNIT: usize = 4;
 
 /// What is expected of a unit's actions, from earlier builds and from its neighbours in this one.
 pub trait Forecast: Sync {
@@ -30,12 +35,12 @@ pub trait Forecast: Sync {
     fn learn(&self, _step: &Step) {}
 }
 
-/// Goes by what each action says of itself.
+/// Goes by what each action says of itself, and keeps it here: a link would have to send every object along.
 pub struct Unforeseen;
 
 impl Forecast for Unforeseen {
     fn demand(&self, action: &Action) -> Demand {
-        Demand { urgency: u64::MAX, memory: action.memory, prefers_here: action.memory <= SMALL }
+        Demand { urgency: u64::MAX, memory: action.memory, prefers_here: true }
     }
 }
 
@@ -45,14 +50,30 @@ pub struct Worker<'a> {
     name: &'a str,
     /// Without one, it executes nothing, and fails on what the store lacks.
     forecast: Option<&'a dyn Forecast>,
-    /// Whether its results are for this machine's processor alone.
-    is_tuned: bool,
+    /// Whether its results stay on this machine: they are tuned to it, or come of a tool that ran without a sandbox.
+    is_private: AtomicBool,
     steps: Mutex<Steps>,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(session: &'a Session, name: &'a str, forecast: Option<&'a dyn Forecast>, plan: &Plan) -> Self {
-        Self { session, name, forecast, is_tuned: plan.is_tuned(), steps: Mutex::default() }
+        Self { session, name, forecast, is_private: AtomicBool::new(plan.is_tuned()), steps: Mutex::default() }
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.is_private.load(Ordering::Relaxed)
+    }
+
+    /// Keeps all that it makes from now on out of a shared cache.
+    pub fn make_private(&self) {
+        self.is_private.store(true, Ordering::Relaxed);
+    }
+
+    /// What is made of a private result is private. Trimming is not shared either, but only since it is quick.
+    fn note_origin(&self, action: &Action, record: &Record) {
+        if !record.is_portable && matches!(action.program, Program::Tool) {
+            self.make_private();
+        }
     }
 
     /// What it has run, and what it has found in the store.
@@ -77,7 +98,8 @@ impl<'a> Worker<'a> {
 
     fn take_record(&self, node: &Node, state: &mut NodeState, key: Sha256) -> bool {
         state.record = self.session.record(key);
-        if state.record.is_some() {
+        if let Some(record) = &state.record {
+            self.note_origin(&node.action, record);
             self.tally().count_cached(&node.action.kind);
         }
         state.record.is_some()
@@ -94,7 +116,8 @@ impl<'a> Worker<'a> {
         };
         let Ended { failure, log, was_isolated, .. } = ended;
         let (folder, outputs) = stage.finish()?;
-        let record = Record { failure, log, outputs, is_portable: was_isolated && !self.is_tuned };
+        let record = Record { failure, log, outputs, is_portable: was_isolated && !self.is_private() };
+        self.note_origin(action, &record);
         let is_whole = action.kept.iter().all(|name| record.outputs.contains_key(name));
         if record.failure.is_none() && is_whole {
             for name in &action.kept {
@@ -194,7 +217,7 @@ impl<'a> Worker<'a> {
         let Some(&sha256) = sha256.filter(|_| output.maker.action.kept.contains(&output.name)) else { return Ok(None) };
         let folder = files::temporary_folder(self.session.scratch)?;
         let path = folder.path().join(OUT).join(&output.name);
-        if !self.session.store().fetch(sha256, &path) {
+        if !self.session.fetch(sha256, &path)? {
             return Ok(None);
         }
         state.folders.push(folder);
@@ -247,7 +270,7 @@ impl Runner for Worker<'_> {
     }
 
     fn remember(&self, topic: Sha256, note: &str) -> Result<()> {
-        let is_portable = !self.is_tuned;
+        let is_portable = !self.is_private();
         self.session.put_record(topic, &Record { log: note.to_owned(), is_portable, ..Record::default() })
     }
 
@@ -260,6 +283,10 @@ impl Runner for Worker<'_> {
     }
 
     fn width(&self) -> usize {
-        if self.forecast.is_some() { self.session.limits.jobs_per_unit } else { 1 }
+        match self.forecast {
+            Some(_) => self.session.limits.jobs_per_unit,
+            None if self.session.is_shared() => LOOK_UPS_PER_UNIT,
+            None => 1,
+        }
     }
 }

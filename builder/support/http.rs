@@ -17,15 +17,7 @@ pub const TIMEOUT_VARIABLE: &str = "KERNEL_BUILDER_HTTP_TIMEOUT";
 /// A client that returns 4xx and 5xx as responses, and drops `Authorization` on a redirect.
 /// `silence` applies unless the user has set [`TIMEOUT_VARIABLE`].
 pub fn agent(silence: Duration) -> Result<Agent> {
-    let silence = match variables::text(TIMEOUT_VARIABLE) {
-        Some(text) => {
-            let seconds = text.parse::<std::num::NonZeroU32>().map_err(|_| {
-                Error::new(format!("{TIMEOUT_VARIABLE} is `{text}`")).hint("give a whole number of seconds, such as 60")
-            })?;
-            Duration::from_secs(seconds.get().into())
-        }
-        None => silence,
-    };
+    let silence = self::silence(silence)?;
     let provider = if cfg!(windows) { TlsProvider::NativeTls } else { TlsProvider::Rustls };
     let config = Agent::config_builder()
         .tls_config(TlsConfig::builder().provider(provider).root_certs(RootCerts::PlatformVerifier).build())
@@ -37,6 +29,15 @@ pub fn agent(silence: Duration) -> Result<Agent> {
         .timeout_per_write(Some(silence))
         .build();
     Ok(config.into())
+}
+
+/// How long a connection may stay silent: what the user has set, or else `usual`.
+pub fn silence(usual: Duration) -> Result<Duration> {
+    let Some(text) = variables::text(TIMEOUT_VARIABLE) else { return Ok(usual) };
+    let seconds = text.parse::<std::num::NonZeroU32>().map_err(|_| {
+        Error::new(format!("{TIMEOUT_VARIABLE} is `{text}`")).hint("give a whole number of seconds, such as 60")
+    })?;
+    Ok(Duration::from_secs(seconds.get().into()))
 }
 
 /// `url` without the login and the query that it may hold.

@@ -117,7 +117,9 @@ pub fn own_path() -> Result<PathBuf> {
 pub fn is_secret(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let is_telling = |word: &str| word.ends_with("TOKEN") || ["TOKENS", "SECRET", "PASSWORD"].contains(&word);
-    name.starts_with("HF_OIDC") || name.ends_with("API_KEY") || name.split('_').any(is_telling)
+    ["HF_OIDC", "AWS_", "KERNEL_BUILDER_SHARED_CACHE"].iter().any(|start| name.starts_with(start))
+        || name.ends_with("API_KEY")
+        || name.split('_').any(is_telling)
 }
 
 /// A command line as one would type it.

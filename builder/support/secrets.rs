@@ -10,10 +10,11 @@ use super::http;
 
 const HIDDEN: &str = "***";
 /// The variables that hold the addresses of mirrors. Those of proxies are told by their ending.
-const ADDRESS_VARIABLES: [&str; 9] = [
+const ADDRESS_VARIABLES: [&str; 10] = [
     "HF_ENDPOINT",
     "KERNEL_BUILDER_CONDA_CHANNEL",
     "KERNEL_BUILDER_GITHUB",
+    "KERNEL_BUILDER_SHARED_CACHE",
     "PIP_INDEX_URL",
     "UV_DEFAULT_INDEX",
     "UV_EXTRA_INDEX_URL",
@@ -21,6 +22,10 @@ const ADDRESS_VARIABLES: [&str; 9] = [
     "UV_INDEX",
     "UV_INDEX_URL",
 ];
+/// The variables that hold a credential of the shared cache. A server may quote one in its reply.
+const CREDENTIAL_VARIABLES: [&str; 4] =
+    ["KERNEL_BUILDER_SHARED_CACHE_TOKEN", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
 /// A shorter credential is hidden only in an address, since it could be a word of any message.
 const SHORTEST_CREDENTIAL: usize = 8;
 
@@ -153,12 +158,16 @@ fn credentials_in_environment() -> Vec<String> {
     let mut credentials = Vec::new();
     for (name, value) in env::vars_os() {
         let name = name.to_string_lossy().to_ascii_uppercase();
+        if CREDENTIAL_VARIABLES.contains(&name.as_str()) && value.len() >= SHORTEST_CREDENTIAL {
+            credentials.push(value.to_string_lossy().trim().to_owned());
+        }
         if ADDRESS_VARIABLES.contains(&name.as_str()) || (name.ends_with("_PROXY") && name != "NO_PROXY") {
             for address in value.to_string_lossy().split_whitespace() {
                 credentials.extend(credentials_of(address));
             }
         }
     }
+    credentials.retain(|credential| !credential.is_empty());
     credentials
 }
 

@@ -20,7 +20,10 @@ pub fn unpack(toolchains: &Toolchains, component: &Component, tree: &Tree, folde
         }
         not_used = Some(format!("{} ({}) does not hold the files of {}", checkout.display(), tree.variable, tree.tag));
     }
-    let downloaded = if component.archives.is_empty() {
+    // Wheels are found by a pinned `uv`, which the catalogue has only for Linux.
+    let is_at_hand = component.archives.iter().all(|archive| toolchains.download_path(archive).exists());
+    let has_wheel = !component.archives.is_empty() && (is_at_hand || toolchains.catalogue.tool("uv").is_ok());
+    let downloaded = if !has_wheel {
         from_github(toolchains, component, tree, folder)
     } else {
         toolchains.unpack_archives(component, folder)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import CPU, commit, kernel_builder, run, tiny_kernel, write_tree
-from installed import workflow_programs
+from harness import CPU, CUDA, build, commit, read_tree, kernel_builder, run, tiny_kernel, write_tree
+from installed import cosign, workflow_programs
 from mock_hub import official
 from workflow import GitHub
 
@@ -26,7 +26,7 @@ SOURCES = {"answer.cpp": 'extern "C" int answer() { return 42; }\n', "other.cpp"
 SETTINGS = 'snapshot = "2026-09-02"\n[matrix]\ntorch = ["2.13"]\n'
 
 
-@pytest.mark.parametrize("flags", [[], ["--wheels", *BUILDER], ["--system", "aarch64-linux"]])
+@pytest.mark.parametrize("flags", [[], ["--wheels", "--trusted-publishing", *BUILDER], ["--system", "aarch64-linux"]])
 def test_the_workflow_passes_the_linters(tmp_path, flags):
     commit(tiny_kernel(tmp_path / FOLDER).parent)
     kernel_builder("ci", "init", tmp_path / FOLDER, *flags)
@@ -37,13 +37,14 @@ def test_the_workflow_passes_the_linters(tmp_path, flags):
     workflow = yaml.safe_load((tmp_path / WORKFLOW).read_text())
     jobs = workflow["jobs"]
     assert workflow["env"]["KERNELS"] == FOLDER and workflow["permissions"] == {}
-    assert [name for name, job in jobs.items() if "secrets." in str(job)] == ["hub"]
+    assert [name for name, job in jobs.items() if "secrets." in str(job)] == ([] if "--wheels" in flags else ["hub"])
+    assert "vars." not in str(workflow), "a pull request from a fork has none"
     assert [name for name, job in jobs.items() if "write" in job.get("permissions", {}).values()] == (
-        ["wheels"] if "--wheels" in flags else []
+        ["hub", "wheels"] if "--wheels" in flags else ["hub"]
     )
     assert not any("${{" in step.get("run", "") for job in jobs.values() for step in job["steps"])
-    [build] = (step for step in jobs["build"]["steps"] if step.get("id") == "build")
-    assert build["timeout-minutes"] < jobs["build"]["timeout-minutes"]
+    [step] = (step for step in jobs["build"]["steps"] if step.get("id") == "build")
+    assert step["timeout-minutes"] < jobs["build"]["timeout-minutes"]
     assert ("windows" in str(jobs)) == ("--system" not in flags)
 
 
@@ -57,7 +58,7 @@ def test_nothing_is_lost_and_no_text_becomes_an_expression(tmp_path):
     ]:
         assert message in kernel_builder("ci", "init", kernel, *flags, status=status).stderr
         assert (kernel / WORKFLOW).read_text() == "mine"
-    assert "KERNEL_BUILDER_GIT" in kernel_builder("ci", "init", kernel, "--overwrite").stderr
+    assert "fill in BUILDER_GIT" in kernel_builder("ci", "init", kernel, "--overwrite").stderr
     assert yaml.safe_load((kernel / WORKFLOW).read_text())["env"]["KERNELS"] == "."
 
 
@@ -136,3 +137,28 @@ def test_a_release_uploads_to_the_hub_and_publishes_wheels_if_asked(github, hub,
     assert official.with_kernel(hub, "acme/one", 1, "print(kernel.library.answer())") == "42\n"
     [upload] = package_index.uploads
     assert b'filename="tiny-1.2-cp39-abi3-manylinux_2_28_x86_64.whl"' in upload
+
+
+def test_a_heavy_kernel_is_compiled_in_shards_signed_and_published_without_a_token(github, hub, tmp_path):
+    sources = {f"{name}.cu": f"__global__ void {name}(int* x) {{ *x = 1; }}\n" for name in "ab"}
+    heavy = {"backend": "cuda", "section": 'cuda-capabilities = ["9.0"]'}
+    kernel = tiny_kernel(github.repository / "heavy", sources, general='hub.repo-id = "acme/heavy"', **heavy)
+    write_tree(kernel, {"kernel-builder.toml": SETTINGS + 'exclude = ["*cu126*", "*cu132*"]\n[ci]\nshards = 2\n'})
+    flags = ["--system", "x86_64-linux", "--trusted-publishing", "--overwrite", *BUILDER]
+    kernel_builder("ci", "init", kernel, *flags)
+    commit(github.repository)
+    github.secrets = {}
+    github.variables["ACTIONS_ID_TOKEN_REQUEST_URL"] = f"{hub.url}/ci/identity"
+    github.variables["ACTIONS_ID_TOKEN_REQUEST_TOKEN"] = hub.CI_KEY
+
+    released = github.trigger("push", ref=("tag", "v1"))
+    assert [released.results[job] for job in ("shard", "build", "hub", "gate")] == ["success"] * 4, released.log
+    assert sorted(path.name[-1] for path in released.artifacts.glob("share-*")) == ["1", "2"]
+    assert "The cache had 3 of 3 units" in released.summary
+
+    published = write_tree(tmp_path / "published", hub.files("acme/heavy", "v1")) / "build" / CUDA
+    check = ["verify-blob", "--key", github.folder / "cosign.pub", "--insecure-ignore-tlog", "--bundle"]
+    run(cosign(), *check, published / "metadata.json.sigstore", published / "metadata.json")
+    (published / "metadata.json.sigstore").unlink()
+    build(kernel, variant=CUDA)
+    assert read_tree(published) == read_tree(kernel / "build" / CUDA)

@@ -14,6 +14,9 @@ def jobs(*arguments, **options):
 
 def test_the_jobs_are_the_variants_that_can_be_built(tmp_path):
     kernel = example("relu", tmp_path / "relu")
+    assert {job["host"] for job in jobs(kernel)} == {"x86_64-linux", "aarch64-linux"}
+    with (kernel / "kernel-builder.toml").open("a") as settings:
+        settings.write("[ci]\nwindows = true\n")
     listed = jobs(kernel)
     for system in ["x86_64-linux", "aarch64-linux", "x86_64-windows"]:
         variants = kernel_builder("list-variants", kernel, "--system", system, "--json").json["variants"]
@@ -54,6 +57,7 @@ def test_the_lock_the_bounds_and_the_flags_narrow_them(tmp_path):
         "snapshot": "2026-07-30",
         "builder_revision": revision,
         "packages": ["einops", "kernels", "numpy", "pytest"],
+        "repo_id": None,
     }
     assert jobs(kernel, "--backend", "cpu") == []
 
@@ -126,3 +130,48 @@ def test_what_the_base_has_gained_and_what_is_gone_get_no_job(repository):
 def test_bad_input_is_explained(repository, arguments, message):
     outcome = kernel_builder("ci", "matrix", *arguments, cwd=repository, status=1)
     assert message in outcome.stderr and not outcome.stdout
+
+
+def grouped(folder, *arguments, **options):
+    return kernel_builder("ci", "matrix", folder, "--grouped", "--json", *arguments, **options).json
+
+
+def members(groups):
+    return sorted((group["path"], variant["name"]) for group in groups for variant in group["variants"])
+
+
+def heavy_kernel(folder, units):
+    return tiny_kernel(folder, {f"{number}.cu": "" for number in range(units)}, backend="cuda")
+
+
+def test_a_group_has_every_torch_release_of_its_toolkit(tmp_path):
+    kernel = example("relu", tmp_path / "relu")
+    listed = grouped(kernel)
+    assert members(listed["include"]) == sorted((job["path"], job["variant"]) for job in jobs(kernel))
+    [group] = (group for group in listed["include"] if group["name"] == "cuda13.0-x86_64-linux")
+    assert [variant["name"] for variant in group["variants"]] == [CUDA, CUDA.replace("213", "214")]
+    assert listed["shards"] == []
+
+
+def test_a_heavy_kernel_gets_shards_and_may_say_how_many(tmp_path):
+    kernel, narrow = heavy_kernel(tmp_path / "k", 100), ["--system", "x86_64-linux", "--exclude", "*-cu1[23][26]-*"]
+    listed = grouped(kernel, *narrow)
+    [group] = listed["include"]
+    assert group["shards"] > 1 and listed["shards"] == [group | {"shard": n + 1} for n in range(group["shards"])]
+    for asked, count in [(3, 3), (1, 0), (256, 101)]:
+        write_tree(kernel, {"kernel-builder.toml": f'snapshot = "2026-09-02"\nci.shards = {asked}\n'})
+        assert len(grouped(kernel, *narrow)["shards"]) == count
+    write_tree(kernel, {"kernel-builder.toml": "ci.shards = 0\n"})
+    assert "from 1 to 256" in kernel_builder("ci", "matrix", kernel, status=1).stderr
+
+
+def test_many_kernels_stay_within_githubs_limit(tmp_path):
+    for number in range(50):
+        heavy_kernel(tmp_path / str(number), 200 if number < 6 else 1)
+    listed, single = grouped(tmp_path), jobs(tmp_path)
+    assert (len(listed["include"]), len(listed["shards"]) <= 256, len(single) > 500) == (256, True, True)
+    assert members(listed["include"]) == sorted((job["path"], job["variant"]) for job in single)
+    assert len({(group["key"], group["name"]) for group in listed["include"]}) == 256
+    assert len({(shard["path"], shard["name"]) for shard in listed["shards"]}) == 6 * 6
+    refused = kernel_builder("ci", "matrix", tmp_path, "--grouped", "--system", "x86_64-windows", status=1)
+    assert "GitHub runs at most 256" in refused.stderr

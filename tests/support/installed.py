@@ -52,6 +52,11 @@ def workflow_programs():
     return conda(ROOT / "target/test/workflow", "actionlint", "jq", "shellcheck") / "bin"
 
 
+@cache
+def cosign():
+    return conda(ROOT / "target/test/cosign", "cosign=3.0.4") / "bin/cosign"
+
+
 def empty_library(path, functions=()):
     """A library whose `functions` do nothing."""
     path.parent.mkdir(parents=True, exist_ok=True)

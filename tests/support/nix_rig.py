@@ -4,12 +4,13 @@ import http.server
 import json
 import shutil
 import ssl
-import sys
+
 import threading
 from pathlib import Path
 
 import tomllib
 from harness import CPU, ROOT, build, kernel_builder, need, run, write_tree
+from servers import self_signed
 
 URL = (ROOT / "lib/nix/url").read_text().strip()
 # What a user of Debian's Nix puts in nix.conf for plain `nix build`. The engine needs none of it.
@@ -110,10 +111,7 @@ class Mirror(http.server.ThreadingHTTPServer):
         self.files = {archive.get("conda") or archive["wheel"]: downloads / archive["sha256"] for archive in archives}
         self.served = []
 
-        certificate, key = folder / "certificate.pem", folder / "key.pem"
-        request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=mirror -addext subjectAltName=IP:127.0.0.1".split()
-        openssl = Path(sys.executable).with_name("openssl")
-        run(openssl, *request, "-addext", "basicConstraints=CA:FALSE", "-out", certificate, "-keyout", key)
+        certificate, key = self_signed(folder)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, key)
         self.socket = context.wrap_socket(self.socket, server_side=True)

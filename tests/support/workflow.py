@@ -10,14 +10,21 @@ from pathlib import Path
 
 import yaml
 from harness import BINARY, environment, run, write_tree
-from installed import workflow_programs
+from installed import cosign, workflow_programs
 
 TOKEN = re.compile(r"'(?:[^']|'')*'|[A-Za-z_][\w.-]*\(?|&&|\|\||!=|!")
 FUNCTIONS = {"fromJSON": json.loads, "toJSON": json.dumps, "format": str.format, "always": lambda: True}
+FUNCTIONS["cancelled"] = lambda: False
 CARGO = """
     #!/bin/sh
     while [ "$1" != --root ]; do shift; done
     mkdir -p "$2/bin" && cp "$(dirname "$0")/installed" "$2/bin/kernel-builder"
+    """
+# The real cosign, with a key of the test's in place of the job's identity and of Sigstore's servers.
+COSIGN = """
+    #!/bin/sh
+    export COSIGN_PASSWORD=
+    exec '{program}' "$@" --key '{key}' --use-signing-config=false --tlog-upload=false
     """
 # Without `--python`, `test` would install a torch into each job's new cache.
 INSTALLED = f"""
@@ -54,8 +61,9 @@ def expand(value, context):
 
 
 def is_due(owner, context, has_failed):
-    condition = owner.get("if")
-    return (not has_failed or "always()" in (condition or "")) and (not condition or evaluate(condition, context))
+    condition = owner.get("if", "").removeprefix("${{").removesuffix("}}").strip()
+    asks_for_status = "always()" in condition or "cancelled()" in condition
+    return (asks_for_status or not has_failed) and (not condition or evaluate(condition, context))
 
 
 def assignments(path):
@@ -95,18 +103,23 @@ class GitHub:
         workflow = yaml.safe_load((self.repository / ".github/workflows/kernels.yml").read_text())
         context = {"github": github, "inputs": inputs, "secrets": self.secrets}
         context["env"] = {name: expand(value, context) for name, value in workflow["env"].items()}
-        finished = {}
+        finished, unsettled = {}, set()
         for name, job in workflow["jobs"].items():
             needs = job.get("needs", [])
-            own = context | {"needs": {need: finished[need] for need in ([needs] if isinstance(needs, str) else needs)}}
+            needs = [needs] if isinstance(needs, str) else needs
+            own = context | {"needs": {need: finished[need] for need in needs}}
             finished[name] = {"result": "skipped"}
-            if is_due(job, own, any(need["result"] != "success" for need in own["needs"].values())):
+            # A job that was skipped or failed holds back all that come after it, however far.
+            is_held_back = not unsettled.isdisjoint(needs)
+            if is_due(job, own, is_held_back):
                 matrix = job.get("strategy", {}).get("matrix", {"include": [None]})
                 entries = json.loads(expand(matrix, own))["include"]
                 assert entries, "GitHub fails on an empty matrix"
                 ended = [self.job(job, own | {"matrix": entry}, current) for entry in entries]
                 finished[name] = min(ended, key=lambda end: end["result"] == "success")
             current.results[name] = finished[name]["result"]
+            if is_held_back or current.results[name] != "success":
+                unsettled.add(name)
         return current
 
     def temporary(self):
@@ -127,7 +140,7 @@ class GitHub:
             outcome = "success" if is_due(step, context, has_failed) else "skipped"
             if outcome == "success" and "uses" in step:
                 action = re.sub(r"\W", "_", step["uses"].split("@")[0].removeprefix("actions/"))
-                given = {key: expand(value, context) for key, value in step["with"].items()}
+                given = {key: expand(value, context) for key, value in step.get("with", {}).items()}
                 files["GITHUB_OUTPUT"].write_text(getattr(self, action)(given, workspace, current) or "")
             elif outcome == "success":
                 assert "${{" not in step["run"]
@@ -148,6 +161,13 @@ class GitHub:
     def checkout(self, given, workspace, _):
         depth = [] if given.get("fetch-depth") == "0" else ["--depth=1"]
         run("git", "clone", *depth, self.repository.as_uri(), workspace)
+
+    def sigstore_cosign_installer(self, *_):
+        program, key = cosign(), self.folder / "cosign.key"
+        if not key.exists():
+            run(program, "generate-key-pair", cwd=self.folder, env={"COSIGN_PASSWORD": ""})
+        write_tree(self.programs, {"cosign": COSIGN.format(program=program, key=key)})
+        (self.programs / "cosign").chmod(0o755)
 
     def upload_artifact(self, given, _, current):
         copy(Path(given["path"]), current.artifacts / given["name"])

@@ -21,10 +21,11 @@ class Cost:
     # Of the command's own process.
     own_memory: int = 0
     stdout: str = ""
+    stderr: str = ""
 
     def __add__(self, other: "Cost") -> "Cost":
         memories = max(self.memory, other.memory), max(self.own_memory, other.own_memory)
-        return Cost(self.wall + other.wall, self.cpu + other.cpu, *memories, other.stdout)
+        return Cost(self.wall + other.wall, self.cpu + other.cpu, *memories)
 
 
 def read(path: Path) -> str:
@@ -71,9 +72,7 @@ def measure(*command: object, cwd: Path | None = None, env: Mapping[str, object]
         cost.wall, cost.cpu = time.monotonic() - started, usage.ru_utime + usage.ru_stime
         stdout.seek(0)
         stderr.seek(0)
-        cost.stdout = stdout.read()
+        cost.stdout, cost.stderr = stdout.read(), stderr.read()
         if child.returncode:
-            raise SystemExit(
-                f"{' '.join(words)} exited {child.returncode}\n{cost.stdout[-3000:]}{stderr.read()[-3000:]}"
-            )
+            raise SystemExit(f"{' '.join(words)} exited {child.returncode}\n{cost.stdout[-3000:]}{cost.stderr[-3000:]}")
     return cost

@@ -66,6 +66,9 @@ class Upstream:
     def compile(self) -> Cost:
         return measure(self.prefix / "bin/ninja", "-C", self.build_folder, "-j", self.jobs, env=self.environment)
 
+    def library_size(self) -> int:
+        return sum(path.stat().st_size for path in self.build_folder.glob("*.so"))
+
     def targets(self) -> set[str]:
         return gpu_targets((self.build_folder / "build.ninja").read_text())
 

@@ -127,7 +127,7 @@ fn section_archs(
     notices: &mut Vec<String>,
 ) -> Result<Vec<Capability>> {
     let supported = &context.toolchain.toolkit.archs;
-    let trial = context.options.archs.get(&Backend::Cuda).map(|archs| parsed(archs));
+    let trial = context.options.archs.get(&Backend::Cuda).map(parsed);
     let trial = trial.as_deref();
     if let Some(unknown) = trial.into_iter().flatten().find(|arch| !supported.contains(&arch.with_ptx(false))) {
         return Err(Error::new(format!("CUDA {} cannot build for {unknown}", toolkit(context)))

@@ -77,7 +77,9 @@ pub fn find(environment: &mut Environment, system: System, torch: &Torch) -> Res
     let mut include = first(&root, headers, "cuda_runtime.h")?;
     include.pop();
     let mut includes = vec![include.clone()];
-    includes.extend(Some(include.join("cccl")).filter(|folder| folder.is_dir()));
+    // CCCL has a folder of its own from CUDA 13 on, and conda-forge keeps it apart on Windows.
+    let own_folders = ["targets/x64", "targets/x64/cccl", "cccl"].map(|folder| include.join(folder));
+    includes.extend(own_folders.into_iter().filter(|folder| folder.is_dir()));
     if !include.join("cusparse.h").is_file() {
         // Torch's headers need those of the math libraries, which its wheel brings along.
         let packages = files::entries(&torch.folder.with_file_name("nvidia"))?;

@@ -24,6 +24,7 @@ pub struct Settings {
     pub ocloc: Option<ArchivePin>,
     /// `[test] packages`: Python requirements of the kernel's tests.
     pub test_packages: Vec<String>,
+    pub ci: CiSettings,
 }
 
 impl Settings {
@@ -32,6 +33,15 @@ impl Settings {
         let sdks = self.sdks.values().flat_map(|sdk| [&sdk.archive].into_iter().chain(sdk.torch.values()));
         self.headers.values().map(|pin| &pin.archive).chain(sdks).chain(&self.ocloc)
     }
+}
+
+/// `[ci]`.
+#[derive(Clone, Debug, Default)]
+pub struct CiSettings {
+    /// `windows`: whether the kernel gets jobs on Windows.
+    pub windows: bool,
+    /// `shards`: how many machines compile each GPU toolkit's variants, in place of our estimate.
+    pub shards: Option<usize>,
 }
 
 /// `[matrix]`.

@@ -10,6 +10,7 @@ use super::{
     table::{Field, Table},
     values,
 };
+use crate::kernel::manifest::CiSettings;
 use crate::{
     platform::{Backend, System, Version},
     support::{
@@ -38,6 +39,7 @@ impl Settings {
             headers: file.get("headers").iter().flat_map(Field::members).filter_map(pins::header).collect(),
             sdks: file.get("sdk").iter().flat_map(Field::members).filter_map(pins::sdk).collect(),
             ocloc: file.get("ocloc").and_then(|field| field.table(pins::archive)?),
+            ci: file.get("ci").and_then(|field| field.table(ci)).unwrap_or_default(),
             test_packages: file
                 .get("test")
                 .and_then(|field| field.table(|test| test.list("packages", requirement)))
@@ -128,6 +130,14 @@ fn matrix(table: &mut Table) -> Matrix {
         glob::Pattern::new(text.trim()).map_or_else(refuse, Some)
     });
     Matrix { torch, exclude, systems: table.get("systems").map(|field| systems(&field)).unwrap_or_default() }
+}
+
+fn ci(table: &mut Table) -> CiSettings {
+    let shards = table.get("shards").and_then(|field| match field.count()? {
+        count @ 1..=256 => Some(count as usize),
+        count => field.refuse(|| Error::new(format!("`ci.shards` is {count}")).hint("give a number from 1 to 256")),
+    });
+    CiSettings { windows: table.get("windows").and_then(|field| field.boolean()).unwrap_or(false), shards }
 }
 
 /// A list for every backend, or a table of lists.

@@ -30,6 +30,7 @@ struct SettingsFile {
     /// Intel's ahead-of-time compiler for GPUs
     ocloc: Option<ArchiveTable>,
     test: Option<TestTable>,
+    ci: Option<CiTable>,
 }
 
 #[derive(JsonSchema)]
@@ -118,4 +119,14 @@ struct SdkTable {
 struct TestTable {
     /// Python requirements of the tests
     packages: Option<Vec<String>>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct CiTable {
+    /// Whether the kernel gets jobs on Windows
+    windows: Option<bool>,
+    /// How many machines compile each GPU toolkit's variants, in place of the estimate
+    #[schemars(range(min = 1, max = 256))]
+    shards: Option<u16>,
 }

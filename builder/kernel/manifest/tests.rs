@@ -1,4 +1,4 @@
-//! What the files read as. tests/test_manifest.py has the messages that a user sees.
+//! What the files read as. tests/quick/test_manifest.py has the messages that a user sees.
 
 use std::{collections::BTreeMap, fs, path::Path};
 

@@ -80,6 +80,10 @@ pub fn build(context: &Context, kernel: &Kernel, options: &BuildOptions) -> Resu
 
     let (compiled, noarch): (Vec<&Plan>, Vec<&Plan>) = stale.into_iter().partition(|plan| plan.native.is_some());
     for plan in noarch {
+        if options.run.shard.is_some() {
+            report.set_tally(plan.variant, Tally { end: End::UnitsOnly, ..Tally::default() });
+            continue;
+        }
         let started = Instant::now();
         install(&installer, &manifest.root, plan, None, &Tally::default())?;
         report.set_tally(plan.variant, Tally { time: started.elapsed(), end: End::Delivered, ..Tally::default() });

@@ -109,7 +109,7 @@ impl BuildReport {
             End::UnitsOnly => {
                 let units = ui::count(tally.compiled + tally.cached, "unit");
                 ui::status("Compiled", format_args!("{units} of {name} ({} cached)", tally.cached));
-                (VariantStatus::Skipped, Some("--unit compiles, and does not link".to_owned()))
+                (VariantStatus::Skipped, Some("--unit and --shard compile, and do not link".to_owned()))
             }
             End::Abandoned => (VariantStatus::Skipped, Some(ABANDONED.to_owned())),
             End::Failed(message) => (VariantStatus::Failed, Some(message)),

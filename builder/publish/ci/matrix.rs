@@ -22,10 +22,11 @@ use crate::{
 
 pub const SYSTEMS: [System; 3] = [System::X86_64Linux, System::Aarch64Linux, System::X86_64Windows];
 
-const GITHUB_LIMIT: usize = 256;
+/// The most jobs that GitHub makes of one matrix.
+pub const GITHUB_LIMIT: usize = 256;
 
 pub struct MatrixOptions {
-    /// With none, `SYSTEMS`.
+    /// With none, Linux, and Windows for the kernels that ask for it.
     pub systems: Vec<System>,
     /// With none, each kernel's.
     pub backends: Vec<Backend>,
@@ -35,30 +36,32 @@ pub struct MatrixOptions {
 
 /// In the form of a GitHub `strategy.matrix`.
 #[derive(Serialize)]
-pub struct CiMatrix {
-    pub include: Vec<CiJob>,
+pub struct CiMatrix<Job> {
+    pub include: Vec<Job>,
 }
 
 #[derive(Serialize)]
 pub struct CiJob {
-    kernel: String,
+    pub(super) kernel: String,
     /// With `/` on every system.
     pub path: String,
     /// Tells kernels of one name apart, and is safe in the name of a file or a cache.
-    key: String,
+    pub(super) key: String,
     /// `None` for a variant that runs on every system.
-    system: Option<System>,
+    pub(super) system: Option<System>,
     /// The system that builds it.
     pub host: System,
-    backend: Backend,
+    pub(super) backend: Backend,
     pub variant: VariantName,
-    torch: Option<Version>,
-    toolkit: Option<Version>,
-    engine: &'static str,
+    pub(super) torch: Option<Version>,
+    pub(super) toolkit: Option<Version>,
+    pub(super) engine: &'static str,
     snapshot: &'static str,
     builder_revision: Option<String>,
     /// What its tests need beside torch.
-    packages: BTreeSet<String>,
+    pub(super) packages: BTreeSet<String>,
+    /// Where it is published, if build.toml says.
+    pub(super) repo_id: Option<String>,
 }
 
 /// `dir` if it is a kernel, else the kernels directly in it.
@@ -75,28 +78,41 @@ pub fn kernels(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-pub fn of(catalogue: &'static Catalogue, dir: &Path, options: &MatrixOptions) -> Result<CiMatrix> {
-    let kernels = kernels(dir)?;
-    let changes = options.changed_since.as_deref().map(|revision| BranchEdits::since(dir, revision)).transpose()?;
-    let (mut include, mut problems) = (Vec::new(), Vec::new());
-    for folder in kernels {
-        if changes.as_ref().map_or(Ok(true), |changes| changes.touch(&folder))? {
-            match jobs(catalogue, &folder, options) {
-                Ok(jobs) => include.extend(jobs),
-                Err(problem) => problems.push(problem),
-            }
-        }
-    }
-    Error::all(problems)?;
+pub fn of(catalogue: &'static Catalogue, dir: &Path, options: &MatrixOptions) -> Result<CiMatrix<CiJob>> {
+    let include: Vec<CiJob> = by_kernel(catalogue, dir, options)?.into_iter().flat_map(|(_, jobs)| jobs).collect();
     if include.len() > GITHUB_LIMIT {
         let warning = format!("there are {} jobs, and GitHub runs at most {GITHUB_LIMIT} of a matrix", include.len());
-        ui::warning(&Error::new(warning).hint("name one kernel, or narrow it with --changed-since or --system"));
+        ui::warning(&Error::new(warning).hint("give --grouped, which builds several variants in a job"));
     }
     Ok(CiMatrix { include })
 }
 
-fn jobs(catalogue: &'static Catalogue, folder: &Path, options: &MatrixOptions) -> Result<Vec<CiJob>> {
-    let kernel = Kernel::open(catalogue, folder)?;
+/// Each kernel that is due, with a job for each of its variants.
+pub(super) fn by_kernel(
+    catalogue: &'static Catalogue,
+    dir: &Path,
+    options: &MatrixOptions,
+) -> Result<Vec<(Kernel, Vec<CiJob>)>> {
+    let kernels = kernels(dir)?;
+    let changes = options.changed_since.as_deref().map(|revision| BranchEdits::since(dir, revision)).transpose()?;
+    let (mut due, mut problems) = (Vec::new(), Vec::new());
+    for folder in kernels {
+        if !changes.as_ref().map_or(Ok(true), |changes| changes.touch(&folder))? {
+            continue;
+        }
+        match Kernel::open(catalogue, &folder).and_then(|kernel| Ok((jobs(&kernel, &folder, options)?, kernel))) {
+            Ok((jobs, kernel)) => due.push((kernel, jobs)),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    Error::all(problems).map(|()| due)
+}
+
+fn jobs(kernel: &Kernel, folder: &Path, options: &MatrixOptions) -> Result<Vec<CiJob>> {
+    let mut systems = options.systems.clone();
+    if systems.is_empty() {
+        systems.extend(SYSTEMS.iter().filter(|system| !system.is_windows() || kernel.settings.ci.windows));
+    }
     let path = with_slashes(folder)?;
     let is_wanted = |variant: &Variant| {
         (options.backends.is_empty() || options.backends.contains(&variant.name.backend()))
@@ -104,8 +120,8 @@ fn jobs(catalogue: &'static Catalogue, folder: &Path, options: &MatrixOptions) -
     };
     let mut jobs: Vec<CiJob> = Vec::new();
     let mut skipped: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for &system in if options.systems.is_empty() { &SYSTEMS[..] } else { &options.systems } {
-        for variant in plan::matrix::variants(&kernel, system)?.into_iter().filter(is_wanted) {
+    for system in systems {
+        for variant in plan::matrix::variants(kernel, system)?.into_iter().filter(is_wanted) {
             let engine = match variant.exclusion() {
                 _ if jobs.iter().any(|job| job.variant == variant.name) => continue,
                 Some(Exclusion::LeftOut(_)) => continue,
@@ -131,6 +147,7 @@ fn jobs(catalogue: &'static Catalogue, folder: &Path, options: &MatrixOptions) -
                 snapshot: &kernel.pin.snapshot.name,
                 builder_revision: kernel.pin.revision.clone(),
                 packages: kernel.test_requirements(compute.backend)?,
+                repo_id: kernel.manifest.repo_id.clone(),
             });
         }
     }

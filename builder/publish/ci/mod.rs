@@ -2,5 +2,6 @@
 
 mod changes;
 
+pub mod groups;
 pub mod matrix;
 pub mod workflow;

@@ -18,10 +18,12 @@ const RUNNERS: [(System, &str); 3] = [
 ];
 
 pub struct WorkflowOptions {
-    /// With none, `matrix::SYSTEMS`.
+    /// With none, each kernel gets those of `ci matrix`.
     pub systems: Vec<System>,
     pub wheels: bool,
-    /// The git repository and commit that kernel-builder is installed from. Without them, repository variables say.
+    pub trusted_publishing: bool,
+    /// The git repository and commit that kernel-builder is installed from. Without them, the user fills them in.
+    /// They are never repository variables, which a pull request from a fork does not get.
     pub builder: Option<(String, String)>,
     pub overwrite: bool,
 }
@@ -50,7 +52,7 @@ fn render(kernels: &str, options: &WorkflowOptions) -> Result<String> {
             .hint(format!("choose among {}", matrix::SYSTEMS.map(System::as_str).join(", "))));
     }
     let is_chosen = |system: &System| options.systems.is_empty() || options.systems.contains(system);
-    let systems: Vec<&str> = matrix::SYSTEMS.into_iter().filter(is_chosen).map(System::as_str).collect();
+    let systems: Vec<&str> = options.systems.iter().map(|system| system.as_str()).collect();
     // Planning and publishing run on x86-64 Linux, whatever is built.
     let hosts = RUNNERS.iter().filter(|(system, _)| is_chosen(system) || *system == System::X86_64Linux);
     let hosts: Vec<_> =
@@ -61,15 +63,16 @@ fn render(kernels: &str, options: &WorkflowOptions) -> Result<String> {
                 .hint("give --builder-git the address alone, and have the workflow log git in from a secret"));
         }
         Some((git, revision)) => (scalar(git)?, scalar(revision)?),
-        None => ("${{ vars.KERNEL_BUILDER_GIT }}".to_owned(), "${{ vars.KERNEL_BUILDER_REV }}".to_owned()),
+        None => (scalar("")?, scalar("")?),
     };
     let values = context! {
         hosts, builder_git, builder_rev,
         file => FILE,
         kernels => scalar(kernels)?,
-        systems => systems.join(","),
+        systems => scalar(&systems.join(","))?,
         windows => is_chosen(&System::X86_64Windows),
         wheels => options.wheels,
+        trusted => options.trusted_publishing,
     };
     // Braces are GitHub's.
     let syntax = SyntaxConfig::builder()

@@ -22,6 +22,7 @@ use super::{
     file::LocalFile,
     repository::Repository,
 };
+use crate::support::variables;
 use crate::support::{Error, Result, parallel, ui};
 
 pub const XET_HINT: &str = if cfg!(feature = "xet") {
@@ -100,7 +101,7 @@ pub fn send(repository: &Repository, branch: &str, create_pr: bool, files: &[&Lo
 }
 
 fn send_batch(repository: &Repository, branch: &str, create_pr: bool, files: &[&LocalFile]) -> Result<(), Failure> {
-    let offers_xet = cfg!(feature = "xet") && !super::token::is_on("HF_HUB_DISABLE_XET");
+    let offers_xet = cfg!(feature = "xet") && !variables::is_on("HF_HUB_DISABLE_XET");
     let transfers = if offers_xet { &["basic", "multipart", "xet"][..] } else { &["basic", "multipart"] };
     let objects: Vec<_> = files.iter().map(|file| json!({"oid": file.sha256, "size": file.size})).collect();
     let mut request = json!({"operation": "upload", "transfers": transfers, "objects": objects, "hash_algo": "sha256"});

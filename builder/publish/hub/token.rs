@@ -18,7 +18,7 @@ pub struct Token {
 
 impl Token {
     pub fn find(client: &Client) -> Result<Option<Self>> {
-        if is_on(DISABLE) {
+        if variables::is_on(DISABLE) {
             return Ok(None);
         }
         if let Some(resource) = Self::exchange_resource() {
@@ -45,7 +45,7 @@ impl Token {
 
     pub fn missing() -> Error {
         let error = Error::new("found no token for the Hub");
-        if is_on(DISABLE) {
+        if variables::is_on(DISABLE) {
             return error.hint(format!("unset {DISABLE}, which forbids looking for one"));
         }
         let file = stored_path().map(|path| format!(" and {}", path.display())).unwrap_or_default();
@@ -122,11 +122,6 @@ impl Token {
 }
 
 const DISABLE: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
-
-/// A switch of the official client's.
-pub fn is_on(name: &str) -> bool {
-    variables::text(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
-}
 
 fn stored_path() -> Option<PathBuf> {
     let path = |name| {

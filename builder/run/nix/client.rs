@@ -99,7 +99,8 @@ impl Nix {
 
     pub(super) fn command(&self, program: &str) -> Command {
         // Nix reads many variables, and so do ssh and the clients of binary caches.
-        let command = Command::new(self.program.with_file_name(program)).inheriting(|name| !name.starts_with("HF_"));
+        let command = Command::new(self.program.with_file_name(program))
+            .inheriting(|name| !name.starts_with("HF_") && !name.starts_with("KERNEL_BUILDER_SHARED_CACHE"));
         Command { supervises: true, ..command }.arguments(&self.settings)
     }
 

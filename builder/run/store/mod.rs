@@ -4,6 +4,11 @@
 //! checked when they are read, and a damaged one is a miss.
 
 mod eviction;
+#[cfg_attr(not(unix), expect(dead_code, reason = "nothing is opened there"))]
+mod location;
+#[cfg_attr(not(unix), path = "no_remote.rs")]
+mod remote;
+pub mod shared;
 
 use std::{
     fs::{self, File},
@@ -56,6 +61,11 @@ impl Store {
         is_sound
     }
 
+    /// An output, if it is here and sound.
+    fn content(&self, sha256: Sha256) -> Option<Vec<u8>> {
+        fs::read(self.folder.join(name(sha256, OUTPUT))).ok().filter(|content| Sha256::of(content) == sha256)
+    }
+
     /// Keeps the file at `path`, which lies in a scratch folder.
     pub fn put_output(&self, sha256: Sha256, path: &Path) -> Result<()> {
         // It starts in the scratch folder, so that a killed run leaves nothing here that eviction would not find.
@@ -93,7 +103,9 @@ fn decode(key: Sha256, bytes: &[u8]) -> Option<Record> {
     if claimed != checksum(key, json) {
         return None;
     }
-    serde_json::from_str(json).ok()
+    let record: Record = serde_json::from_str(json).ok()?;
+    // The names become paths.
+    record.outputs.keys().all(|name| Path::new(name).file_name() == Some(name.as_ref())).then_some(record)
 }
 
 fn checksum(key: Sha256, json: &str) -> String {

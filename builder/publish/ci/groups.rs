@@ -1,0 +1,173 @@
+//! Jobs that build several variants each, with the shards that compile ahead of the heavy ones.
+//!
+//! The torch releases of one toolkit share their GPU code, so one job builds them all. Both lists stay within what
+//! GitHub makes of a matrix.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::matrix::{self, CiJob, GITHUB_LIMIT, MatrixOptions};
+use crate::backend::PlanOptions;
+use crate::kernel::Kernel;
+use crate::plan::{self, Planner, Sources, shard};
+use crate::platform::{Backend, System, VariantName, Version};
+use crate::run::Engine;
+use crate::support::{Error, Result};
+use crate::toolchain::catalogue::Catalogue;
+
+/// The estimated CPU seconds that one job is given. A hosted runner has four cores, but memory for only two of the
+/// largest compilers. That makes an hour, which leaves room for an estimate that is five times too low.
+const SECONDS_PER_JOB: u64 = 2 * 3600;
+
+#[derive(Serialize)]
+pub struct Groups {
+    pub include: Vec<Group>,
+    /// Each runs `build --shard` for its group's variants, before the group's own job.
+    pub shards: Vec<Group>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Group {
+    kernel: String,
+    pub path: String,
+    key: String,
+    repo_id: Option<String>,
+    /// Tells a kernel's groups apart.
+    pub name: String,
+    pub host: System,
+    engine: &'static str,
+    variants: Vec<Member>,
+    /// These are for the host engine, whose jobs have one variant and must install what it needs.
+    torch: Option<Version>,
+    toolkit: Option<Version>,
+    packages: BTreeSet<String>,
+    /// How many shards compile ahead of it. A shard's own entry has `shard` too.
+    pub shards: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shard: Option<usize>,
+    #[serde(skip)]
+    seconds: u64,
+}
+
+#[derive(Clone, Serialize)]
+struct Member {
+    name: VariantName,
+    /// It says where the tests can run.
+    backend: Backend,
+}
+
+pub fn of(catalogue: &'static Catalogue, dir: &Path, options: &MatrixOptions) -> Result<Groups> {
+    let mut include = Vec::new();
+    for (kernel, jobs) in matrix::by_kernel(catalogue, dir, options)? {
+        let (mut groups, sources) = (by_toolkit(jobs), Sources::read(&kernel.manifest)?);
+        for group in groups.iter_mut().filter(|group| group.engine != Engine::Host.name()) {
+            group.weigh(&kernel, &sources)?;
+        }
+        include.extend(groups);
+    }
+    limit_shards(&mut include);
+    while include.len() > GITHUB_LIMIT {
+        if !merge_lightest(&mut include) {
+            return Err(Error::new(format!(
+                "there are {} jobs, and GitHub runs at most {GITHUB_LIMIT}",
+                include.len()
+            ))
+            .hint("build the kernels in several runs, or give fewer of them Windows jobs"));
+        }
+    }
+    let mut shards = Vec::new();
+    for group in &include {
+        shards.extend((1..=group.shards).map(|number| Group { shard: Some(number), ..group.clone() }));
+    }
+    Ok(Groups { include, shards })
+}
+
+/// The jobs are of one kernel. Its variants that are only Python form one group.
+fn by_toolkit(jobs: Vec<CiJob>) -> Vec<Group> {
+    let mut groups: Vec<Group> = Vec::new();
+    for job in jobs {
+        let name = match (job.system, job.toolkit) {
+            _ if job.engine == Engine::Host.name() => job.variant.to_string(),
+            (None, _) => "python".to_owned(),
+            (Some(system), None) => format!("{}-{system}", job.backend),
+            (Some(system), Some(toolkit)) => format!("{}{toolkit}-{system}", job.backend),
+        };
+        let member = Member { name: job.variant, backend: job.backend };
+        if let Some(group) = groups.iter_mut().find(|group| group.name == name) {
+            group.variants.push(member);
+            continue;
+        }
+        let CiJob { kernel, path, key, repo_id, host, engine, .. } = job;
+        let (torch, toolkit, packages) =
+            if engine == Engine::Host.name() { (job.torch, job.toolkit, job.packages) } else { Default::default() };
+        let (variants, shards, shard, seconds) = (vec![member], 0, None, 0);
+        groups.push(Group {
+            kernel,
+            path,
+            key,
+            repo_id,
+            name,
+            host,
+            engine,
+            variants,
+            torch,
+            toolkit,
+            packages,
+            shards,
+            shard,
+            seconds,
+        });
+    }
+    groups
+}
+
+impl Group {
+    /// Estimates its work, and gives it shards if that is too much for one job.
+    fn weigh(&mut self, kernel: &Kernel, sources: &Sources) -> Result<()> {
+        let options = PlanOptions::default();
+        let mut planner = Planner::new(kernel, sources, &options);
+        let mut plans = Vec::new();
+        for variant in plan::matrix::variants(kernel, self.host)? {
+            // A variant that cannot be planned fails in its own job, and leaves the others theirs.
+            if self.variants.iter().any(|member| member.name == variant.name) {
+                plans.extend(planner.plan(&variant).ok());
+            }
+        }
+        let pieces = shard::estimates(&Vec::from_iter(&plans));
+        self.seconds = pieces.iter().sum();
+        let asked = kernel.settings.ci.shards.filter(|_| self.variants[0].backend != Backend::Cpu);
+        let count = asked.unwrap_or(self.seconds.div_ceil(SECONDS_PER_JOB) as usize).min(pieces.len());
+        self.shards = if count > 1 { count } else { 0 };
+        Ok(())
+    }
+}
+
+/// Takes shards from the groups whose shards are the smallest, until all fit in one matrix.
+fn limit_shards(groups: &mut [Group]) {
+    while groups.iter().map(|group| group.shards).sum::<usize>() > GITHUB_LIMIT {
+        let sharded = groups.iter_mut().filter(|group| group.shards > 0);
+        let group = sharded.min_by_key(|group| group.seconds / (group.shards as u64 - 1)).expect("some have shards");
+        group.shards = if group.shards > 2 { group.shards - 1 } else { 0 };
+    }
+}
+
+/// Makes one job of the two that have the least work together, of those that can share a runner. False if none can.
+fn merge_lightest(groups: &mut Vec<Group>) -> bool {
+    let can_merge = |group: &Group| group.shards == 0 && group.engine != Engine::Host.name();
+    let mut pairs = Vec::new();
+    for (index, first) in groups.iter().enumerate().filter(|(_, group)| can_merge(group)) {
+        let of_its_kernel = groups.iter().enumerate().skip(index + 1).take_while(|(_, group)| group.key == first.key);
+        for (other, second) in of_its_kernel.filter(|(_, group)| can_merge(group) && group.host == first.host) {
+            pairs.push((first.seconds + second.seconds, index, other));
+        }
+    }
+    let Some((seconds, index, other)) = pairs.into_iter().min() else { return false };
+    let second = groups.remove(other);
+    let first = &mut groups[index];
+    first.name = format!("{}+{}", first.name.trim_end_matches(&format!("-{}", first.host)), second.name);
+    first.variants.extend(second.variants);
+    first.seconds = seconds;
+    true
+}

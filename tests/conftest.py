@@ -21,6 +21,15 @@ for name in [name for name in os.environ if name.startswith(("KERNEL_BUILDER_SHA
     del os.environ[name]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker runs all tests that need a Nix store with a toolchain, since it takes a minute to fill one."""
+    for item in items:
+        engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+        if engine == "nix" or "fetched_nix" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("nix"))
+
+
 @dataclass
 class OwnCache:
     folder: Path

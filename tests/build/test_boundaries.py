@@ -61,10 +61,10 @@ def test_a_sandboxed_compiler_reaches_no_home_no_token_and_no_network(probing, e
     assert "home=0 token=0 network=0 variable=0" in build(kernel, env=variables | engine, status=1).stderr
 
 
-def test_without_a_sandbox_a_compiler_is_denied_only_the_variables(probing, no_user_namespaces):
+def test_without_a_sandbox_a_compiler_is_denied_the_variables_and_the_users_files(probing, no_user_namespaces):
     kernel, variables = probing
     shown = run(*no_user_namespaces, BINARY, "build", kernel, "--variant", CPU, env=variables, status=1).stderr
-    assert "there is no sandbox here" in shown and "home=1 token=1 network=1 variable=0" in shown
+    assert "there is no sandbox here" in shown and "home=1 token=0 network=1 variable=0" in shown
 
 
 @pytest.mark.parametrize("link", ["CARD.md", "torch-ext/tiny/more.py", "torch-ext/tiny"])

@@ -35,18 +35,19 @@ def test_editing_a_nested_header_rebuilds_exactly_its_users(kernel):
     header.write_text("#define VALUE 2\n")
     os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
     reasons = compiled(kernel)
-    assert reasons.pop("user.cpp") == "include/deep/inner.h changed"
-    assert "ops name" in reasons.pop("torch-ext/binding.cpp") and reasons == {}
+    assert reasons == {"user.cpp": "include/deep/inner.h changed"}
     assert evaluate("kernel.library.answer()", kernel) == "2"
 
     header.touch()
     assert counts(build(kernel)) == ("fresh", 0, 3)
 
 
-def test_editing_python_redoes_the_binding_alone(kernel):
+def test_editing_python_compiles_only_what_spells_out_the_ops_name(kernel):
     build(kernel)
-    write_tree(kernel, {"torch-ext/tiny/more.py": ""})
-    assert list(compiled(kernel)) == ["torch-ext/binding.cpp"]
+    assert compiled(write_tree(kernel, {"torch-ext/tiny/more.py": ""})) == {}
+    build(write_tree(kernel, {"other.cpp": "int TORCH_EXTENSION_NAME;\n"}))
+    reasons = compiled(write_tree(kernel, {"torch-ext/tiny/yet_more.py": ""}))
+    assert sorted(reasons) == ["other.cpp", "torch-ext/binding.cpp"] and "ops name" in reasons["other.cpp"]
 
 
 def test_a_header_that_only_the_toolchain_includes_is_tracked(tmp_path):
@@ -63,7 +64,7 @@ def test_a_header_that_only_the_toolchain_includes_is_tracked(tmp_path):
 
 def test_a_second_checkout_compiles_nothing_and_equals_a_cold_build(kernel, tmp_path):
     second = Path(shutil.copytree(kernel, tmp_path / "second"))
-    assert counts(build(kernel)) == ("built", 3, 0)
+    build(kernel)
     assert counts(build(second)) == ("built", 0, 3)
     assert counts(build(kernel, "--no-cache")) == ("built", 3, 0)
     assert read_tree(second / "build") == read_tree(kernel / "build")
@@ -71,7 +72,7 @@ def test_a_second_checkout_compiles_nothing_and_equals_a_cold_build(kernel, tmp_
 
 def test_units_that_read_no_torch_header_serve_other_torch_releases(kernel):
     build(kernel)
-    assert list(compiled(kernel, variant=CPU.replace("213", "216"))) == ["torch-ext/binding.cpp"]
+    assert counts(build(kernel, variant=CPU.replace("213", "216"))) == ("built", 0, 3)
 
 
 def test_nothing_changed_needs_no_engine_and_no_toolchain(kernel, tmp_path):
@@ -104,9 +105,9 @@ def test_the_cache_can_be_moved(kernel, own_cache):
 def test_damaged_entries_are_compiled_again(kernel, own_cache, damage):
     build(kernel, env=own_cache.variables)
     good = read_tree(kernel / "build")
-    for pattern in ["objects/*/" + "?" * 64, "*/*/*.json"]:
+    for pattern in ["objects/*/*.output", "objects/*/*.action"]:
         shutil.rmtree(kernel / "build")
-        for path in own_cache.folder.glob(pattern):
+        for path in [*own_cache.folder.glob(pattern), *own_cache.folder.glob("history/*/*.json")]:
             path.write_bytes(damage(path.read_bytes()))
         assert counts(build(kernel, env=own_cache.variables)) == ("built", 3, 0)
         assert read_tree(kernel / "build") == good

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import CPU, CUDA, build, commit, read_tree, kernel_builder, run, tiny_kernel, write_tree
+from harness import CPU, CUDA, build, commit, kernel_builder, read_tree, run, tiny_kernel, write_tree
 from installed import cosign, workflow_programs
 from mock_hub import official
 from workflow import GitHub
@@ -114,8 +114,8 @@ def test_a_pull_request_builds_and_tests_what_changed_and_publishes_nothing(gith
 
     right = pull_request(github, {"one/answer.cpp": SOURCES["answer.cpp"]})
     assert right.results["gate"] == "success" and "1 passed" in right.log, right.log
-    # The other source was compiled in the run that failed.
-    assert right.summary.count(CPU) == 1 and "The cache had 1 of 3 units" in right.summary
+    # The other sources were compiled in the run that failed.
+    assert right.summary.count(CPU) == 1 and "The cache had 2 of 3 units" in right.summary
     assert right.results["hub"] == right.results["wheels"] == "skipped" and hub.writes() == []
 
 
@@ -133,7 +133,8 @@ def test_a_release_uploads_to_the_hub_and_publishes_wheels_if_asked(github, hub,
     run("git", "rm", "-r", "--", f"{FOLDER}/two", cwd=github.repository)
     commit(github.repository)
     tagged = github.trigger("push", ref=("tag", "v1.2"), again=failed)
-    assert set(tagged.results.values()) == {"success"} and "The cache had 3 of 3 units" in tagged.summary, tagged.log
+    assert [tagged.results[job] for job in ("build", "hub", "wheels", "gate")] == ["success"] * 4, tagged.log
+    assert "The cache had 3 of 3 units" in tagged.summary
     assert official.with_kernel(hub, "acme/one", 1, "print(kernel.library.answer())") == "42\n"
     [upload] = package_index.uploads
     assert b'filename="tiny-1.2-cp39-abi3-manylinux_2_28_x86_64.whl"' in upload

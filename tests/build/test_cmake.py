@@ -20,6 +20,8 @@ TEXTS = [
     "é\\\\n",
     "@A@",
 ]
+# CMake gives the ops name to the compiler. With this, so does `build`, and the two make the same library.
+NAMED = "int TORCH_EXTENSION_NAME;\n"
 ODD_FLAGS = [f'-DTEXT{index}="{text}"' for index, text in enumerate(TEXTS)] + ["-O1", "-DTWICE", "-UTWICE", "-DTWICE"]
 JOINED = ' "|" '.join(f"TEXT{index}" for index in range(len(TEXTS)))
 PRINTER = f"""
@@ -69,7 +71,9 @@ def assert_same_commands(plan, folder, mounts):
 
 def test_cpu_gives_the_bytes_of_build(tmp_path):
     files = {"a b/print #1.cpp": PRINTER, "a b/where.h": WHERE, "z.cc": "#include <stdexcept>\nvoid f() { throw 1; }\n"}
-    kernel = tiny_kernel(tmp_path / "my $kernel é", files, f"cxx-flags = {json.dumps(ODD_FLAGS)}")
+    kernel = tiny_kernel(
+        tmp_path / "my $kernel é", files | {"named.cpp": NAMED}, f"cxx-flags = {json.dumps(ODD_FLAGS)}"
+    )
     plan, folder, mounts = configured(kernel, CPU)
     assert_same_commands(plan, folder, mounts)
     run(tool("cmake"), "--build", folder)
@@ -83,7 +87,7 @@ def test_cpu_gives_the_bytes_of_build(tmp_path):
 def test_cuda_gives_the_device_code_of_build(tmp_path):
     files = {"k.cu": "__global__ void fill(int *x) { *x = VALUE; }\n", "host.cpp": "#include <cuda_runtime.h>\n"}
     section = 'cuda-flags = ["-DVALUE=40 + 2", "--use_fast_math", "-DTEXT=\\"a;b#\\""]\ncxx-flags = ["-O1"]'
-    kernel = tiny_kernel(tmp_path / "my kernel", files, section, backend="cuda")
+    kernel = tiny_kernel(tmp_path / "my kernel", files | {"named.cpp": NAMED}, section, backend="cuda")
     plan, folder, mounts = configured(kernel, CUDA, "--archs", "9.0")
     assert_same_commands(plan, folder, mounts)
     run(tool("cmake"), "--build", folder)

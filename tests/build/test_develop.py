@@ -66,7 +66,9 @@ def test_the_host_engine_builds_for_the_given_python(kernel):
     assert "Engine host" in tested.stderr and "1 passed, 1 deselected" in tested.stdout
 
 
-@pytest.mark.parametrize("python, told", [("no-such-python", "there is no program"), ("false", "no working torch")])
+@pytest.mark.parametrize(
+    "python, told", [("no-such-python", "there is no program"), ("false", "no Python that has torch")]
+)
 def test_a_python_that_will_not_do(kernel, python, told):
     assert told in kernel_builder("test", kernel, "--python", python, status=1).stderr
 

@@ -61,7 +61,7 @@ def test_a_full_cache_is_named_wherever_it_runs_out_and_nothing_half_written_is_
             errors.append(next(line for line in outcome.stderr.splitlines() if line.startswith("error: ")))
             assert re.search("No space left|no storage space", errors[-1]), outcome.stderr
             assert str(disk.folder) in errors[-1] and "KERNEL_BUILDER_CACHE" in outcome.stderr
-    for stage in ("/downloads/", "cannot unpack", "/src/", "cannot compile in"):
+    for stage in ("/downloads/", "cannot unpack", "/sources/", "cannot compile in"):
         assert any(stage in error for error in errors), stage
     assert read_tree(kernel / "build") == read_tree(tmp_path / "expected")
 

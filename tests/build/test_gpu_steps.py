@@ -46,6 +46,14 @@ def test_large_gpu_code_outlives_an_edit_to_host_code(tmp_path, own_cache):
     assert build_with(extra=LARGE, device="2") == (1, 2)
 
 
+def test_a_warning_of_the_gpus_compiler_follows_its_line(tmp_path, own_cache):
+    unused = "#ifdef __CUDA_ARCH__\n__device__ void f() { int unused; }\n#endif\n"
+    for line, cicc in [(2, 1), (5, 0)]:
+        kernel = cuda_kernel(tmp_path, source(extra="\n" * (line - 2) + unused + LARGE))
+        outcome = build_cuda(kernel, own_cache, "-L")
+        assert (re.findall(r"a\.cu\((\d+)\): warning", outcome.stderr), runs(outcome, "cicc")) == ([str(line)], (cicc,))
+
+
 def test_edits_that_hide_from_cheaper_keys_are_compiled(tmp_path, own_cache):
     build_cuda(cuda_kernel(tmp_path, LARGE), own_cache, "--unit", "a.cu")
     for name in ("min_blocks", "maxnreg", "restrict"):

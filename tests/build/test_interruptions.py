@@ -57,6 +57,9 @@ def installing(tmp_path, own_cache, start_build):
         running.says("Waiting for `kernel-builder cache prune` to finish")
         gate = Gate(kernel / "torch-ext/tiny/__init__.py")
     gate.await_reader()
+    # Whoever else reads the package gets a new file, which has no gate.
+    package = kernel / "torch-ext/tiny/__init__.py"
+    (tiny_kernel(tmp_path / "twin") / package.relative_to(kernel)).replace(package)
 
     def finish():
         gate.open()
@@ -94,7 +97,7 @@ def test_a_variant_that_had_been_moved_aside_is_put_back(tmp_path):
 def test_a_second_build_of_one_kernel_waits_and_says_so(installing, own_cache, start_build):
     second = start_build(installing.kernel, env=own_cache.variables)
     second.says(f"Waiting for another build into {installing.kernel}/build")
-    assert counts(installing.finish()) == ("built", 2, 0)
+    assert counts(installing.finish()) == ("built", 1, 1)
     assert counts(second.finish()) == ("fresh", 0, 2)
     assert evaluate("kernel.library.answer()", installing.kernel) == "2"
 
@@ -104,7 +107,7 @@ def test_pruning_waits_for_a_build_and_eviction_does_not_harm_it(installing, own
     assert list(own_cache.folder.glob("objects/*/*")) == []
     pruning = start("cache", "prune", "--all", "--json", env=own_cache.variables)
     pruning.says("Waiting for the builds that use this cache")
-    assert counts(installing.finish()) == ("built", 2, 0)
+    assert counts(installing.finish()) == ("built", 1, 1)
     assert pruning.finish().json["bytes"] == 0
     kernel_builder("check-builds", installing.kernel)
 

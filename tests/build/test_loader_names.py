@@ -52,6 +52,8 @@ def test_every_name_reads_back(tmp_path, framework):
     seen = set()
     for system in ["x86_64-linux", "aarch64-linux", "x86_64-windows", "aarch64-darwin"]:
         for ours in kernel_builder("list-variants", kernel, "--system", system, "--json").json["variants"]:
+            if ours["name"] == ours["backend"]:
+                continue  # A backend with no variant on this system.
             read = variants.parse_variant(ours["name"])
             # The loader finds the folder by spelling the name again.
             assert read.variant_str == ours["name"]
@@ -72,8 +74,7 @@ def test_a_name_is_dotted_only_where_it_must_be(tmp_path):
 def test_the_flake_writes_the_same_names(empty_nix, tmp_path, framework):
     settings = 'matrix.exclude = ["*-rocm71[01]-*", "*-rocm-6.12-*"]'
     kernel = with_sdks(tmp_path / "kernel", SDKS, ["2.13", "10.1"], framework, settings)
-    outputs = f"(import {ROOT}/lib/nix {{ }}).genKernelFlakeOutputs {{ path = {kernel}; }}"
-    names = empty_nix("eval", "--impure", "--json", "--expr", f"({outputs}).legacyPackages.x86_64-linux").json
+    names = empty_nix.listing(kernel)["x86_64-linux"]
     assert sorted(names["variants"]) == sorted(listed(kernel))
     assert sorted(names["archVariants"]) == sorted(listed(kernel, "--arch"))
 
@@ -117,9 +118,10 @@ _C = None
     ],
 )
 def test_explain_and_wheels_see_the_backend_that_the_loader_sees(tmp_path, monkeypatch, facts, more):
-    write_tree(tmp_path, {"torch.py": TORCH.format(facts=facts, more=more), "torch-universal/__init__.py": ""})
+    write_tree(stand_in_torch(tmp_path, **facts), {"torch-universal/__init__.py": ""})
+    write_tree(tmp_path, {"torch/__init__.py": TORCH.format(facts=facts, more=more)})
     torch = type(sys)("torch")
-    vars(torch).update(runpy.run_path(tmp_path / "torch.py"))
+    vars(torch).update(runpy.run_path(tmp_path / "torch/__init__.py"))
     monkeypatch.setitem(sys.modules, "torch", torch)
     expected = described(backends._backend())
 

@@ -37,7 +37,9 @@ def filled(tmp_path_factory, new_machine):
     return SimpleNamespace(kernel=kernel, files=files, shared=folder / "shared", machine=machine)
 
 
-@pytest.mark.parametrize("server", [lambda folder: nullcontext({SHARED: folder}), servers.nginx, servers.s3], ids=["folder", "nginx", "s3"])
+@pytest.mark.parametrize(
+    "server", [lambda folder: nullcontext({SHARED: folder}), servers.nginx, servers.s3], ids=["folder", "nginx", "s3"]
+)
 def test_a_second_machine_compiles_nothing_and_gets_the_same_bytes(tmp_path, new_machine, server):
     kernel = gpu_kernel(tmp_path / "kernel", {"a.cu": GPU_SOURCES["a.cu"]})
     with server(tmp_path / "server") as shared:
@@ -169,7 +171,9 @@ def test_a_shard_has_a_source_for_all_torch_releases(tmp_path, new_machine):
     for number in (1, 2):
         outcome, _ = built_on(new_machine(), kernel, *both, "--shard", f"{number}/2")
         assert [variant["compiled"] + variant["cached"] for variant in outcome.json["variants"]] == [2, 2]
-        shares.append({line.split()[1] for line in outcome.stderr.splitlines() if "Compiled " in line and ".cpp" in line})
+        shares.append(
+            {line.split()[1] for line in outcome.stderr.splitlines() if "Compiled " in line and ".cpp" in line}
+        )
     assert sorted([*shares[0], *shares[1]]) == [*SOURCES, "torch-ext/binding.cpp"]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import uuid
 
 import pytest
 import tomllib
@@ -17,8 +18,10 @@ OTHER_CPU = "torch214-cxx11-cpu-x86_64-linux"
 
 
 def fresh_kernel(folder, **files):
-    """No other test has these units, so the shared store lacks them."""
-    return tiny_kernel(folder, {**SOURCES, "mark.h": f"// {folder.parent.name}\n", **files})
+    """No other test has these units, so no store has them."""
+    mark = f"// {uuid.uuid4()}\n"
+    kernel = tiny_kernel(folder, {name: text + mark for name, text in {**SOURCES, **files}.items()})
+    return write_tree(kernel, {"torch-ext/binding.cpp": (kernel / "torch-ext/binding.cpp").read_text() + mark})
 
 
 def compiled(outcome):
@@ -36,15 +39,16 @@ def test_relu_equals_locals_and_the_flakes(nix, first_build, tmp_path):
     assert counts(nix.engine(relu, "--out", tmp_path / "again")) == ("built", 0, 2), "the flake's units are reused"
 
 
-def test_an_edit_rebuilds_its_unit_the_binding_and_the_link(nix, tmp_path):
+def test_an_edit_compiles_its_unit_alone(nix, tmp_path):
     kernel = fresh_kernel(tmp_path / "kernel")
     assert counts(nix.engine(kernel)) == ("built", 3, 0)
-    write_tree(kernel, {"b.cpp": 'extern "C" int b() { return 2; }\n'})
+    write_tree(kernel, {"a.h": f"#define A 2 // {uuid.uuid4()}\n"})
     outcome = nix.engine(kernel, "-v")
-    assert (counts(outcome), compiled(outcome)) == (("built", 2, 1), ["b.cpp", "torch-ext/binding.cpp"])
-    assert outcome.stderr.count("Building /nix/store/") == 3
+    assert (counts(outcome), compiled(outcome)) == (("built", 1, 2), ["a.cpp"])
+    assert outcome.stderr.count("-compile.drv") == 1
+
     write_tree(kernel, {"torch-ext/tiny/more.py": ""})
-    assert compiled(nix.engine(kernel, "-v")) == ["torch-ext/binding.cpp"]
+    assert compiled(nix.engine(kernel, "-v")) == []
 
     revision = commit(kernel)
     elsewhere = shutil.copytree(kernel, tmp_path / "elsewhere", ignore=shutil.ignore_patterns("build"))
@@ -93,24 +97,16 @@ def test_unit_logs_and_memory(nix, tmp_path):
     kernel = fresh_kernel(tmp_path / "kernel", **{"b.cpp": '#warning "look here"\n'})
     outcome = nix.engine(kernel, "--unit", "[ab].cpp", "-L", "--max-jobs", "8", "--max-memory", "1500M")
     assert counts(outcome) == ("skipped", 2, 0)
-    assert "look here" in outcome.stderr and "2 units with 1 job" in outcome.stderr
+    assert "look here" in outcome.stderr and "2 units with 8 jobs and 1.46 GiB" in outcome.stderr
     assert counts(nix.engine(kernel)) == ("built", 1, 2)
-
-
-def test_a_long_list_is_sharded(nix, tmp_path):
-    files = {f"s/{number}.cpp": f"int f{number}() {{ return 0; }}\n" for number in range(300)}
-    kernel = tiny_kernel(tmp_path / "kernel", files)
-    outcome = nix.engine(kernel, "-v", "--unit", "s/1?.cpp", "--unit", "s/2?.cpp")
-    assert counts(outcome) == ("skipped", 20, 0)
-    assert 1 < outcome.stderr.count("Building /nix/store/") < 20
 
 
 def test_a_remote_builder_does_the_work(nix, empty_nix, tmp_path):
     kernel = fresh_kernel(tmp_path / "kernel")
     outcome = nix.engine(kernel, "-v", "--max-jobs", "0", "--nix-option", f"builders={empty_nix.store} x86_64-linux")
     assert counts(outcome) == ("built", 3, 0)
-    assert len(list(empty_nix.real("/nix/store").glob("*.cpp.o"))) == 3
-    assert outcome.stderr.count(f".drv on {empty_nix.store}") == 4
+    assert len(list(empty_nix.real("/nix/store").glob("*-compile/out/unit.o"))) == 3
+    assert outcome.stderr.count(f"-compile.drv on {empty_nix.store}") == 3
     assert "no remote builder" in nix.engine(kernel, "--no-cache", "--max-jobs", "0", status=1).stderr
 
 

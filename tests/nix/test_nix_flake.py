@@ -62,6 +62,19 @@ def test_a_new_commit_compiles_nothing(nix, tmp_path):
         assert read_tree(nix.build_flake(kernel, attribute)[0]) == read_tree(bundle)
 
 
+def test_editing_a_header_compiles_only_its_users(nix, tmp_path):
+    files = {"user.cpp": '#include "a.h"\n', "bystander.cpp": '#include "b.h"\n', "a.h": "int a;\n", "b.h": "int b;\n"}
+    kernel = add_flake(tiny_kernel(tmp_path / "kernel", files))
+    nix.build_flake(kernel, VARIANT)
+    assert nix.build_flake(write_tree(kernel, {"a.h": "int edited;\n"}), VARIANT)[1] == ["the library", "user.cpp"]
+
+
+def test_a_long_list_is_compiled_in_batches(nix, tmp_path):
+    kernel = add_flake(tiny_kernel(tmp_path / "kernel", {f"s/{number}.cpp": "" for number in range(300)}))
+    listed = nix.on_flake("build", kernel, VARIANT, "--dry-run").stderr
+    assert 64 < listed.count(".cpp.o.drv") <= 130
+
+
 def test_an_empty_store_gets_the_variant_from_a_binary_cache(nix, first_build, empty_nix, tmp_path):
     output = nix.legacy("--query", "--outputs", nix.variant_derivation(first_build.relu, "relu")).stdout.strip()
     nix("copy", "--to", f"file://{tmp_path}/cache", output)
@@ -124,10 +137,10 @@ def test_the_projects_flake_takes_a_built_binary_and_needs_no_nixpkgs(nix, mirro
     assert "KERNEL_BUILDER_TEST_PACKAGES='py-cpuinfo'" in hook
 
 
-def test_showing_the_flake_builds_nothing(empty_nix, tmp_path):
+def test_showing_the_flake_plans_and_compiles_nothing(empty_nix, tmp_path):
     override = ("--override-input", "kernel-builder", f"path:{empty_nix.flake}", "--no-write-lock-file")
     relu = example("relu", tmp_path / "relu")
-    shown = empty_nix("flake", "show", "--json", f"path:{relu}", *override).json
+    shown = empty_nix("flake", "show", "--json", "--allow-import-from-derivation", f"path:{relu}", *override).json
     assert {"default", "bundle", "redistributable", "ci-test"} < set(shown["packages"]["x86_64-linux"])
     assert not list(empty_nix.real("/nix/store").glob("*-graph"))
 
@@ -157,6 +170,10 @@ KERNELS = {
         "kernel-builder.toml": 'snapshot = "2026-09-02"\nmatrix.systems.cpu = ["x86_64-linux"]\n'
         f'sdk."rocm-7.2" = {{ {PIN}, torch."2.13" = {{ {PIN} }}, torch."2.16" = {{ {PIN} }} }}',
     },
+    "a whole number, a bare date and a table over several lines": {
+        "build.toml": GENERAL + 'cuda.minver = "13"\n[torch]\n',
+        "kernel-builder.toml": 'snapshot = 2026-09-02\nmatrix = {\n  torch = ["2.13"],\n}\n',
+    },
     "one system": {"build.toml": GENERAL + "[torch]\n", "kernel-builder.toml": 'matrix.systems = ["aarch64-linux"]'},
     "stable ABI": {"build.toml": GENERAL + '[torch]\nstable-abi = { cuda = "2.16", cpu = "2.10" }\n'},
     "noarch": {"build.toml": GENERAL + "[torch-noarch]\n", "kernel-builder.toml": 'matrix.exclude = ["*xpu"]'},
@@ -173,8 +190,7 @@ KERNELS = {
 @pytest.mark.parametrize("case", KERNELS)
 def test_the_flake_names_the_variants_that_the_binary_does(empty_nix, tmp_path, case):
     kernel = write_tree(tmp_path / "kernel", {"torch-ext/kk/__init__.py": "", **KERNELS[case]})
-    outputs = f"(import {ROOT}/lib/nix {{ }}).genKernelFlakeOutputs {{ path = {kernel}; }}"
-    for system, names in empty_nix("eval", "--impure", "--json", "--expr", f"({outputs}).legacyPackages").json.items():
+    for system, names in empty_nix.listing(kernel).items():
         for key, flags in [("variants", []), ("archVariants", ["--arch"])]:
             assert sorted(names[key]) == sorted(
                 kernel_builder("list-variants", kernel, "--system", system, *flags).stdout.split()

@@ -35,7 +35,9 @@ def test_a_builder_that_refuses_is_passed_over(nix, tmp_path, new_machine):
     with ssh_builders(tmp_path / "ssh", ["closed"]) as (_, variables):
         (tmp_path / "ssh/user.pub").write_text("")
         outcome = nix.engine(kernel, "--nix-option", "builders=ssh://closed", env=variables | new_machine())
-    assert counts(outcome)[0] == "built" and "the builder ssh://closed is not used: it does not answer" in outcome.stderr
+    assert (
+        counts(outcome)[0] == "built" and "the builder ssh://closed is not used: it does not answer" in outcome.stderr
+    )
 
 
 def test_an_ordinary_user_builds_through_the_daemon(nix, tmp_path):

@@ -166,12 +166,12 @@ def test_a_heavy_kernel_gets_shards_and_may_say_how_many(tmp_path):
 
 
 def test_many_kernels_stay_within_githubs_limit(tmp_path):
-    for number in range(50):
+    for number in range(60):
         heavy_kernel(tmp_path / str(number), 200 if number < 6 else 1)
     listed, single = grouped(tmp_path), jobs(tmp_path)
-    assert (len(listed["include"]), len(listed["shards"]) <= 256, len(single) > 500) == (256, True, True)
+    assert (len(listed["include"]), len(listed["shards"]) <= 256, len(single) > 256) == (256, True, True)
     assert members(listed["include"]) == sorted((job["path"], job["variant"]) for job in single)
     assert len({(group["key"], group["name"]) for group in listed["include"]}) == 256
-    assert len({(shard["path"], shard["name"]) for shard in listed["shards"]}) == 6 * 6
+    assert len({(shard["path"], shard["name"]) for shard in listed["shards"]}) == 6 * 5
     refused = kernel_builder("ci", "matrix", tmp_path, "--grouped", "--system", "x86_64-windows", status=1)
     assert "GitHub runs at most 256" in refused.stderr

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from harness import ROOT, kernel_builder, run, write_tree
+from running import locked
 
 PACKAGES = [
     "actionlint",
@@ -27,6 +28,13 @@ def host_build(kernel, *arguments, env=None, **options):
 
 def conda(prefix, *arguments, env=None):
     """A conda-forge environment at `prefix`, made once for these arguments."""
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    # Another worker may be making it.
+    with locked(prefix.parent / "conda.lock"):
+        return conda_unlocked(prefix, arguments, env)
+
+
+def conda_unlocked(prefix, arguments, env):
     stamp = prefix / "arguments.txt"
     if not stamp.is_file() or stamp.read_text() != " ".join(arguments):
         shutil.rmtree(prefix, ignore_errors=True)

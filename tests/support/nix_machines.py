@@ -60,7 +60,7 @@ def ssh_builders(folder, names):
 def daemon(store, toolchains):
     """A multi-user Nix that starts with what `store` has. Gives a folder of an ordinary user's, and their command."""
     need_root()
-    # pytest's own folders are closed to other users. 
+    # pytest's own folders are closed to other users.
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)

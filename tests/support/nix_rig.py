@@ -4,7 +4,6 @@ import http.server
 import json
 import shutil
 import ssl
-
 import threading
 from pathlib import Path
 
@@ -55,6 +54,13 @@ class Nix:
         """Where the output really is, and what was compiled or linked for it."""
         done = self.on_flake("build", kernel, attribute, "--no-link", "--json", "-L", *arguments, **options)
         return self.real(done.json[0]["outputs"]["out"]), built(done)
+
+    def listing(self, kernel):
+        """The flake's `variants` and `archVariants`, by system."""
+        outputs = (
+            f"(import {self.flake}/lib/nix {{ prebuilt = {self.flake}; }}).genKernelFlakeOutputs {{ path = {kernel}; }}"
+        )
+        return self("eval", "--impure", "--json", "--expr", f"({outputs}).legacyPackages").json
 
     def engine(self, kernel, *arguments, env=None, **options):
         return build(kernel, "--engine", "nix", *arguments, env={**self.env, **(env or {})}, **options)

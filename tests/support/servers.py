@@ -59,7 +59,9 @@ def self_signed(folder):
 def nginx(folder):
     """Over TLS and behind a password. Gives the variables that make it the shared cache."""
     port = free_port()
-    temporary = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    temporary = " ".join(
+        f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
     write_tree(folder, {"passwords": f"ci:{{PLAIN}}{PASSWORD}\n"})
     certificate, key = self_signed(folder)
     settings = f"""
@@ -74,7 +76,9 @@ def nginx(folder):
         }}
         """
     write_tree(folder, {"nginx.conf": settings})
-    with serving([need("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"], folder / "log", lambda: is_listening(port)):
+    with serving(
+        [need("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"], folder / "log", lambda: is_listening(port)
+    ):
         address = f"https://ci:{PASSWORD}@127.0.0.1:{port}/our kernels/"
         yield {"KERNEL_BUILDER_SHARED_CACHE": address, "SSL_CERT_FILE": certificate, "no_proxy": "127.0.0.1"}
 

@@ -100,7 +100,10 @@ class Benchmark:
         for part in ("toolchains", "downloads"):
             (options.folder / "cache" / part).mkdir(parents=True, exist_ok=True)
             (work / "cache" / part).symlink_to(options.folder / "cache" / part)
-        self.environment: dict[str, object] = {"KERNEL_BUILDER_CACHE": work / "cache", "KERNEL_BUILDER_SHARED_CACHE": ""}
+        self.environment: dict[str, object] = {
+            "KERNEL_BUILDER_CACHE": work / "cache",
+            "KERNEL_BUILDER_SHARED_CACHE": "",
+        }
         self.remarks: list[str] = []
 
     def ours(self, *arguments: object, **variables: object) -> Cost:
@@ -199,9 +202,7 @@ class Benchmark:
         if "download" in cases:
             show(
                 "Download a toolchain",
-                self.ours(
-                    "fetch", self.kernel, "--variant", self.variant, KERNEL_BUILDER_CACHE=self.work / "empty"
-                ),
+                self.ours("fetch", self.kernel, "--variant", self.variant, KERNEL_BUILDER_CACHE=self.work / "empty"),
             )
 
         for remark in self.remarks:

@@ -15,6 +15,7 @@ use super::{
     graph::{Key, StaticGraph},
     inside::{SANDBOXED, UNSANDBOXED},
 };
+use crate::support::ui;
 use crate::{
     cache::Cache,
     run::RunOptions,
@@ -111,6 +112,10 @@ impl Nix {
         if !output.status.success() {
             let said = secrets::hide_in_mirrors(stderr.trim());
             return Err(Error::new(format!("{} failed", command.program.display())).note(said));
+        }
+        // What it has got over, such as a binary cache that does not answer.
+        for line in stderr.lines().filter(|line| line.starts_with("warning:") || line.starts_with("error:")) {
+            ui::detail("Nix", secrets::hide_in_mirrors(line));
         }
         Ok((stdout, stderr))
     }

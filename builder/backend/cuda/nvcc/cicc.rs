@@ -4,7 +4,8 @@
 //!
 //! 1. Its *text*: that source without the positions in other people's headers. This costs next to nothing.
 //! 2. Its *front end's* output, which has only the GPU's code. Getting it is a short run of cicc, so it is used for
-//!    sources whose PTX is large. It stays the same through edits to host code, and between releases of torch.
+//!    sources whose PTX is large. It is given the source without line numbers, and so stays the same through
+//!    edits to host code, and between releases of torch.
 //!
 //! Both keys name the first architecture of a family in place of the real one. The PTX of a family's members then
 //! differs only in its `.target` line, which we rewrite.
@@ -36,6 +37,8 @@ struct Run<'a> {
     action: Action,
     /// The same with the architecture of its family, and with its text named by a fingerprint. It is only for keys.
     neutral: Action,
+    /// Makes its text without line numbers.
+    flat: Arc<Node>,
     /// The topic of the note that says whether this source's PTX is large.
     size: Sha256,
     runner: &'a dyn Runner,
@@ -58,7 +61,9 @@ pub fn run(mut action: Action, compile: &Compile, runner: &dyn Runner) -> Result
         return Ok((outcome, outputs));
     };
     let Input::Output(source) = action.inputs[text].1.clone() else { unreachable!("a step has made it") };
-    let fingerprint = Node::new(fingerprint::action(source, has_debug_information(compile.recipe)));
+    let is_for_debugging = has_debug_information(compile.recipe);
+    let flat = Node::new(fingerprint::flattening(source.clone(), is_for_debugging));
+    let fingerprint = Node::new(fingerprint::action(source, is_for_debugging));
     let is_arch_aware = runner.run(&fingerprint)?.outputs.contains_key(fingerprint::ARCH_AWARE);
 
     let mut neutral = action.clone();
@@ -70,7 +75,7 @@ pub fn run(mut action: Action, compile: &Compile, runner: &dyn Runner) -> Result
     let toolchain: Vec<Sha256> = action.toolchain().map(|(_, component)| component.id()).collect();
     let size = Sha256::of_value(&("size of PTX", without_standard(&neutral.words), toolchain));
 
-    let Ptx { outcome, code } = Run { action, neutral, size, runner }.find()?;
+    let Ptx { outcome, code } = Run { action, neutral, flat, size, runner }.find()?;
     if outcome.failure.is_some() {
         return Ok((outcome, Vec::new()));
     }
@@ -124,18 +129,31 @@ impl Run<'_> {
     /// Runs the front end alone. Returns its outcome and cicc's second key, unless it fails. It may for the sake of
     /// the family's architecture, and otherwise cicc itself will say why.
     fn front_end(&self) -> Result<Option<(Outcome, Sha256)>> {
-        let mut keyed = Action { kept: vec![STUB.to_owned()], ..self.neutral.clone() };
-        keyed.words.extend(["-lto", "-O0"].map(str::to_owned));
-        let (kind, inputs) = ("cicc front end".to_owned(), self.action.inputs.clone());
-        let outcome = Outcome::of(Action { kind, inputs, known_as: Some(keyed.key()?), ..keyed }, self.runner)?;
-        if outcome.failure.is_some() {
+        let flat = self.run_front_end(Some(self.flat.output(fingerprint::FLAT)))?;
+        if flat.failure.is_some() {
             return Ok(None);
         }
         // The language's standard has done all that it does.
         let mut second = Action { words: without_standard(&self.neutral.words), ..self.neutral.clone() };
         second.inputs.retain(|(path, _)| *path != format!("{OUT}/{TEXT}"));
-        second.add("front end", Input::Output(outcome.node.output(PTX)));
+        second.add("front end", Input::Output(flat.node.output(PTX)));
+        // Warnings must name their real lines.
+        let outcome = if flat.log.is_empty() { flat } else { self.run_front_end(None)? };
         Ok(Some((outcome, second.key()?)))
+    }
+
+    /// On `text`, or else on the source as it is.
+    fn run_front_end(&self, text: Option<Output>) -> Result<Outcome> {
+        let mut keyed = Action { kept: vec![STUB.to_owned()], ..self.neutral.clone() };
+        keyed.words.extend(["-lto", "-O0"].map(str::to_owned));
+        let known_as = Some(Sha256::of_value(&(keyed.key()?, text.is_some())));
+        let mut action =
+            Action { kind: "cicc front end".to_owned(), inputs: self.action.inputs.clone(), known_as, ..keyed };
+        if let Some(text) = text {
+            action.inputs.retain(|(path, _)| *path != format!("{OUT}/{TEXT}"));
+            action.add(&format!("{OUT}/{TEXT}"), Input::Output(text));
+        }
+        Outcome::of(action, self.runner)
     }
 
     fn is_large(&self, code: &Arc<Node>) -> Result<bool> {

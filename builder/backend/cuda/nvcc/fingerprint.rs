@@ -1,7 +1,8 @@
-//! A hash of a preprocessed source that leaves out where the toolchain's headers have their lines.
+//! Takes the positions of lines out of a preprocessed source, so that keys do not change when code only moves.
 //!
-//! Releases of torch move lines about that a kernel uses unchanged. The kernel's own lines keep their positions, so
-//! that a stored warning names the right one.
+//! The *fingerprint* is a hash without the positions in the toolchain's headers, which differ between releases of torch.
+//! The kernel's own lines keep theirs, so that a stored warning names the right one. The *flat* text has every line at
+//! line 1. It is for cicc's front end, whose output would otherwise hold the line of each statement.
 
 use std::{cmp::Reverse, ops::Range, path::Path};
 
@@ -16,6 +17,8 @@ use crate::{
 pub const HASH: &str = "fingerprint";
 /// An output that is there if the text has one of the [`ARCH_AWARE_WORDS`].
 pub const ARCH_AWARE: &str = "arch-aware";
+/// The output that holds the flat text.
+pub const FLAT: &str = "flat.ii";
 const SOURCE: &str = "source.ii";
 
 /// With these, code can tell where it stands in a header.
@@ -27,8 +30,47 @@ const ARCH_AWARE_WORDS: [&str; 3] = ["__nv_atomic_", "__nvvm_reflect", "__bf16"]
 const DECLARING: [&str; 3] = ["/include/crt/", "/device_atomic_functions.h", "/lib/gcc/"];
 
 pub fn action(source: Output, has_debug_information: bool) -> Action {
-    let positions = if has_debug_information { "all" } else { "own" };
-    Action::function(write, &["fingerprint-1", positions], SOURCE, source)
+    Action::function(write, &["fingerprint-1", positions(has_debug_information)], SOURCE, source)
+}
+
+pub fn flattening(source: Output, has_debug_information: bool) -> Action {
+    Action::function(write_flat, &["flatten-1", positions(has_debug_information)], SOURCE, source)
+}
+
+fn positions(has_debug_information: bool) -> &'static str {
+    if has_debug_information { "positions matter" } else { "positions may matter" }
+}
+
+/// Whether moving a line may change the code.
+fn is_exact(words: &[String], text: &[u8]) -> bool {
+    words[1] == positions(true) || mentions(text, &POSITION_WORDS)
+}
+
+fn write_flat(words: &[String], out: &Path) -> Result<()> {
+    let text = files::read(&out.join(SOURCE))?;
+    if is_exact(words, &text) {
+        return files::write(&out.join(FLAT), text);
+    }
+    let mut flat = Vec::with_capacity(text.len() * 5 / 4);
+    for (line, is_in_string) in lines(&text) {
+        let is_code = marked_file(line).is_none() && !line.trim_ascii().is_empty();
+        if is_code && !is_in_string {
+            flat.extend_from_slice(b"#line 1\n");
+        }
+        flat.extend_from_slice(line);
+    }
+    files::write(&out.join(FLAT), flat)
+}
+
+/// Each line, and whether it starts inside a raw string.
+fn lines(text: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
+    let (raw_strings, mut start) = (raw_strings(text), 0);
+    text.split_inclusive(|&byte| byte == b'\n').map(move |line| {
+        let next = raw_strings.partition_point(|string| string.end <= start);
+        let is_in_string = raw_strings.get(next).is_some_and(|string| string.start < start);
+        start += line.len();
+        (line, is_in_string)
+    })
 }
 
 fn write(words: &[String], out: &Path) -> Result<()> {
@@ -37,8 +79,8 @@ fn write(words: &[String], out: &Path) -> Result<()> {
     if is_arch_aware {
         files::write(&out.join(ARCH_AWARE), "")?;
     }
-    let is_exact = words[1] == "all" || mentions(&text, &POSITION_WORDS);
-    files::write(&out.join(HASH), Sha256::of(if is_exact { &text } else { &reduced }).to_string())
+
+    files::write(&out.join(HASH), Sha256::of(if is_exact(words, &text) { &text } else { &reduced }).to_string())
 }
 
 fn mentions(text: &[u8], words: &[&str]) -> bool {
@@ -48,14 +90,11 @@ fn mentions(text: &[u8], words: &[&str]) -> bool {
 /// The text without the line markers and blank lines of other files than the kernel's, and whether it is arch-aware.
 fn reduce(text: &[u8]) -> (Vec<u8>, bool) {
     let mut reduced = Vec::with_capacity(text.len());
-    let raw_strings = raw_strings(text);
     let mut aware: Vec<usize> = ARCH_AWARE_WORDS.iter().flat_map(|word| memmem::find_iter(text, word)).collect();
     aware.sort_by_key(|&position| Reverse(position));
     let (mut is_own, mut only_declares, mut is_arch_aware) = (true, false, false);
     let mut start = 0;
-    for line in text.split_inclusive(|&byte| byte == b'\n') {
-        let next = raw_strings.partition_point(|string| string.end <= start);
-        let is_in_string = raw_strings.get(next).is_some_and(|string| string.start < start);
+    for (line, is_in_string) in lines(text) {
         start += line.len();
         while aware.pop_if(|position| *position < start).is_some() {
             is_arch_aware |= !only_declares;

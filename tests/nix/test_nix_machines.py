@@ -7,7 +7,10 @@ from nix_machines import NOBODY, daemon, ssh_builders
 from servers import wait_until
 
 # It keeps the compiler busy for a moment.
-SLOW = "constexpr long sum() {{ long s = 0; for (int i = 0; i < 200000; i++) s += i % {0}; return s; }}\nlong v{0} = sum();\n"
+SLOW = """
+constexpr long sum() {{ long s = 0; for (int i = 0; i < 200000; i++) s += i % {0}; return s; }}
+long v{0} = sum();
+"""
 
 
 def test_two_ssh_builders_share_the_work_and_one_may_die(nix, tmp_path, new_machine):

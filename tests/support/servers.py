@@ -103,7 +103,7 @@ def s3(folder):
 
 @contextmanager
 def faulty(folder, fault):
-    """Serves `folder` with the fault of that name, and takes no upload. Gives the variables, and the requests so far."""
+    """Serves `folder` with the fault of that name, and takes no upload. Gives the variables and the requests."""
     requests, ended = [], threading.Event()
 
     class Handler(http.server.BaseHTTPRequestHandler):

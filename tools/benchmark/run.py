@@ -116,7 +116,7 @@ class Benchmark:
     def plan(self, variant: str) -> Any:
         return json.loads(self.ours("plan", self.kernel, "--variant", variant, "--json").stdout)["variants"][0]
 
-    def upstream(self, variant: str) -> upstream.Upstream:
+    def rival(self, variant: str) -> upstream.Upstream:
         options = self.options
         plan = self.plan(variant)
         # torch's wheel wants a CUDA toolkit at configure time, even for a CPU build.
@@ -136,7 +136,7 @@ class Benchmark:
 
     def cold(self) -> upstream.Upstream | None:
         """Builds the variants one after another. Returns upstream's build of the first."""
-        rivals = {} if self.options.alone else {variant: self.upstream(variant) for variant in self.options.variants}
+        rivals = {} if self.options.alone else {variant: self.rival(variant) for variant in self.options.variants}
         total, configuring, compiling = Cost(), Cost(), Cost()
         for variant in self.options.variants:
             ours = self.build("--timings", variant=variant)

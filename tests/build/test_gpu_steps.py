@@ -48,10 +48,12 @@ def test_large_gpu_code_outlives_an_edit_to_host_code(tmp_path, own_cache):
 
 def test_a_warning_of_the_gpus_compiler_follows_its_line(tmp_path, own_cache):
     unused = "#ifdef __CUDA_ARCH__\n__device__ void f() { int unused; }\n#endif\n"
-    for line, cicc in [(2, 1), (5, 0)]:
-        kernel = cuda_kernel(tmp_path, source(extra="\n" * (line - 2) + unused + LARGE))
+    # After the move, one more front end finds the line for both architectures.
+    for line, expected in [(2, (2, 2)), (5, (0, 3))]:
+        kernel = cuda_kernel(tmp_path, source(extra="//\n" * (line - 2) + unused + LARGE), ("7.5", "8.0"))
         outcome = build_cuda(kernel, own_cache, "-L")
-        assert (re.findall(r"a\.cu\((\d+)\): warning", outcome.stderr), runs(outcome, "cicc")) == ([str(line)], (cicc,))
+        assert re.findall(r"a\.cu\((\d+)\): warning", outcome.stderr) == [str(line)]
+        assert runs(outcome, "cicc", "cicc front end") == expected
 
 
 def test_edits_that_hide_from_cheaper_keys_are_compiled(tmp_path, own_cache):

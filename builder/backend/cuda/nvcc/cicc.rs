@@ -16,7 +16,7 @@ use memchr::memmem;
 
 use super::{fingerprint, steps::value_of};
 use crate::{
-    action::{Action, Input, Node, OUT, Outcome, Output, Record, Runner},
+    action::{Action, Input, Listing, Node, OUT, Outcome, Output, Record, Runner},
     backend::{
         Compile, Recipe,
         cuda::{nvcc::has_other_release, toolkit::OTHER_RELEASE},
@@ -39,6 +39,8 @@ struct Run<'a> {
     neutral: Action,
     /// Makes its text without line numbers.
     flat: Arc<Node>,
+    /// The hashes of the kernel's files that the unit reads.
+    sources: Vec<Sha256>,
     /// The topic of the note that says whether this source's PTX is large.
     size: Sha256,
     runner: &'a dyn Runner,
@@ -75,7 +77,10 @@ pub fn run(mut action: Action, compile: &Compile, runner: &dyn Runner) -> Result
     let toolchain: Vec<Sha256> = action.toolchain().map(|(_, component)| component.id()).collect();
     let size = Sha256::of_value(&("size of PTX", without_standard(&neutral.words), toolchain));
 
-    let Ptx { outcome, code } = Run { action, neutral, flat, size, runner }.find()?;
+    let sources = compile.action.inputs.iter().filter(|(path, _)| path == "src");
+    let sources = sources.filter_map(|(_, input)| input.listing()).map(Listing::sha256).collect();
+
+    let Ptx { outcome, code } = Run { action, neutral, flat, sources, size, runner }.find()?;
     if outcome.failure.is_some() {
         return Ok((outcome, Vec::new()));
     }
@@ -109,8 +114,9 @@ impl Run<'_> {
             return Ok(found);
         }
         if size.as_deref() != Some("large") && self.is_large(&found.code)? {
-            if let Some((_, key)) = self.front_end()? {
+            if let Some((flat, key)) = self.front_end()? {
                 self.runner.store_as(&found.code, key)?;
+                self.runner.store_as(&found.code, self.key_of_warnings(&flat.log))?;
             }
             self.runner.remember(self.size, "large")?;
         } else if size.is_none() {
@@ -120,40 +126,49 @@ impl Run<'_> {
     }
 
     fn find_by_front_end(&self, by_text: Arc<Node>) -> Result<Ptx> {
-        let Some((outcome, key)) = self.front_end()? else { return self.found_in(by_text) };
+        let Some((mut outcome, key)) = self.front_end()? else { return self.found_in(by_text) };
         let Ptx { outcome: whole, code } =
             self.found_in(Node::new(Action { known_as: Some(key), ..self.action.clone() }))?;
-        Ok(Ptx { outcome: if whole.failure.is_some() { whole } else { outcome }, code })
+        if whole.failure.is_some() {
+            return Ok(Ptx { outcome: whole, code });
+        }
+        if !outcome.log.is_empty() {
+            // Warnings must name their real lines.
+            let action = Action { inputs: self.action.inputs.clone(), ..self.front_end_action() };
+            outcome.log =
+                Outcome::of(Action { known_as: Some(self.key_of_warnings(&outcome.log)), ..action }, self.runner)?.log;
+        }
+        Ok(Ptx { outcome, code })
     }
 
-    /// Runs the front end alone. Returns its outcome and cicc's second key, unless it fails. It may for the sake of
-    /// the family's architecture, and otherwise cicc itself will say why.
+    /// Runs the front end alone, on the flat text. Returns its outcome and cicc's second key, unless it fails. It may for
+    /// the sake of the family's architecture, and otherwise cicc itself will say why.
     fn front_end(&self) -> Result<Option<(Outcome, Sha256)>> {
-        let flat = self.run_front_end(Some(self.flat.output(fingerprint::FLAT)))?;
-        if flat.failure.is_some() {
+        let mut action = self.front_end_action();
+        action.known_as = Some(action.key()?);
+        remove_text(&mut action);
+        action.add(&format!("{OUT}/{TEXT}"), Input::Output(self.flat.output(fingerprint::FLAT)));
+        let outcome = Outcome::of(action, self.runner)?;
+        if outcome.failure.is_some() {
             return Ok(None);
         }
         // The language's standard has done all that it does.
         let mut second = Action { words: without_standard(&self.neutral.words), ..self.neutral.clone() };
-        second.inputs.retain(|(path, _)| *path != format!("{OUT}/{TEXT}"));
-        second.add("front end", Input::Output(flat.node.output(PTX)));
-        // Warnings must name their real lines.
-        let outcome = if flat.log.is_empty() { flat } else { self.run_front_end(None)? };
+        remove_text(&mut second);
+        second.add("front end", Input::Output(outcome.node.output(PTX)));
         Ok(Some((outcome, second.key()?)))
     }
 
-    /// On `text`, or else on the source as it is.
-    fn run_front_end(&self, text: Option<Output>) -> Result<Outcome> {
-        let mut keyed = Action { kept: vec![STUB.to_owned()], ..self.neutral.clone() };
-        keyed.words.extend(["-lto", "-O0"].map(str::to_owned));
-        let known_as = Some(Sha256::of_value(&(keyed.key()?, text.is_some())));
+    fn front_end_action(&self) -> Action {
         let mut action =
-            Action { kind: "cicc front end".to_owned(), inputs: self.action.inputs.clone(), known_as, ..keyed };
-        if let Some(text) = text {
-            action.inputs.retain(|(path, _)| *path != format!("{OUT}/{TEXT}"));
-            action.add(&format!("{OUT}/{TEXT}"), Input::Output(text));
-        }
-        Outcome::of(action, self.runner)
+            Action { kind: "cicc front end".to_owned(), kept: vec![STUB.to_owned()], ..self.neutral.clone() };
+        action.words.extend(["-lto", "-O0"].map(str::to_owned));
+        action
+    }
+
+    /// Architectures and variants that get the same warnings without lines share one run that has the lines.
+    fn key_of_warnings(&self, without_lines: &str) -> Sha256 {
+        Sha256::of_value(&("warnings", &self.sources, without_lines))
     }
 
     fn is_large(&self, code: &Arc<Node>) -> Result<bool> {
@@ -165,6 +180,10 @@ impl Run<'_> {
         let Record { failure, log, .. } = self.runner.run(&node)?;
         Ok(Ptx { code: Arc::clone(&node), outcome: Outcome { node, failure, log } })
     }
+}
+
+fn remove_text(action: &mut Action) {
+    action.inputs.retain(|(path, _)| *path != format!("{OUT}/{TEXT}"));
 }
 
 fn without_standard(words: &[String]) -> Vec<String> {

@@ -8,15 +8,23 @@
 // The macros that a unit tests need no list: the builder reads them from the real headers.
 
 // instead of: chrono
-// needed by: chrono chrono_literals literals vformat* formatter to_chars from_chars
+// needed by: vformat* formatter to_chars from_chars
+// needed in a unit by: chrono chrono_literals literals
 #include <ctime>
 #include <ratio>
+// Torch's own code needs only the clocks and durations, and not the calendar that takes C++20 a second to parse.
+#if __has_include(<bits/chrono.h>)
+#include <bits/chrono.h>
+#else
+#include <chrono>
+#endif
 
 // instead of: format
 // needed by: format format_to* formatter vformat* make_format_args to_chars from_chars
 
 // instead of: thread condition_variable
-// needed by: thread jthread this_thread stop_* condition_variable* cv_status chrono
+// needed by: thread jthread this_thread stop_* condition_variable* cv_status
+// needed in a unit by: chrono
 #include <mutex>
 
 // instead of: shared_mutex

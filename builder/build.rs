@@ -1,4 +1,4 @@
-//! Embeds `lib/` in the binary, and records the default conda channel.
+//! Embeds `lib/` in the binary, with a JSON copy of the catalogue, and records the default conda channel.
 
 use std::{env, error::Error, fmt::Write, fs, io, path::Path, path::PathBuf};
 
@@ -15,6 +15,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     for name in names {
         let path = format!("/lib/{name}");
         writeln!(table, "({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), {path:?}))),")?;
+        // Every command reads the catalogue, and JSON parses several times faster.
+        if let Some(stem) = name.strip_suffix(".toml").filter(|_| name.starts_with("toolchains/")) {
+            let text = fs::read_to_string(root.join("lib").join(&name))?;
+            let value: serde_json::Value =
+                toml_edit::de::from_str(&text).map_err(|cause| format!("lib/{name}: {cause}"))?;
+            writeln!(table, "(\"{stem}.json\", {:?}),", value.to_string())?;
+        }
     }
     fs::write(out.join("assets.rs"), table + "]")?;
 

@@ -10,7 +10,7 @@ use super::{card, metadata::Revision};
 use crate::{
     kernel::manifest::{self, Manifest},
     plan::Sources,
-    support::{Error, Result, git, relative, ui},
+    support::{Error, Result, git, parallel, relative, ui},
 };
 
 /// They shape a build, though no table lists them.
@@ -111,7 +111,12 @@ impl WorkingTree {
     fn read(top: &Path, prefix: &str) -> Result<Self> {
         let scope = format!(":(literal)./{prefix}");
         let mut checkout = Self { tracked: HashMap::new(), changed: BTreeSet::new(), has_deletion: false };
-        for line in git::ask(top, &["ls-files", "-z", "-v", "--stage", "--", &scope])?.split_terminator('\0') {
+        let flags =
+            ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty"];
+        let questions = [&["ls-files", "-z", "-v", "--stage"][..], &flags];
+        let answers = parallel::map(&questions, 2, |question| git::ask(top, &[question, &["--", &scope][..]].concat()));
+        let [tracked, status] = <[_; 2]>::try_from(answers).expect("each question has an answer");
+        for line in tracked?.split_terminator('\0') {
             let Some((facts, path)) = line.split_once('\t') else { continue };
             let [tag, mode, hash, _] = facts.split(' ').collect::<Vec<_>>()[..] else { continue };
             let kind = match mode {
@@ -123,10 +128,9 @@ impl WorkingTree {
                 .tracked
                 .insert(path.to_owned(), TrackedFile { kind, hash: hash.to_owned(), is_unwatched: tag != "H" });
         }
-        let flags = ["--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty"];
-        let status = git::ask(top, &[&["status"], &flags[..], &["--", &scope]].concat())?;
+
         let built = format!("{prefix}build/");
-        for (state, path) in status.split('\0').filter_map(|line| line.split_at_checked(3)) {
+        for (state, path) in status?.split('\0').filter_map(|line| line.split_at_checked(3)) {
             checkout.has_deletion |= state.contains('D') && !path.starts_with(&built);
             checkout.changed.insert(path.to_owned());
         }

@@ -52,8 +52,9 @@ pub struct Snapshot {
     pub torch: BTreeMap<Version, BTreeMap<System, Vec<Compute>>>,
 }
 
+/// The build script makes these files of their TOML namesakes.
 fn embedded<T: DeserializeOwned>(name: &'static str) -> T {
-    toml_edit::de::from_str(assets::text(name)).unwrap_or_else(|cause| panic!("lib/{name}: {cause}"))
+    serde_json::from_str(assets::text(name)).unwrap_or_else(|cause| panic!("the catalogue's {name}: {cause}"))
 }
 
 fn array<T: DeserializeOwned>(name: &'static str) -> Vec<T> {
@@ -63,15 +64,15 @@ fn array<T: DeserializeOwned>(name: &'static str) -> Vec<T> {
 impl Catalogue {
     /// Reads the one that this program carries. It lasts as long as the program.
     pub fn embedded() -> &'static Self {
-        let mut components: BTreeMap<String, Component> = embedded("toolchains/components.toml");
-        let families: BTreeMap<String, Vec<Vec<Capability>>> = embedded("toolchains/families.toml");
+        let mut components: BTreeMap<String, Component> = embedded("toolchains/components.json");
+        let families: BTreeMap<String, Vec<Vec<Capability>>> = embedded("toolchains/families.json");
         for (name, component) in &mut components {
             component.name.clone_from(name);
             if let Some((_, own)) = families.iter().find(|(toolkit, _)| name.starts_with(&format!("{toolkit}-"))) {
                 component.families.clone_from(own);
             }
         }
-        let (rows, snapshots) = (array("toolchains/rows.toml"), array("toolchains/snapshots.toml"));
+        let (rows, snapshots) = (array("toolchains/rows.json"), array("toolchains/snapshots.json"));
         Box::leak(Box::new(Self { components, rows, snapshots }))
     }
 

@@ -34,7 +34,9 @@ def test_an_interrupted_compile_leaves_no_child_and_keeps_what_was_finished(
     second = build(write_tree(kernel, {"slow.cpp": f"// {uuid.uuid4()}\n"}), env=engine)
     assert "Waiting" not in second.stderr
     # Nix may not have registered an output yet when its builder says that it is done.
-    assert counts(second) == ("built", 2, 1) or (name, counts(second)) == ("nix", ("built", 3, 0))
+    # Only the host engine compiles the binding again, for its new name.
+    expected = {"local": [(1, 2)], "nix": [(1, 2), (2, 1)], "host": [(2, 1)]}
+    assert counts(second) in [("built", *it) for it in expected[name]]
 
 
 def test_no_child_survives_a_kill_without_the_sandbox(tmp_path, no_user_namespaces, start_build):

@@ -15,6 +15,9 @@ long v{0} = sum();
 
 def test_two_ssh_builders_share_the_work_and_one_may_die(nix, tmp_path, new_machine):
     kernel = tiny_kernel(tmp_path / "kernel", {f"{number}.cpp": SLOW.format(number) for number in range(2, 14)})
+    # Other tests have put the usual binding in this store.
+    with (kernel / "torch-ext/binding.cpp").open("a") as binding:
+        binding.write("int on_two_builders;\n")
     with ssh_builders(tmp_path / "ssh", ["lasting", "dying"]) as (builders, variables), ThreadPoolExecutor() as pool:
         lines = "builders=ssh://lasting x86_64-linux - 1; ssh-ng://dying x86_64-linux - 1"
         flags = ["--max-jobs", "0", "--nix-option", lines]

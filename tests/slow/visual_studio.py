@@ -10,12 +10,8 @@ from pathlib import Path
 
 MINGW = "x86_64-w64-mingw32-g++-posix"
 TOOLS_VERSION = "14.40.33807"
-VCVARSALL = f"""@echo off
-echo %* > "%STAND_IN_SPOOL%\\vcvarsall.log"
-set "VSCMD_ARG_TGT_ARCH=%1"
-set "VCToolsVersion={TOOLS_VERSION}"
-set "PATH=%~dp0bin;%PATH%"
-"""
+# An older one, which only VSINSTALLDIR leads to.
+OLDER_TOOLS_VERSION = "14.29.30133"
 AS_MSVC = [
     "-U__GNUC__",
     "-U__GNUG__",
@@ -38,22 +34,24 @@ def linux(path):
 class VisualStudio:
     """Installs itself below `folder`, and answers its programs while it is entered."""
 
-    def __init__(self, folder):
-        self.programs, self.spool = folder / "Program Files (x86)", folder / "spool"
-        self.installation = folder / "Visual Studio é"
+    def __init__(self, folder, programs):
+        self.spool, self.sdk = folder / "spool", folder / "Windows Kits"
+        self.installation, self.older = folder / "Visual Studio é", folder / "Older Visual Studio"
         self.calls = []
         # While it is set, a compile of the kernel's sources never ends.
         self.hangs = False
         self.hanging = threading.Event()
-        scripts = self.installation / "VC/Auxiliary/Build"
-        vswhere = self.programs / "Microsoft Visual Studio/Installer/vswhere.exe"
-        for needed in (self.spool, vswhere.parent, scripts / "bin"):
-            needed.mkdir(parents=True)
-        (scripts / "vcvarsall.bat").write_text(VCVARSALL, newline="\r\n")
+        vswhere = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
+        for needed in (self.spool, vswhere.parent, self.sdk / "lib/10.0.22621.0/ucrt"):
+            needed.mkdir(parents=True, exist_ok=True)
         forward = Path(__file__).with_name("forward.c")
         subprocess.run(["x86_64-w64-mingw32-gcc-posix", "-municode", forward, "-o", vswhere], check=True)
-        for name in ("cl", "link", "lib", "rc", "mt"):
-            shutil.copy(vswhere, scripts / f"bin/{name}.exe")
+        for installation, version in ((self.installation, TOOLS_VERSION), (self.older, OLDER_TOOLS_VERSION)):
+            tools = installation / f"VC/Tools/MSVC/{version}/bin/HostX64/x64"
+            for needed in (tools, installation / "VC/Auxiliary/Build"):
+                needed.mkdir(parents=True)
+            for name in ("cl", "link", "lib", "rc", "mt"):
+                shutil.copy(vswhere, tools / f"{name}.exe")
 
     def __enter__(self):
         self.is_serving = True
@@ -82,8 +80,9 @@ class VisualStudio:
             time.sleep(0.05)
 
     def vswhere(self, _, words):
-        has_tools = "Microsoft.VisualStudio.Component.VC.Tools.x86.x64" in words and "-utf8" in words
-        return 0, windows(self.installation) + "\r\n" if has_tools else ""
+        assert "Microsoft.VisualStudio.Component.VC.Tools.x86.x64" in words
+        facts = {"Name": "VisualStudio/17.10.0", "Path": windows(self.installation), "Version": "17.10.34916.146"}
+        return 0, "".join(f"installation{name}: {value}\r\n" for name, value in facts.items())
 
     def cl(self, folder, words):
         options, source, target = [], None, None

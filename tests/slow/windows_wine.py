@@ -20,7 +20,7 @@ from benchmark.measure import read  # noqa: E402
 from harness import ROOT, example, run, write_tree  # noqa: E402
 from installed import conda  # noqa: E402
 from running import PATIENCE, birth, until  # noqa: E402
-from visual_studio import TOOLS_VERSION, VisualStudio, windows  # noqa: E402
+from visual_studio import OLDER_TOOLS_VERSION, TOOLS_VERSION, VisualStudio, windows  # noqa: E402
 
 KEPT = Path(sys.argv[1] if sys.argv[1:] else ROOT / "target/test/wine").absolute()
 MINGW_C = "x86_64-w64-mingw32-gcc-posix"
@@ -98,14 +98,17 @@ def check(scratch, binary, python, studio):
     kernel = example("stable-scale", scratch / ("long" * 35) / "my $kernel é")
     tools = [python, python / "Lib/site-packages/cmake/data/bin", python / "Lib/site-packages/bin"]
     variables = {
-        "WINEPATH": ";".join(map(windows, [*tools, studio.programs / "Microsoft Visual Studio/Installer"])),
+        "WINEPATH": ";".join(map(windows, tools)),
         "STAND_IN_SPOOL": windows(studio.spool),
         "KERNEL_BUILDER_CACHE": windows(scratch / "cache é"),
         "KERNEL_BUILDER_ENGINE": None,
     }
 
-    def kernel_builder(*arguments, **options):
-        return wine(binary, *arguments, env=variables, **options)
+    roots = r"HKLM\SOFTWARE\Microsoft\Windows Kits\Installed Roots"
+    wine("reg", "add", roots, "/v", "KitsRoot10", "/d", windows(studio.sdk), "/f")
+
+    def kernel_builder(*arguments, env=None, **options):
+        return wine(binary, *arguments, env=variables | (env or {}), **options)
 
     name = "torch-stable-abi210-cpu-x86_64-windows"
     (plan,) = kernel_builder("plan", windows(kernel), "--json").json["variants"]
@@ -114,7 +117,7 @@ def check(scratch, binary, python, studio):
 
     built = kernel_builder("build", windows(kernel), "--json")
     assert built.json["engine"] == "host" and built.json["variants"][0]["compiled"] == 2, built
-    assert studio.calls[0][0] == "vswhere" and (studio.spool / "vcvarsall.log").read_text().split() == ["x64"]
+    assert studio.calls[0][0] == "vswhere"
     metadata = json.loads((kernel / "build" / name / "metadata.json").read_text())
     assert metadata["toolchain"]["compiler"] == f"MSVC {TOOLS_VERSION}" and "warning" not in built.stderr, built
     assert f"{metadata['id']}.pyd" in metadata["digest"]["files"]
@@ -133,6 +136,12 @@ def check(scratch, binary, python, studio):
     assert answer.split(maxsplit=1)[1].strip() == "[3.0, -6.0]", answer
     print("called it in Windows torch:", answer)
 
+    older = ["build", windows(kernel), "--out", windows(scratch / "older")]
+    assert "in VSINSTALLDIR" in kernel_builder(*older, env={"VSINSTALLDIR": windows(scratch)}, status=1).stderr
+    kernel_builder(*older, env={"VSINSTALLDIR": windows(studio.older)})
+    assert f"MSVC {OLDER_TOOLS_VERSION}" in (scratch / "older" / name / "metadata.json").read_text()
+    print("VSINSTALLDIR chose the Visual Studio")
+
     studio.hangs = True
     threading.Thread(
         target=lambda: kernel_builder("build", windows(kernel), "--no-cache", status=None), daemon=True
@@ -145,5 +154,6 @@ def check(scratch, binary, python, studio):
 
 KEPT.mkdir(parents=True, exist_ok=True)
 prepare_wine()
-with tempfile.TemporaryDirectory() as scratch, VisualStudio(Path(scratch)) as studio:
+programs_folder = KEPT / "prefix/drive_c/Program Files (x86)"
+with tempfile.TemporaryDirectory() as scratch, VisualStudio(Path(scratch), programs_folder) as studio:
     check(Path(scratch), windows_binary(), windows_python(), studio)

@@ -23,11 +23,21 @@ pub fn processor(system: System) -> &'static str {
 
 /// Changes `environment` to the one in which `cl` builds for `target`. A developer's prompt for it needs no change.
 pub fn add_visual_studio(environment: &mut Environment, target: System) -> Result<()> {
-    let Some(compiler) = find_msvc_tools::find_tool_with_env(processor(target), "cl.exe", &*environment) else {
+    let mut asked = environment.clone();
+    let chosen = environment.path("VSINSTALLDIR").filter(|_| environment.path("VCINSTALLDIR").is_none());
+    if let Some(folder) = &chosen {
+        // The library reads VSINSTALLDIR only in a developer's prompt for another processor.
+        asked.set("VCINSTALLDIR", folder.join("VC"));
+        asked.set("VSCMD_ARG_TGT_ARCH", "none");
+    }
+    let found = find_msvc_tools::find_tool_with_env(processor(target), "cl.exe", &asked);
+    let Some(compiler) = found.filter(|it| chosen.as_ref().is_none_or(|folder| it.path().starts_with(folder))) else {
         let tools = if target == System::Aarch64Windows { "ARM64" } else { "x86.x64" };
-        return Err(Error::new(format!("found no Visual Studio with the C++ tools for {}", processor(target))).hint(
-            format!("install Visual Studio or its Build Tools, with Microsoft.VisualStudio.Component.VC.Tools.{tools}"),
-        ));
+        let place = chosen.map(|folder| format!(" in VSINSTALLDIR ({})", folder.display())).unwrap_or_default();
+        return Err(Error::new(format!("found no Visual Studio with the C++ tools for {}{place}", processor(target)))
+            .hint(format!(
+                "install Visual Studio or its Build Tools, with Microsoft.VisualStudio.Component.VC.Tools.{tools}"
+            )));
     };
     for (name, value) in compiler.env() {
         environment.set(&name.to_string_lossy(), value);

@@ -207,6 +207,7 @@ pub struct Compile<'a> {
     pub source: &'a str,
     /// Whether other programs than the preprocessor may read the kernel's files, as the assembler does for `.incbin`.
     pub is_read_throughout: bool,
+    pub reads_torch: bool,
     pub shell: Option<Input>,
 }
 

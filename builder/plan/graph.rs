@@ -268,7 +268,8 @@ impl Attempts<'_> {
         let (graph, unit) = (self.graph, self.unit);
         let support = backend::of(graph.plan.variant.backend()).expect("only a backend of ours has units");
         let (recipe, source, shell) = (graph.recipe(unit), unit.source.as_str(), graph.shell.clone());
-        let compile = Compile { action: action.clone(), recipe, source, is_read_throughout, shell };
+        let reads_torch = action.inputs.iter().any(|(path, _)| path == "torch" || path == trim::OVERLAY);
+        let compile = Compile { action: action.clone(), recipe, source, is_read_throughout, reads_torch, shell };
         let outcome = support.compile(compile, self.runner)?;
         if outcome.failure.is_some() {
             self.failed.push((action, outcome.log.clone()));

@@ -46,6 +46,13 @@ def test_large_gpu_code_outlives_an_edit_to_host_code(tmp_path, own_cache):
     assert build_with(extra=LARGE, device="2") == (1, 2)
 
 
+@pytest.mark.parametrize(("archs", "front_ends"), [(("9.0",), 0), (("7.5", "9.0"), 0), (("8.0", "9.0"), 2)])
+def test_the_front_end_is_not_run_on_a_long_text_that_nothing_shares(tmp_path, own_cache, archs, front_ends):
+    unused = 'const char unused[] = "' + "0123456789" * 300_000 + '";\n'
+    kernel = cuda_kernel(tmp_path, source(extra=LARGE + unused), archs)
+    assert runs(build_cuda(kernel, own_cache, "--unit", "a.cu"), "cicc front end") == (front_ends,)
+
+
 def test_a_warning_of_the_gpus_compiler_follows_its_line(tmp_path, own_cache):
     unused = "#ifdef __CUDA_ARCH__\n__device__ void f() { int unused; }\n#endif\n"
     # After the move, one more front end finds the line for both architectures.

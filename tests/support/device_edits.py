@@ -7,8 +7,8 @@ from harness import CUDA, build, tiny_kernel
 
 # By name: a source with an @, and two texts for that place.
 EDITS = json.loads(Path(__file__).with_name("device-edits.json").read_text())
-# Its PTX is large, and takes no time to make.
-LARGE = '__device__ char large[] = "' + "0123456789" * 30_000 + '";\n'
+# Its PTX is larger than its text with all headers, and takes no time to make.
+LARGE = '__device__ char large[] = "' + "0123456789" * 80_000 + '";\n'
 
 
 def cuda_kernel(folder, source, archs=("9.0",), flags=()):

@@ -3,8 +3,8 @@
 //! cicc reads the whole preprocessed source, though most of that decides nothing. So it has two looser keys:
 //!
 //! 1. Its *text*: that source without the positions in other people's headers. This costs next to nothing.
-//! 2. Its *front end's* output, which has only the GPU's code. Getting it is a short run of cicc, so it is used for
-//!    sources whose PTX is large. It is given the source without line numbers, and so stays the same through
+//! 2. Its *front end's* output, which has only the GPU's code. Getting it is a part of a run of cicc, so it is used only
+//!    where that is likely to pay. It is given the source without line numbers, and so stays the same through
 //!    edits to host code, and between releases of torch.
 //!
 //! Both keys name the first architecture of a family in place of the real one. The PTX of a family's members then
@@ -25,7 +25,7 @@ use crate::{
     support::{Error, IoContext, Result, digest::Sha256, files},
 };
 
-/// cicc needs several seconds for this many bytes of PTX, and its front end far less.
+/// cicc needs several seconds for this many bytes of PTX.
 const LARGE_PTX: u64 = 1 << 20;
 const TEXT: &str = "device.ii";
 const PTX: &str = "device.ptx";
@@ -37,6 +37,9 @@ struct Run<'a> {
     action: Action,
     /// The same with the architecture of its family, and with its text named by a fingerprint. It is only for keys.
     neutral: Action,
+    text: Output,
+    /// Whether another architecture or release of torch may want the same PTX.
+    is_likely_shared: bool,
     /// Makes its text without line numbers.
     flat: Arc<Node>,
     /// The hashes of the kernel's files that the unit reads.
@@ -65,7 +68,7 @@ pub fn run(mut action: Action, compile: &Compile, runner: &dyn Runner) -> Result
     let Input::Output(source) = action.inputs[text].1.clone() else { unreachable!("a step has made it") };
     let is_for_debugging = has_debug_information(compile.recipe);
     let flat = Node::new(fingerprint::flattening(source.clone(), is_for_debugging));
-    let fingerprint = Node::new(fingerprint::action(source, is_for_debugging));
+    let fingerprint = Node::new(fingerprint::action(source.clone(), is_for_debugging));
     let is_arch_aware = runner.run(&fingerprint)?.outputs.contains_key(fingerprint::ARCH_AWARE);
 
     let mut neutral = action.clone();
@@ -80,7 +83,12 @@ pub fn run(mut action: Action, compile: &Compile, runner: &dyn Runner) -> Result
     let sources = compile.action.inputs.iter().filter(|(path, _)| path == "src");
     let sources = sources.filter_map(|(_, input)| input.listing()).map(Listing::sha256).collect();
 
-    let Ptx { outcome, code } = Run { action, neutral, flat, sources, size, runner }.find()?;
+    let is_relative =
+        |other: &&Capability| family.is_some() && first_of_family(compile, &virtual_name(other)) == family;
+    let is_likely_shared = compile.reads_torch || compile.recipe.archs.iter().filter(is_relative).count() > 1;
+
+    let run = Run { action, neutral, text: source, is_likely_shared, flat, sources, size, runner };
+    let Ptx { outcome, code } = run.find()?;
     if outcome.failure.is_some() {
         return Ok((outcome, Vec::new()));
     }
@@ -171,9 +179,16 @@ impl Run<'_> {
         Sha256::of_value(&("warnings", &self.sources, without_lines))
     }
 
+    /// Whether the PTX is large enough for the second key to pay. The front end's time grows with the text: on CUTLASS,
+    /// whose text outweighs its PTX, it takes half as long as all of cicc, which a rare edit to host code does not repay.
     fn is_large(&self, code: &Arc<Node>) -> Result<bool> {
-        let path = self.runner.open(&code.output(PTX))?;
-        Ok(path.metadata().doing("examine", &path)?.len() >= LARGE_PTX)
+        let bytes = self.bytes_of(&code.output(PTX))?;
+        Ok(bytes >= LARGE_PTX && (self.is_likely_shared || bytes >= self.bytes_of(&self.text)?))
+    }
+
+    fn bytes_of(&self, output: &Output) -> Result<u64> {
+        let path = self.runner.open(output)?;
+        Ok(path.metadata().doing("examine", &path)?.len())
     }
 
     fn found_in(&self, node: Arc<Node>) -> Result<Ptx> {
@@ -205,9 +220,12 @@ fn has_debug_information(recipe: &Recipe) -> bool {
 fn first_of_family(compile: &Compile, arch: &str) -> Option<String> {
     let mount = if has_other_release(compile) { OTHER_RELEASE } else { "cuda" };
     let (_, toolkit) = compile.action.toolchain().find(|(path, _)| *path == mount)?;
-    let name = |member: &Capability| format!("compute_{}", member.code());
-    let family = toolkit.families.iter().find(|family| family.iter().any(|member| name(member) == arch))?;
-    family.first().map(name)
+    let family = toolkit.families.iter().find(|family| family.iter().any(|member| virtual_name(member) == arch))?;
+    family.first().map(virtual_name)
+}
+
+fn virtual_name(arch: &Capability) -> String {
+    format!("compute_{}", arch.code())
 }
 
 /// Copies the family's PTX, with the architecture in its `.target` line replaced by the second word.

@@ -3,11 +3,7 @@
 //! Landlock needs no privilege, and makes reading any other file fail. Before Linux 5.13 there is none, and it has to
 //! allow the system's libraries. So the compilers also list what they have read, which is checked afterwards.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    thread,
-};
+use std::{fs, path::PathBuf, thread};
 
 use crate::{
     action::Action,
@@ -19,6 +15,7 @@ use crate::{
 };
 
 /// Programs run on the machine's own C library here, and nvcc may need its shell.
+#[cfg(target_os = "linux")]
 const SYSTEM_FILES: [&str; 11] = [
     "/lib",
     "/lib64",
@@ -67,7 +64,7 @@ pub fn execute(action: &Action, stage: &Stage) -> Result<Execution> {
 fn confine(stage: &Stage) -> bool {
     use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, path_beneath_rules};
     let own = stage.mounts.values().map(PathBuf::as_path).chain([stage.folder.path()]);
-    let rules = path_beneath_rules(own.chain(SYSTEM_FILES.map(Path::new)), AccessFs::ReadFile);
+    let rules = path_beneath_rules(own.chain(SYSTEM_FILES.map(std::path::Path::new)), AccessFs::ReadFile);
     let ruleset = Ruleset::default().handle_access(AccessFs::ReadFile).and_then(Ruleset::create);
     let done = ruleset.and_then(|ruleset| ruleset.add_rules(rules)?.restrict_self());
     done.is_ok_and(|status| status.ruleset != RulesetStatus::NotEnforced)

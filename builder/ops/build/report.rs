@@ -37,7 +37,7 @@ pub struct VariantReport {
     pub reason: Option<String>,
     pub compiled: usize,
     pub cached: usize,
-    /// Units that needed torch's full headers after trimmed ones failed.
+    /// Units that got torch's full headers, since trimmed ones failed or could be noticed.
     pub fell_back: usize,
     pub seconds: f64,
     /// By program.

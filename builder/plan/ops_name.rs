@@ -6,7 +6,7 @@
 
 use memchr::memmem;
 
-use super::NAME_MACRO;
+use super::{NAME_MACRO, trim};
 use crate::support::assets;
 
 /// Has `registration.h` use that variable.
@@ -15,6 +15,7 @@ pub const SOURCE: &str = "ops-name.cpp";
 /// Where the link line finds the unit's object.
 pub const OBJECT: &str = "name/ops-name.o";
 
+const PYBIND_MACRO: &str = "PYBIND11_MODULE";
 const ENTRY_MACRO: &str = "REGISTER_EXTENSION";
 const MACROS: [&str; 5] = [
     ENTRY_MACRO,
@@ -59,7 +60,18 @@ pub fn name_use(text: &[u8]) -> NameUse {
             found = found.max(if name == ENTRY_MACRO { NameUse::InMacrosWithEntry } else { NameUse::InMacros });
         }
     }
-    if memmem::find_iter(text, NAME_MACRO).count() == arguments { found } else { NameUse::Other }
+    if mentions(text) == arguments { found } else { NameUse::Other }
+}
+
+/// How often `text` spells out the name. A comment counts, since that is how a unit asks for a name that it pastes
+/// together. A pybind11 binding that was commented out when the extension became a kernel does not.
+pub fn mentions(text: &[u8]) -> usize {
+    let all = memmem::find_iter(text, NAME_MACRO).count();
+    if all == 0 {
+        return 0;
+    }
+    let bindings = memmem::find_iter(text, &format!("{PYBIND_MACRO}({NAME_MACRO}")).count();
+    if bindings == 0 || trim::has_in_code(text, PYBIND_MACRO) { all } else { all - bindings }
 }
 
 /// The text of the unit that defines the name.
@@ -84,6 +96,10 @@ mod tests {
             ("TORCH_LIBRARY_EXPAND(fixed, m)", NameUse::Other),
             ("#define REGISTER_EXTENSION(NAME)", NameUse::Other),
             ("REGISTER_EXTENSION(TORCH_EXTENSION_NAME) // TORCH_EXTENSION_NAME", NameUse::Other),
+            ("/*\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}\n*/", NameUse::None),
+            ("// PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)\nint TORCH_EXTENSION_NAME;", NameUse::Other),
+            ("auto s = \"/*\"; PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}", NameUse::Other),
+            ("#define BIND PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)", NameUse::Other),
         ] {
             assert_eq!(name_use(text.as_bytes()), expected, "{text}");
         }

@@ -61,9 +61,8 @@ impl Sources {
                 includes: if is_python { Includes::default() } else { includes::scan(&bytes) },
                 name_use: ops_name::name_use(&bytes),
                 only_includes: includes::is_all(&bytes),
-                mentions_name: [NAME_MACRO, TVM_FFI_NAME_MACRO]
-                    .iter()
-                    .any(|name| memchr::memmem::find(&bytes, name.as_bytes()).is_some()),
+                mentions_name: ops_name::mentions(&bytes) > 0
+                    || memchr::memmem::find(&bytes, TVM_FFI_NAME_MACRO.as_bytes()).is_some(),
             };
             Ok((path.clone(), source))
         });

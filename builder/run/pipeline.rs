@@ -248,8 +248,7 @@ impl Pipeline<'_> {
         let steps = worker.steps_so_far();
         if steps.has_compiled() {
             let how = compiled.fell_back.as_deref().map(diagnosis::first_error);
-            let how =
-                how.map(|why| format!(", with full headers:\n{why}")).unwrap_or_default();
+            let how = how.map(|why| format!(", with full headers:\n{why}")).unwrap_or_default();
             let (seconds, memory) = (started.elapsed().as_secs_f64(), size::show(steps.peak_memory()));
             ui::detail(
                 "Compiled",

@@ -43,7 +43,7 @@ def test_editing_a_nested_header_rebuilds_exactly_its_users(kernel):
 
 
 def test_editing_python_compiles_only_what_spells_out_the_ops_name(kernel):
-    build(kernel)
+    build(write_tree(kernel, {"other.cpp": "/*\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}\n*/\n"}))
     assert compiled(write_tree(kernel, {"torch-ext/tiny/more.py": ""})) == {}
     build(write_tree(kernel, {"other.cpp": "int TORCH_EXTENSION_NAME;\n"}))
     reasons = compiled(write_tree(kernel, {"torch-ext/tiny/yet_more.py": ""}))

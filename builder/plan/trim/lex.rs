@@ -70,6 +70,14 @@ pub fn lex(text: &[u8], dictionary: &mut Dictionary) -> Lexed {
     lexed
 }
 
+/// Whether `text` has `name` outside its comments and strings.
+pub fn has_in_code(text: &[u8], name: &str) -> bool {
+    let mut dictionary = Dictionary::default();
+    let word = dictionary.add(name.as_bytes());
+    let lexed = lex(text, &mut dictionary);
+    lexed.words.contains(&word) || lexed.directives.iter().any(|directive| directive.words.contains(&word))
+}
+
 fn token(text: &[u8], dictionary: &mut Dictionary) -> (Word, usize) {
     match text {
         [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | 0x80.., ..] => name(text, dictionary),

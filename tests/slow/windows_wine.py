@@ -104,7 +104,7 @@ def check(scratch, binary, python, studio):
         "KERNEL_BUILDER_ENGINE": None,
     }
 
-    roots = r"HKLM\SOFTWARE\Microsoft\Windows Kits\Installed Roots"
+    roots = r"HKLM\SOFTWARE\WOW6432Node\Microsoft\Windows Kits\Installed Roots"
     wine("reg", "add", roots, "/v", "KitsRoot10", "/d", windows(studio.sdk), "/f")
 
     def kernel_builder(*arguments, env=None, **options):
@@ -137,7 +137,7 @@ def check(scratch, binary, python, studio):
     print("called it in Windows torch:", answer)
 
     older = ["build", windows(kernel), "--out", windows(scratch / "older")]
-    assert "in VSINSTALLDIR" in kernel_builder(*older, env={"VSINSTALLDIR": windows(scratch)}, status=1).stderr
+    assert "in VSINSTALLDIR" in kernel_builder(*older, env={"VSINSTALLDIR": windows(kernel)}, status=1).stderr
     kernel_builder(*older, env={"VSINSTALLDIR": windows(studio.older)})
     assert f"MSVC {OLDER_TOOLS_VERSION}" in (scratch / "older" / name / "metadata.json").read_text()
     print("VSINSTALLDIR chose the Visual Studio")

@@ -220,7 +220,7 @@ class Benchmark:
         self.build(kernel=warm_up, engine="nix")
         show("Cold, `local` engine", self.build("--no-cache"))
         shutil.rmtree(self.kernel / "build")
-        show("Cold, `nix` engine", self.build(engine="nix"))
+        show("Cold, `nix` engine", self.build("--no-cache", engine="nix"))
 
 
 def main() -> None:

@@ -43,6 +43,11 @@ impl Capability {
     pub fn code(self) -> String {
         format!("{}{}{}", self.version.major, self.version.minor, self.features.suffix())
     }
+
+    /// nvcc's name for its PTX: `compute_90a`.
+    pub fn virtual_name(self) -> String {
+        format!("compute_{}", self.code())
+    }
 }
 
 impl fmt::Display for Capability {

@@ -98,7 +98,7 @@ pub fn check(recipes: &[Recipe]) -> Result<()> {
     let mut listed = Vec::new();
     for arch in recipes.iter().flat_map(|recipe| &recipe.archs) {
         listed.push(format!("sm_{}", arch.code()));
-        listed.extend(arch.ptx.then(|| format!("compute_{}", arch.code())));
+        listed.extend(arch.ptx.then(|| arch.virtual_name()));
     }
     for flag in recipes.iter().filter(|recipe| recipe.language == Language::Cuda).flat_map(Recipe::options) {
         if let Some(image) = images_of(&flag).find(|image| !listed.iter().any(|listed| listed == image)) {

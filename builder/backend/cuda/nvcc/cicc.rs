@@ -84,7 +84,7 @@ pub fn run(mut action: Action, compile: &Compile, runner: &dyn Runner) -> Result
     let sources = sources.filter_map(|(_, input)| input.listing()).map(Listing::sha256).collect();
 
     let is_relative =
-        |other: &&Capability| family.is_some() && first_of_family(compile, &virtual_name(other)) == family;
+        |other: &&Capability| family.is_some() && first_of_family(compile, &other.virtual_name()) == family;
     let is_likely_shared = compile.reads_torch || compile.recipe.archs.iter().filter(is_relative).count() > 1;
 
     let run = Run { action, neutral, text: source, is_likely_shared, flat, sources, size, runner };
@@ -220,12 +220,8 @@ fn has_debug_information(recipe: &Recipe) -> bool {
 fn first_of_family(compile: &Compile, arch: &str) -> Option<String> {
     let mount = if has_other_release(compile) { OTHER_RELEASE } else { "cuda" };
     let (_, toolkit) = compile.action.toolchain().find(|(path, _)| *path == mount)?;
-    let family = toolkit.families.iter().find(|family| family.iter().any(|member| virtual_name(member) == arch))?;
-    family.first().map(virtual_name)
-}
-
-fn virtual_name(arch: &Capability) -> String {
-    format!("compute_{}", arch.code())
+    let family = toolkit.families.iter().find(|family| family.iter().any(|member| member.virtual_name() == arch))?;
+    family.first().map(|first| first.virtual_name())
 }
 
 /// Copies the family's PTX, with the architecture in its `.target` line replaced by the second word.

@@ -93,6 +93,17 @@ def test_torch_releases_that_want_one_step_wait_for_one_run(tmp_path):
     assert runs(done, "cicc", "ptxas") == (1, 1)
 
 
+def test_the_order_of_torch_releases_changes_no_byte(tmp_path, new_machine):
+    kernel = cuda_kernel(tmp_path / "kernel", source(extra="#include <c10/macros/Macros.h>\n" + LARGE), ("8.0", "9.0"))
+    for order in [("211", "213"), ("213", "211")]:
+        machine, cicc = new_machine(), []
+        for torch in order:
+            outcome = build(kernel, "--out", tmp_path / order[0], variant=CUDA.replace("213", torch), env=machine)
+            cicc += runs(outcome, "cicc")
+        assert cicc == [1, 0]
+    assert read_tree(tmp_path / "211") == read_tree(tmp_path / "213")
+
+
 def test_libraries_are_small(tmp_path):
     kernel = cuda_kernel(tmp_path, source(extra=f"#include <filesystem>\n{LARGE}", host='std::filesystem::exists("a")'))
     build(kernel, variant=CUDA)

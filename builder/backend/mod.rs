@@ -107,6 +107,11 @@ pub trait Support: Sync {
         Ok(())
     }
 
+    /// The catalogue's header libraries that have one of these `included` names, and that are not part of the toolkit.
+    fn libraries_for(&self, _included: &BTreeSet<String>) -> Vec<&'static str> {
+        Vec::new()
+    }
+
     /// The libraries of torch to link, beyond the CPU's.
     fn torch_libraries(&self) -> &[&str] {
         &[]
@@ -119,6 +124,11 @@ pub trait Support: Sync {
 
     fn link_flags(&self, _context: &PlanContext) -> Vec<String> {
         Vec::new()
+    }
+
+    /// How the GPU code of the objects of `recipes` is linked, which all need that.
+    fn device_link_recipe(&self, _recipes: &[&Recipe]) -> Result<Recipe> {
+        Err(Error::new(format!("the {} backend has no device link", self.backend())))
     }
 
     /// The template in `lib/` of a torch kernel's `_ops.py`.
@@ -141,6 +151,11 @@ pub trait Support: Sync {
     /// Runs a unit's compile, or the actions that it expands into. The last of them leaves the object.
     fn compile(&self, compile: Compile, runner: &dyn Runner) -> Result<Outcome> {
         Outcome::of(compile.action, runner)
+    }
+
+    /// Runs a device link, or the actions that it expands into. The last of them leaves the object.
+    fn link_device_code(&self, action: Action, runner: &dyn Runner) -> Result<Outcome> {
+        Outcome::of(action, runner)
     }
 
     /// What to try when a compiler of this backend has printed `excerpt`.

@@ -13,10 +13,12 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Language {
+    C,
     Cxx,
     Cuda,
     Hip,
     Sycl,
+    Rust,
     Link,
 }
 
@@ -25,17 +27,22 @@ impl Language {
         if self == Self::Cuda { Dialect::Nvcc } else { Dialect::Gnu }
     }
 
-    /// Whether its sources get a section's `cxx-flags`. All but C++ get the flags for the GPU's compiler.
+    /// Whether its sources get a section's `cxx-flags`.
     pub fn takes_cxx_flags(self) -> bool {
-        matches!(self, Self::Cxx | Self::Sycl)
+        matches!(self, Self::C | Self::Cxx | Self::Sycl)
+    }
+
+    /// Whether its sources have code for a GPU, and get the flags for that compiler.
+    pub fn is_for_gpu(self) -> bool {
+        matches!(self, Self::Cuda | Self::Hip | Self::Sycl)
     }
 
     /// The bytes that an action is taken to need until one like it has been measured.
     pub fn assumed_memory(self) -> u64 {
         match self {
             Self::Cuda | Self::Hip | Self::Sycl => 2 << 30,
-            Self::Cxx => 1 << 30,
-            Self::Link => 512 << 20,
+            Self::Cxx | Self::Rust => 1 << 30,
+            Self::C | Self::Link => 512 << 20,
         }
     }
 }
@@ -79,6 +86,12 @@ pub struct Recipe {
     /// completes the last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub seed: Vec<String>,
+    /// Whether its objects' GPU code must be linked with that of the others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_device_link: bool,
+    /// The section whose symbols its objects keep to themselves, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     /// Try with trimmed torch headers first.
     pub trim: bool,
     /// What a vendor's compiler needs beyond the usual variables, or in their place.
@@ -135,6 +148,8 @@ impl Recipe {
             archs: Vec::new(),
             instructions: Vec::new(),
             seed: Vec::new(),
+            needs_device_link: false,
+            scope: None,
             trim: false,
             environment: BTreeMap::new(),
         }

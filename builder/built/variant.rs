@@ -28,9 +28,13 @@ impl BuiltVariant {
         Ok(Self { folder: folder.to_owned(), label: label.to_owned(), metadata: Metadata::read(folder)?, files })
     }
 
-    /// Refuses a trial, and a variant whose files are not those of its digest.
+    /// Refuses a trial, a variant without a licence, and a variant whose files are not those of its digest.
     pub fn check_publishable(&self) -> Result<()> {
         self.metadata.refuse_trial(&self.label)?;
+        if self.metadata.license.trim().is_empty() {
+            return Err(Error::new(format!("{} has no licence, so others could not use it", self.label))
+                .hint("add `license` to [general] in build.toml, and build again"));
+        }
         audit::check_digest(&self.folder)
     }
 }

@@ -33,6 +33,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
         None => Move::Stay,
     };
     ops::lock::snapshot(context, &arguments.dir, &choice)?;
+    ops::lock::crates(context, &arguments.dir)?;
     if arguments.no_flake_lock {
         return Ok(());
     }

@@ -1,5 +1,6 @@
 //! What a kernel's folder says about how to build it.
 
+mod crates;
 pub mod manifest;
 pub mod pin;
 
@@ -78,7 +79,7 @@ impl Kernel {
         let names = (ALWAYS.into_iter().chain(extra.split_whitespace()))
             .chain(depends.iter().filter_map(|name| python_distribution(name)))
             .chain(python_distribution("tvm-ffi").filter(|_| self.is_tvm_ffi()))
-            .chain(self.settings.test_packages.iter().map(String::as_str));
+            .chain(self.settings.requires.iter().chain(&self.settings.test_packages).map(String::as_str));
         Ok(names.map(str::to_owned).collect())
     }
 }

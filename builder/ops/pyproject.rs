@@ -12,7 +12,7 @@ use crate::{
     backend::installed::Machine,
     built::metadata::{self, Metadata, Revision},
     kernel::manifest::{BuildLayout, Manifest, python_distribution},
-    plan::REGISTRATION_HEADER,
+    plan::generated::{REGISTRATION_HEADER, registration_header},
     support::{
         Error, IoContext, Result, assets,
         digest::Sha256,
@@ -72,8 +72,7 @@ pub fn create(
     let mut contents = vec![(SETTINGS, settings + "\n"), ("pyproject.toml", description(manifest))];
     contents.extend(assets::under("pyproject/").map(|(name, text)| (name, text.to_owned())));
     // For editors. Builds have their own copy.
-    let header = assets::text("templates/registration.h");
-    contents.extend(manifest.binding().map(|_| (REGISTRATION_HEADER, header.to_owned())));
+    contents.extend(manifest.binding().map(|_| (REGISTRATION_HEADER, registration_header())));
 
     let present: Vec<&str> =
         contents.iter().map(|(name, _)| *name).filter(|name| target.join(name).symlink_metadata().is_ok()).collect();

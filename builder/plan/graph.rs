@@ -10,10 +10,10 @@ use std::{
     sync::OnceLock,
 };
 
-use super::{Native, Plan, Unit, inline_copies, ops_name, trim};
+use super::{Native, Plan, Unit, inline_copies, ops_name, scopes, trim};
 use crate::{
     action::{self, Action, Entry, Input, Node, OUT, Outcome, Program, Runner},
-    backend::{self, Compile, Conversion, Language, Recipe},
+    backend::{self, Compile, Conversion, Language, Recipe, Support},
     support::{Result, assets, digest::Sha256},
 };
 
@@ -130,9 +130,50 @@ impl<'a> Graph<'a> {
         Sha256::of_value(&inputs.into_iter().filter_map(Input::listing).map(|it| it.sha256()).collect::<Vec<_>>())
     }
 
+    /// Links the units' `objects`: first their GPU code, if they need that. The arguments are those of
+    /// [`Self::link_action`].
+    pub fn link(
+        &self,
+        objects: Vec<(Sha256, PathBuf)>,
+        mounts: &BTreeMap<String, PathBuf>,
+        scratch: &Path,
+        runner: &dyn Runner,
+    ) -> Result<Outcome> {
+        let mut device_objects = Vec::new();
+        for recipe in &self.plan.device_links {
+            let outcome = self.support().link_device_code(self.device_link(recipe, &objects), runner)?;
+            if outcome.failure.is_some() {
+                return Ok(outcome);
+            }
+            device_objects.push(outcome.node.output(Plan::OBJECT));
+        }
+        let mut action = self.link_action(objects, mounts, scratch)?;
+        for (index, object) in device_objects.into_iter().enumerate() {
+            action.add(&Plan::device_object(index), Input::Output(object));
+        }
+        Outcome::of(action, runner)
+    }
+
+    fn device_link(&self, recipe: &Recipe, objects: &[(Sha256, PathBuf)]) -> Action {
+        let words = self.plan.device_link_command(recipe);
+        let mut action = Action::new("device link", words, &recipe.environment, Language::Link.assumed_memory());
+        action.kept = vec![Plan::OBJECT.to_owned()];
+        action.inputs.extend(self.compilers.iter().filter(|(mount, _)| mount != "torch" && mount != "python").cloned());
+        let entry = |(index, _): (usize, &Unit)| {
+            let (sha256, path) = objects[index].clone();
+            (format!("{index}.o"), Entry::File(sha256, path))
+        };
+        action.add("objects", Input::files(self.plan.units_of_device_link(recipe).map(entry)));
+        action
+    }
+
+    fn support(&self) -> &'static dyn Support {
+        backend::of(self.plan.variant.backend()).expect("only a backend of ours has units")
+    }
+
     /// The link of the units' `objects`, in their order. `mounts` are the toolchain's folders, and `scratch` is for
     /// objects that have to be changed first.
-    pub fn link(
+    pub fn link_action(
         &self,
         mut objects: Vec<(Sha256, PathBuf)>,
         mounts: &BTreeMap<String, PathBuf>,
@@ -140,6 +181,7 @@ impl<'a> Graph<'a> {
     ) -> Result<Action> {
         let plan = self.plan;
         let recipe = plan.link_recipe().expect("a plan that is linked has recipes");
+        scopes::separate(plan, &mut objects, scratch)?;
         inline_copies::separate(plan, &mut objects, scratch)?;
         let mut words = plan.link_command();
         for library in recipe.libraries.iter().filter(|library| library.is_absent(mounts)) {
@@ -240,7 +282,7 @@ impl<'a> Graph<'a> {
             words = words.iter().map(|word| word.replace(&self.plan.id, "")).collect();
         }
         let mut action = self.action("trim", words, unit, sources);
-        action.add("generated", Input::files(self.native.header_sets[unit.headers].generated()));
+        action.add("generated", Input::files(self.native.header_sets[unit.headers].generated.entries()));
         Action { program: Program::Trim, memory: trim::MEMORY, ..action }
     }
 
@@ -249,7 +291,7 @@ impl<'a> Graph<'a> {
         let layers = [std::slice::from_ref(self.withheld(unit)), sources].concat();
         let mut action = self.action("compile", self.plan.command(self.native, unit), unit, &layers);
         action.kept = vec![Plan::OBJECT.to_owned()];
-        action.add("generated", Input::files(self.native.header_sets[unit.headers].generated()));
+        action.add("generated", Input::files(self.native.header_sets[unit.headers].generated.entries()));
         if !matches!(headers, TorchHeaders::Full) {
             action.inputs.retain(|(path, _)| path != "torch");
         }
@@ -266,11 +308,10 @@ impl Attempts<'_> {
             return Ok(Outcome { node: Node::new(action), failure: Some("as in an earlier build".to_owned()), log });
         }
         let (graph, unit) = (self.graph, self.unit);
-        let support = backend::of(graph.plan.variant.backend()).expect("only a backend of ours has units");
         let (recipe, source, shell) = (graph.recipe(unit), unit.source.as_str(), graph.shell.clone());
         let reads_torch = action.inputs.iter().any(|(path, _)| path == "torch" || path == trim::OVERLAY);
         let compile = Compile { action: action.clone(), recipe, source, is_read_throughout, reads_torch, shell };
-        let outcome = support.compile(compile, self.runner)?;
+        let outcome = graph.support().compile(compile, self.runner)?;
         if outcome.failure.is_some() {
             self.failed.push((action, outcome.log.clone()));
         }

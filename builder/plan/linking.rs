@@ -1,6 +1,6 @@
 //! The link line: torch's libraries, the toolkit's, and what the author's flags add.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{gcc, msvc};
 use crate::{
@@ -92,4 +92,13 @@ fn library(name: &str, recipe: &Recipe, support: &dyn Support, context: &PlanCon
     Err(Error::new(format!("`-l{name}` names a library that this variant cannot have"))
         .note(format!("it can have: {}", at_hand.into_iter().collect::<Vec<_>>().join(", ")))
         .hint("remove the flag; if the kernel calls that library, list the library's sources in `src`"))
+}
+
+/// One for each scope in which some of `recipes` need it.
+pub fn device_links(support: &dyn Support, recipes: &[Recipe]) -> Result<Vec<Recipe>> {
+    let mut by_scope: BTreeMap<&Option<String>, Vec<&Recipe>> = BTreeMap::new();
+    for recipe in recipes.iter().filter(|recipe| recipe.needs_device_link) {
+        by_scope.entry(&recipe.scope).or_default().push(recipe);
+    }
+    by_scope.values().map(|recipes| support.device_link_recipe(recipes)).collect()
 }

@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::{
-    backend::{Flavour, Language, PlanContext, Recipe, Syntax},
+    backend::{Flavour, PlanContext, Recipe, Syntax},
     support::{Error, Result},
     toolchain::catalogue::{Component, Origin},
 };
@@ -24,8 +24,11 @@ pub fn prepare(plan: &mut Plan, link: &mut Recipe, context: &PlanContext) -> Res
     }
     let refuse = |why: &str| Err(Error::new(format!("`-flto` cannot be used {why}")).hint("remove it there"));
     let toolchain = context.toolchain;
-    if users.iter().any(|recipe| recipe.language != Language::Cxx) {
+    if users.iter().any(|recipe| recipe.language.is_for_gpu()) {
         return refuse("for sources with GPU code, which the optimiser cannot carry along");
+    }
+    if users.iter().any(|recipe| recipe.scope.is_some()) {
+        return refuse("in a section of `link.separate`, whose symbols must be renamed before the link");
     }
     if toolchain.is_pinned() && toolchain.compiler.flavour != Flavour::Gcc {
         return refuse("with a vendor's compiler, whose bytecode the pinned linker does not read");

@@ -3,9 +3,13 @@
 //! A [`Planner`] makes a [`Plan`], which has the command lines. A [`Graph`] turns those into actions.
 
 mod gcc;
+pub mod generated;
 mod graph;
-mod includes;
+pub mod includes;
 mod inline_copies;
+mod renaming;
+mod rust;
+mod scopes;
 mod linking;
 pub mod lto;
 pub mod matrix;
@@ -13,6 +17,7 @@ mod model;
 mod msvc;
 mod ops_name;
 mod package;
+pub mod pybind11;
 mod reach;
 mod recipes;
 pub mod shard;
@@ -32,7 +37,7 @@ use self::{
 };
 use crate::{
     backend::{
-        self, PlanContext, PlanOptions, Provision, Recipe, Remarks, SourceTable, Support, Toolchain, instructions,
+        self, Language, PlanContext, PlanOptions, Provision, Recipe, Remarks, SourceTable, Support, Toolchain, instructions,
     },
     kernel::{Kernel, manifest::Section},
     platform::{Backend, Compute, System},
@@ -45,7 +50,7 @@ pub use graph::{Compiled, Graph};
 pub use model::{HeaderSet, NAME_GUARD, Native, Plan, Surroundings, Unit};
 pub use package::Package;
 pub use shipped::{Ignored, LeftOut, Reason};
-pub use sources::{NAME_MACRO, REGISTRATION_HEADER, Sources};
+pub use sources::{NAME_MACRO, Sources};
 
 /// Plans the variants of one kernel, sharing the work that they have in common.
 pub struct Planner<'a> {
@@ -73,6 +78,7 @@ impl<'a> Planner<'a> {
             shell: None,
             name_compiler: None,
             recipes: Vec::new(),
+            device_links: Vec::new(),
             notices: Vec::new(),
             warnings: Vec::new(),
         };
@@ -129,10 +135,14 @@ impl<'a> Planner<'a> {
                 .hint("list the binding in `torch.src`, or use [torch-noarch] for a kernel that is only Python"));
         }
 
-        let headers = self.header_libraries(&sections, compute);
+        Error::all(arrangement.errors.clone())?;
+
+        let used = toolchain.pinned().map(|_| support.libraries_for(&arrangement.foreign_headers)).unwrap_or_default();
+        let headers = self.header_libraries(&sections, &used, compute);
         for group in &arrangement.groups {
-            let mut recipe = recipes::compile(group, &headers, &context);
-            support.adapt(&mut recipe, group, &context, &mut remarks)?;
+            let mut recipe = recipes::of(group, &headers, support, &context, &mut remarks)?;
+            let mut names = group.tables.iter().filter_map(|table| Some(&table.section?.name));
+            recipe.scope = names.find(|name| settings.separate.iter().any(|(own, _)| own == *name)).cloned();
             if let Some(flag) = recipe.options().into_iter().find(|flag| instructions::is_native(flag)) {
                 recipe.defines.push(instructions::this_processor().to_owned());
                 remarks.notices.push(format!("`{flag}` tunes this build to this machine, so it is a trial"));
@@ -140,6 +150,7 @@ impl<'a> Planner<'a> {
             plan.recipes.push(recipe);
         }
         support.check(&plan.recipes)?;
+        plan.device_links = linking::device_links(support, &plan.recipes)?;
         let archs: BTreeSet<String> = plan.recipes.iter().flat_map(|recipe| support.archs(recipe)).collect();
         let is_narrowed = self.options.archs.contains_key(&name) && !archs.is_empty();
         plan.package.trial = is_narrowed || plan.recipes.iter().any(Recipe::is_tuned);
@@ -158,6 +169,9 @@ impl<'a> Planner<'a> {
             Provision::Installed(installed) | Provision::Assumed(installed) => {
                 plan.installed = Some(Arc::clone(installed));
             }
+        }
+        if plan.recipes.iter().any(|recipe| recipe.language == Language::Rust) {
+            plan.toolchain.extend(rust::toolchain(self.kernel, &context)?);
         }
         let exports = Exports::of(compute, system);
         let mut link = linking::recipe(support, exports.as_ref(), &mut remarks, &context)?;
@@ -216,15 +230,17 @@ impl<'a> Planner<'a> {
         is_omitted.then(|| format!("kernel-builder.toml omits it on {}", system.processor()))
     }
 
-    /// The author's pins, then the catalogue's `depends`, each with its folder. A pin replaces a namesake.
-    fn header_libraries(&self, sections: &[&Section], compute: Compute) -> Vec<(String, Component)> {
+    /// The author's pins, then the catalogue's for `depends` and those that are `used`, each with its folder. A pin
+    /// replaces a namesake.
+    fn header_libraries(&self, sections: &[&Section], used: &[&str], compute: Compute) -> Vec<(String, Component)> {
         let pins = &self.kernel.settings.headers;
         let mut libraries = Vec::new();
         for (name, pin) in pins {
             let component = Component { include: pin.include.clone(), ..self.kernel.component(name, &pin.archive) };
             libraries.push((format!("headers-{name}"), component));
         }
-        let depends: BTreeSet<&String> = sections.iter().flat_map(|section| &section.depends).collect();
+        let listed = sections.iter().flat_map(|section| &section.depends).map(String::as_str);
+        let depends: BTreeSet<&str> = listed.chain(used.iter().copied()).collect();
         for name in depends.into_iter().filter(|name| !pins.contains_key(*name)) {
             if let Some(component) = self.kernel.catalogue.library(name, compute) {
                 libraries.push((format!("headers-{name}"), component.clone()));

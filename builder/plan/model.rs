@@ -13,15 +13,15 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Package, lto, ops_name,
-    sources::{NAME_MACRO, REGISTRATION_HEADER, TVM_FFI_NAME_MACRO},
+    Package, generated::{Generated, PYBIND11_FOLDER}, lto, ops_name,
+    sources::{NAME_MACRO, TVM_FFI_NAME_MACRO},
     units::mounted,
 };
 use crate::{
     action::Entry,
-    backend::{self, Conversion, Installed, Recipe, Syntax},
+    backend::{self, Conversion, Installed, Language, LinkItem, Recipe, Syntax},
     platform::{System, VariantName},
-    support::{Result, assets, digest::Sha256, files},
+    support::{Result, digest::Sha256, files},
     toolchain::catalogue::{Component, Exports},
 };
 
@@ -50,6 +50,9 @@ pub struct Plan {
     pub name_compiler: Option<String>,
     /// One for each group of sources, and last the link's.
     pub recipes: Vec<Recipe>,
+    /// The links of GPU code that come before the library's: one for each scope that needs it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub device_links: Vec<Recipe>,
     /// What the author should know, such as a dropped architecture.
     pub notices: Vec<String>,
     /// What build.toml asks for and does not get.
@@ -86,9 +89,8 @@ pub struct Unit {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HeaderSet {
     pub files: Vec<String>,
-    /// The kernel's folders from which the generated header is looked up. `generated/` mirrors them, so that
-    /// `"../torch-ext/registration.h"` works there as it is written.
-    pub registration_bases: Vec<String>,
+    #[serde(flatten)]
+    pub generated: Generated,
     /// Whether files may be read in other ways than by `#include`, as by a flag or by the assembler.
     pub is_open: bool,
 }
@@ -104,24 +106,11 @@ pub struct Surroundings {
     pub overrides: Vec<String>,
 }
 
-impl HeaderSet {
-    /// What `generated/` holds for its units.
-    pub fn generated(&self) -> BTreeMap<String, Entry> {
-        let mut entries: BTreeMap<_, _> =
-            self.registration_bases.iter().map(|it| (it.clone(), Entry::Folder)).collect();
-        if !entries.is_empty() {
-            let text = assets::text("templates/registration.h").to_owned();
-            entries.insert(REGISTRATION_HEADER.to_owned(), Entry::Text(text));
-        }
-        entries
-    }
-}
-
 impl Native {
     /// Writes what `generated/` holds.
     pub fn write_generated(&self, folder: &Path) -> Result<()> {
         files::create_dir(folder)?;
-        for (name, entry) in self.header_sets.iter().flat_map(HeaderSet::generated) {
+        for (name, entry) in self.header_sets.iter().flat_map(|set| set.generated.entries()) {
             match entry {
                 Entry::Text(text) => files::update(&folder.join(name), text)?,
                 _ => files::create_dir(&folder.join(name))?,
@@ -192,15 +181,17 @@ impl Plan {
         } else {
             vec![format!("-D{NAME_GUARD}()="), format!("-D{name}={NAME_GUARD}(1)")]
         };
-        if self.name_compiler.is_some() && !native.header_sets[unit.headers].registration_bases.is_empty() {
+        let generated = &native.header_sets[unit.headers].generated;
+        if self.name_compiler.is_some() && (generated.has_registration() || generated.binds) {
             options.push(format!("-D{}", ops_name::DEFINE));
         }
         options.extend(recipe.defines.iter().map(|define| format!("-D{define}")));
-        for base in &native.header_sets[unit.headers].registration_bases {
+        for base in &generated.registration_bases {
             options.push(format!("-I{}", place(&mounted("generated", base))));
         }
         options.extend(recipe.includes.iter().map(|folder| format!("-I{}", place(folder))));
-        for folder in recipe.system_includes.iter().map(|folder| place(folder)) {
+        let ours = (!generated.pybind11_headers.is_empty()).then(|| mounted("generated", PYBIND11_FOLDER));
+        for folder in ours.iter().chain(&recipe.system_includes).map(|folder| place(folder)) {
             match recipe.syntax {
                 Syntax::Gnu => options.extend(["-isystem".to_owned(), folder]),
                 Syntax::Msvc | Syntax::MsvcLinker => options.push(format!("-I{folder}")),
@@ -214,6 +205,10 @@ impl Plan {
     pub fn command(&self, native: &Native, unit: &Unit) -> Vec<String> {
         let recipe = &self.recipes[unit.recipe];
         let mut command = vec![recipe.program.clone()];
+        if recipe.language == Language::Rust {
+            let files = [format!("src/{}", unit.source), format!("out/{}", Self::OBJECT)];
+            return [&command[..], &recipe.flags, &files].concat();
+        }
         command.extend(recipe.host_compiler.iter().map(|compiler| format!("-ccbin={compiler}")));
         command.extend(self.options(native, unit, str::to_owned));
         if let Some((last, others)) = recipe.seed.split_last() {
@@ -255,7 +250,36 @@ impl Plan {
     /// The shared libraries on the link line, given where the toolchain's folders are.
     pub fn providers(&self, mounts: &BTreeMap<String, PathBuf>) -> Vec<PathBuf> {
         let libraries = self.link_recipe().into_iter().flat_map(|recipe| &recipe.libraries);
-        libraries.filter(|library| !library.is_absent(mounts)).filter_map(|library| library.path(mounts)).collect()
+        let is_shared = |library: &&LinkItem| !library.argument().ends_with(".a") && !library.is_absent(mounts);
+        libraries.filter(is_shared).filter_map(|library| library.path(mounts)).collect()
+    }
+
+    /// Whether some of its sections keep their symbols to themselves.
+    pub fn has_scopes(&self) -> bool {
+        self.recipes.iter().any(|recipe| recipe.scope.is_some())
+    }
+
+    /// The units whose GPU code `link` joins, each with its place among all.
+    pub fn units_of_device_link<'a>(&'a self, link: &'a Recipe) -> impl Iterator<Item = (usize, &'a Unit)> {
+        self.units().iter().enumerate().filter(move |(_, unit)| {
+            let recipe = &self.recipes[unit.recipe];
+            recipe.needs_device_link && recipe.scope == link.scope
+        })
+    }
+
+    /// The command line of a device link. Its objects are numbered, since nvcc misreads some names.
+    pub fn device_link_command(&self, link: &Recipe) -> Vec<String> {
+        let mut command = vec![link.program.clone()];
+        command.extend(link.host_compiler.iter().map(|compiler| format!("-ccbin={compiler}")));
+        command.extend(link.flags.iter().cloned());
+        command.extend(self.units_of_device_link(link).map(|(index, _)| format!("objects/{index}.o")));
+        command.extend(["-o".to_owned(), format!("out/{}", Self::OBJECT)]);
+        command
+    }
+
+    /// Where the link line finds the object of the device link at `index`.
+    pub fn device_object(index: usize) -> String {
+        format!("device/{index}.o")
     }
 
     pub fn link_command(&self) -> Vec<String> {
@@ -269,6 +293,7 @@ impl Plan {
             Syntax::MsvcLinker => command.push(format!("/OUT:{library}")),
         }
         command.extend(self.units().iter().map(Unit::object));
+        command.extend((0..self.device_links.len()).map(Self::device_object));
         command.extend(self.name_compiler.iter().map(|_| ops_name::OBJECT.to_owned()));
         command.extend(recipe.libraries.iter().map(|library| library.argument().to_owned()));
         command

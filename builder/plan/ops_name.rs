@@ -1,12 +1,13 @@
 //! Gives a library its ops name when it is linked, so that no source has to be compiled again for a new name.
 //!
 //! The name changes with any edit, even to Python. Nearly every kernel uses it only as the first argument of the macros
-//! of `registration.h`. Those can read it from a variable, which a tiny unit of ours defines. Any other use needs the
-//! name when the source is compiled.
+//! of `registration.h`, or of `PYBIND11_MODULE`. Those can read it from a variable, which a tiny unit of ours defines.
+//! Any other use needs the name when the source is compiled.
 
 use memchr::memmem;
 
-use super::{NAME_MACRO, trim};
+use super::{
+ NAME_MACRO, pybind11::MODULE_MACRO, trim::{self, Token}};
 use crate::support::assets;
 
 /// Has `registration.h` use that variable.
@@ -15,7 +16,6 @@ pub const SOURCE: &str = "ops-name.cpp";
 /// Where the link line finds the unit's object.
 pub const OBJECT: &str = "name/ops-name.o";
 
-const PYBIND_MACRO: &str = "PYBIND11_MODULE";
 const ENTRY_MACRO: &str = "REGISTER_EXTENSION";
 const MACROS: [&str; 5] = [
     ENTRY_MACRO,
@@ -25,42 +25,66 @@ const MACROS: [&str; 5] = [
     "STABLE_TORCH_LIBRARY_IMPL_EXPAND",
 ];
 
-/// How a text uses the ops name and those macros. For several texts, the greatest holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum NameUse {
-    #[default]
-    None,
-    InMacros,
-    /// The same, and one of them defines the library's entry point.
-    InMacrosWithEntry,
-    /// It has the name without such a macro, or such a macro without the name.
-    Other,
+/// How some texts use the ops name and the macros that take it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NameUse {
+    /// As the first argument of a macro of `registration.h`.
+    pub in_registration: bool,
+    /// As that of `PYBIND11_MODULE`.
+    pub in_pybind11: bool,
+    /// One of those defines the library's entry point.
+    pub has_entry: bool,
+    /// In any other way, or a macro of `registration.h` has another name.
+    pub elsewhere: bool,
 }
 
-pub fn name_use(text: &[u8]) -> NameUse {
-    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
-    let (mut found, mut arguments) = (NameUse::None, 0);
-    for name in MACROS {
-        for start in memmem::find_iter(text, name) {
-            let (before, after) = (&text[..start], &text[start + name.len()..]);
-            if before.last().is_some_and(is_word) || after.first().is_some_and(is_word) {
-                continue;
+impl NameUse {
+    pub fn of(text: &[u8]) -> Self {
+        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+        let (mut found, mut arguments) = (Self::default(), 0);
+        for name in MACROS {
+            for start in memmem::find_iter(text, name) {
+                let (before, after) = (&text[..start], &text[start + name.len()..]);
+                if before.last().is_some_and(is_word) || after.first().is_some_and(is_word) {
+                    continue;
+                }
+                let argument = after.trim_ascii_start().strip_prefix(b"(").map(<[u8]>::trim_ascii_start);
+                let rest = argument.and_then(|argument| argument.strip_prefix(NAME_MACRO.as_bytes()));
+                let has_name = rest.is_some_and(|rest| matches!(rest.trim_ascii_start(), [b',' | b')', ..]));
+                arguments += usize::from(has_name);
+                let line = &before[memchr::memrchr(b'\n', before).map_or(0, |newline| newline + 1)..];
+                if !line.trim_ascii_start().starts_with(b"//") {
+                    found.in_registration = true;
+                    found.has_entry |= name == ENTRY_MACRO;
+                    found.elsewhere |= !has_name;
+                }
             }
-            let argument = after.trim_ascii_start().strip_prefix(b"(").map(<[u8]>::trim_ascii_start);
-            let rest = argument.and_then(|argument| argument.strip_prefix(NAME_MACRO.as_bytes()));
-            let has_name = rest.is_some_and(|rest| matches!(rest.trim_ascii_start(), [b',' | b')', ..]));
-            arguments += usize::from(has_name);
-            let line = &before[memchr::memrchr(b'\n', before).map_or(0, |newline| newline + 1)..];
-            if line.trim_ascii_start().starts_with(b"//") {
-                continue;
-            }
-            if !has_name {
-                return NameUse::Other;
-            }
-            found = found.max(if name == ENTRY_MACRO { NameUse::InMacrosWithEntry } else { NameUse::InMacros });
+        }
+        let modules = live_modules(text);
+        found.in_pybind11 = modules > 0;
+        found.has_entry |= modules > 0;
+        found.elsewhere |= mentions(text) != arguments + modules;
+        found
+    }
+
+    /// The uses of both.
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            in_registration: self.in_registration || other.in_registration,
+            in_pybind11: self.in_pybind11 || other.in_pybind11,
+            has_entry: self.has_entry || other.has_entry,
+            elsewhere: self.elsewhere || other.elsewhere,
         }
     }
-    if mentions(text) == arguments { found } else { NameUse::Other }
+}
+
+/// How often the code has `PYBIND11_MODULE(TORCH_EXTENSION_NAME`.
+fn live_modules(text: &[u8]) -> usize {
+    if memmem::find(text, MODULE_MACRO.as_bytes()).is_none() {
+        return 0;
+    }
+    let is_module = |three: &&[Token]| three[0].is(MODULE_MACRO) && three[1].is("(") && three[2].is(NAME_MACRO);
+    trim::tokens(text).windows(3).filter(is_module).count()
 }
 
 /// How often `text` spells out the name. A comment counts, since that is how a unit asks for a name that it pastes
@@ -70,8 +94,8 @@ pub fn mentions(text: &[u8]) -> usize {
     if all == 0 {
         return 0;
     }
-    let bindings = memmem::find_iter(text, &format!("{PYBIND_MACRO}({NAME_MACRO}")).count();
-    if bindings == 0 || trim::has_in_code(text, PYBIND_MACRO) { all } else { all - bindings }
+    let bindings = memmem::find_iter(text, &format!("{MODULE_MACRO}({NAME_MACRO}")).count();
+    if live_modules(text) > 0 { all } else { all - bindings }
 }
 
 /// The text of the unit that defines the name.
@@ -85,23 +109,31 @@ mod tests {
 
     #[test]
     fn only_the_first_argument_of_our_macros_can_wait_for_the_link() {
+        let none = NameUse::default();
+        let in_macro = NameUse { in_registration: true, ..none };
+        let in_module = NameUse { in_pybind11: true, has_entry: true, ..none };
         for (text, expected) in [
-            ("MY_TORCH_LIBRARY_EXPAND(a, b)\n// TORCH_LIBRARY_EXPAND is explained", NameUse::None),
-            ("STABLE_TORCH_LIBRARY_IMPL_EXPAND (\n TORCH_EXTENSION_NAME , CUDA, m)", NameUse::InMacros),
+            ("MY_TORCH_LIBRARY_EXPAND(a, b)\n// TORCH_LIBRARY_EXPAND is explained", none),
+            ("STABLE_TORCH_LIBRARY_IMPL_EXPAND (\n TORCH_EXTENSION_NAME , CUDA, m)", in_macro),
             (
                 "TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) REGISTER_EXTENSION(TORCH_EXTENSION_NAME)",
-                NameUse::InMacrosWithEntry,
+                NameUse { has_entry: true, ..in_macro },
             ),
-            ("TORCH_LIBRARY_EXPAND(CONCAT(TORCH_EXTENSION_NAME, _cache), m)", NameUse::Other),
-            ("TORCH_LIBRARY_EXPAND(fixed, m)", NameUse::Other),
-            ("#define REGISTER_EXTENSION(NAME)", NameUse::Other),
-            ("REGISTER_EXTENSION(TORCH_EXTENSION_NAME) // TORCH_EXTENSION_NAME", NameUse::Other),
-            ("/*\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}\n*/", NameUse::None),
-            ("// PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)\nint TORCH_EXTENSION_NAME;", NameUse::Other),
-            ("auto s = \"/*\"; PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}", NameUse::Other),
-            ("#define BIND PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)", NameUse::Other),
+            ("/*\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}\n*/", none),
+            ("PYBIND11_MODULE(part, m) {}", none),
+            ("auto s = \"/*\"; PYBIND11_MODULE( TORCH_EXTENSION_NAME, m) {}", in_module),
+            ("#define BIND PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)", in_module),
         ] {
-            assert_eq!(name_use(text.as_bytes()), expected, "{text}");
+            assert_eq!(NameUse::of(text.as_bytes()), expected, "{text}");
+        }
+        for text in [
+            "TORCH_LIBRARY_EXPAND(CONCAT(TORCH_EXTENSION_NAME, _cache), m)",
+            "TORCH_LIBRARY_EXPAND(fixed, m)",
+            "#define REGISTER_EXTENSION(NAME)",
+            "REGISTER_EXTENSION(TORCH_EXTENSION_NAME) // TORCH_EXTENSION_NAME",
+            "// PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)\nint TORCH_EXTENSION_NAME;",
+        ] {
+            assert!(NameUse::of(text.as_bytes()).elsewhere, "{text}");
         }
     }
 }

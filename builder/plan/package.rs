@@ -54,8 +54,7 @@ pub fn describe(kernel: &Kernel, variant: VariantName, sources: &Sources) -> Pac
     Package {
         name: manifest.name.clone(),
         version: manifest.version,
-        // The loader requires a string, and SPDX has this word for a licence that is not stated.
-        license: manifest.license.clone().unwrap_or_else(|| "NOASSERTION".to_owned()),
+        license: manifest.stated_license().to_owned(),
         upstream: manifest.upstream.clone(),
         source: manifest.source.clone(),
         layout: manifest.layout,

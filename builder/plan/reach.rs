@@ -5,8 +5,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
+    generated::{self, Generated, REGISTRATION_HEADER},
     includes::Includes,
-    sources::{REGISTRATION_HEADER, Sources},
+    sources::Sources,
 };
 use crate::support::relative;
 
@@ -18,8 +19,11 @@ pub struct Reach {
     pub mentions_name: bool,
     /// Whether it may read files in other ways than by `#include`. It then reaches every header.
     pub is_open: bool,
-    /// The folders from which the generated header is looked up.
-    pub registration_bases: BTreeSet<String>,
+    /// Whether one of them may use pybind11.
+    pub uses_pybind11: bool,
+    pub generated: Generated,
+    /// The included names that are neither the kernel's nor generated.
+    pub foreign: BTreeSet<String>,
 }
 
 /// Follows includes for sources that share their include folders and flags.
@@ -61,33 +65,52 @@ impl<'a> Resolver<'a> {
             if (reach.is_open || includes.computed) && !has_every_header {
                 has_every_header = true;
                 found.extend(self.headers.iter().map(|header| (*header).to_owned()));
-                reach.registration_bases.insert(folder_of(REGISTRATION_HEADER).to_owned());
+                reach.generated.registration_bases.insert(folder_of(REGISTRATION_HEADER).to_owned());
             }
             for (name, is_quoted) in &includes.names {
                 let beside = is_quoted.then(|| folder_of(path));
+                let mut is_found = false;
                 for base in beside.into_iter().chain(self.folders.iter().map(String::as_str)) {
                     let Some(target) = relative::join(base, name) else { continue };
                     if target == REGISTRATION_HEADER {
-                        reach.registration_bases.insert(base.to_owned());
+                        reach.generated.registration_bases.insert(base.to_owned());
+                        is_found = true;
                         break;
                     }
                     if self.sources.get(&target).is_some() {
                         found.push(target);
+                        is_found = !includes.wraps;
                         // `#include_next` goes on to the namesakes in later folders.
                         if !includes.wraps {
                             break;
                         }
                     }
                 }
+                if !is_found {
+                    self.add_outside(name, &mut reach);
+                }
             }
             for (path, source) in found.iter().filter_map(|path| self.sources.get(path)) {
                 if reach.files.insert(path.to_owned()) {
                     reach.mentions_name |= source.mentions_name;
+                    reach.uses_pybind11 |= source.uses_pybind11;
                     pending.push((path, &source.includes));
                 }
             }
         }
         reach
+    }
+
+    /// Notes an include that leads to no file of the kernel's.
+    fn add_outside(&self, name: &str, reach: &mut Reach) {
+        let (folder, registration) = REGISTRATION_HEADER.split_once('/').expect("it is in a folder");
+        if name == registration && self.sources.is_for_torch {
+            reach.generated.registration_bases.insert(folder.to_owned());
+        } else if generated::is_pybind11_header(name) && self.sources.is_for_torch {
+            reach.generated.pybind11_headers.insert(name.to_owned());
+        } else {
+            reach.foreign.insert(name.to_owned());
+        }
     }
 }
 
@@ -101,4 +124,8 @@ pub fn may_name_files(flag: &str) -> bool {
 
 pub fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map_or(".", |(folder, _)| folder)
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
 }

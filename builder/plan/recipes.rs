@@ -1,14 +1,31 @@
-//! The compile line that every backend starts from.
+//! A group's compile line: the part that every backend starts from, and what the language changes.
 
-use super::{gcc, msvc, units::mounted};
+use super::{gcc, msvc, rust, units::mounted};
 use crate::{
-    backend::{Flavour, Group, Language, PlanContext, Recipe, Syntax},
+    backend::{Flavour, Group, Language, PlanContext, Recipe, Remarks, Support, Syntax},
     platform::VariantName,
+    support::Result,
     toolchain::catalogue::Component,
 };
 
-/// `headers` are the header libraries, with their folders.
-pub fn compile(group: &Group, headers: &[(String, Component)], context: &PlanContext) -> Recipe {
+/// How the group's sources are compiled. `headers` are the header libraries, with their folders.
+pub fn of(
+    group: &Group,
+    headers: &[(String, Component)],
+    support: &dyn Support,
+    context: &PlanContext,
+    remarks: &mut Remarks,
+) -> Result<Recipe> {
+    if group.language == Language::Rust {
+        return rust::recipe(context);
+    }
+    let mut recipe = for_cxx(group, headers, context);
+    support.adapt(&mut recipe, group, context, remarks)?;
+    settle_language(&mut recipe, group);
+    Ok(recipe)
+}
+
+fn for_cxx(group: &Group, headers: &[(String, Component)], context: &PlanContext) -> Recipe {
     let toolchain = context.toolchain;
     let mut recipe = Recipe::new(Language::Cxx, toolchain.compiler.program.clone());
     recipe.environment = toolchain.environment.clone();
@@ -30,6 +47,22 @@ pub fn compile(group: &Group, headers: &[(String, Component)], context: &PlanCon
         Flavour::Gcc | Flavour::Clang => (Syntax::Gnu, gcc::compile_flags(context)),
     };
     recipe
+}
+
+/// Makes a finished C++ recipe one for C, if that is the group's language. `cxx-flags` may name a standard for each.
+fn settle_language(recipe: &mut Recipe, group: &Group) {
+    const ONLY_CXX: [&str; 8] =
+        ["-fno-gnu-unique", "-fpermissive", "-frtti", "-fno-rtti", "-fvisibility-inlines-hidden", "/EHsc", "/permissive-", "/Zc:__cplusplus"];
+    let is_standard = |flag: &str| flag.starts_with("-std=") || flag.starts_with("/std:");
+    if group.language != Language::C {
+        recipe.flags.retain(|flag| !is_standard(flag) || flag.contains("++"));
+        return;
+    }
+    recipe.language = Language::C;
+    recipe.trim = false;
+    recipe.flags.retain(|flag| !(is_standard(flag) && flag.contains("++")) && !ONLY_CXX.contains(&flag.as_str()));
+    let own: &[&str] = if recipe.syntax == Syntax::Gnu { &["-x", "c", "-std=gnu17"] } else { &["/TC", "/std:c17"] };
+    recipe.flags.splice(..0, own.iter().map(|&flag| flag.to_owned()));
 }
 
 fn torch_defines(context: &PlanContext) -> Vec<String> {

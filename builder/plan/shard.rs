@@ -9,7 +9,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Plan, Unit};
-use crate::backend::Language;
 use crate::platform::{Compute, System};
 
 /// Guesses, in CPU seconds, at the parts of a compile. Only their ratios decide the shares.
@@ -74,7 +73,7 @@ fn pieces<'a>(plans: &[&'a Plan]) -> BTreeMap<Piece<'a>, u64> {
         let per_arch = if has_templates { TEMPLATE_DEVICE_SECONDS } else { DEVICE_SECONDS };
         for unit in plan.units() {
             let recipe = &plan.recipes[unit.recipe];
-            let archs = if recipe.language == Language::Cxx { 0 } else { recipe.archs.len().max(1) as u64 };
+            let archs = if !recipe.language.is_for_gpu() { 0 } else { recipe.archs.len().max(1) as u64 };
             *seconds.entry(piece(plan, unit)).or_insert(archs * per_arch) += HOST_SECONDS;
         }
     }

@@ -6,17 +6,17 @@ use std::{
 };
 
 use super::{
+    generated::REGISTRATION_HEADER,
     includes::{self, Includes},
+    pybind11,
     ops_name::{self, NameUse},
     shipped::{LeftOut, PackageFiles},
 };
 use crate::{
-    kernel::manifest::Manifest,
+    kernel::manifest::{Framework, Manifest},
     support::{Error, Result, digest::Sha256, files, parallel},
 };
 
-/// Generated, and reached as if it were in the kernel's folder.
-pub const REGISTRATION_HEADER: &str = "torch-ext/registration.h";
 pub const NAME_MACRO: &str = "TORCH_EXTENSION_NAME";
 pub const TVM_FFI_NAME_MACRO: &str = "TVM_FFI_EXTENSION_NAME";
 
@@ -29,6 +29,8 @@ pub struct Sources {
     pub left_out: Vec<LeftOut>,
     /// The files that the `src` lists name, sorted, whether or not they exist.
     pub listed: Vec<String>,
+    /// Whether the kernel is compiled with the headers of torch and Python.
+    pub(super) is_for_torch: bool,
 }
 
 #[derive(Debug)]
@@ -38,6 +40,9 @@ pub(super) struct Source {
     pub includes: Includes,
     pub mentions_name: bool,
     pub name_use: NameUse,
+    pub uses_pybind11: bool,
+    /// A use of pybind11 that cannot compile with ours.
+    pub beyond_pybind11: Option<Error>,
     /// Whether it holds nothing but `#include` lines and comments.
     pub only_includes: bool,
 }
@@ -55,11 +60,16 @@ impl Sources {
         let read = parallel::map(&paths, parallel::cores().min(1 + paths.len() / 500), |&path| {
             let bytes = files::read(&manifest.root.join(path))?;
             let is_python = path.ends_with(".py") || path.ends_with(".pyi");
+            let uses_pybind11 = !is_python && pybind11::is_used_by(&bytes);
+            let unsupported = if uses_pybind11 { pybind11::unsupported_in(&bytes) } else { Vec::new() };
+            let certain = unsupported.into_iter().find(|found| found.is_certain);
             let source = Source {
+                uses_pybind11,
+                beyond_pybind11: certain.map(|found| found.error(&manifest.root.join(path), &bytes)),
                 sha256: Sha256::of(&bytes),
                 text_sha256: Sha256::of_text(&bytes),
                 includes: if is_python { Includes::default() } else { includes::scan(&bytes) },
-                name_use: ops_name::name_use(&bytes),
+                name_use: NameUse::of(&bytes),
                 only_includes: includes::is_all(&bytes),
                 mentions_name: ops_name::mentions(&bytes) > 0
                     || memchr::memmem::find(&bytes, TVM_FFI_NAME_MACRO.as_bytes()).is_some(),
@@ -67,7 +77,8 @@ impl Sources {
             Ok((path.clone(), source))
         });
         let listed = listed.into_iter().cloned().collect();
-        Ok(Self { files: read.into_iter().collect::<Result<_>>()?, package, left_out, listed })
+        let is_for_torch = matches!(manifest.framework, Framework::Torch { .. });
+        Ok(Self { files: read.into_iter().collect::<Result<_>>()?, package, left_out, listed, is_for_torch })
     }
 
     pub fn sha256(&self, path: &str) -> Option<Sha256> {

@@ -1,12 +1,13 @@
 //! Turns the sections of one backend into units.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use super::{
     HeaderSet, Native, Sources, Surroundings, Unit,
+    generated::Generated,
     includes::Includes,
     ops_name::NameUse,
     reach::{self, Reach, Resolver},
@@ -14,7 +15,7 @@ use super::{
 use crate::{
     backend::{Group, Language, SourceTable, Support, instructions},
     kernel::manifest::flags::{self, Dialect},
-    support::{assets, digest::Sha256, relative, ui},
+    support::{Error, digest::Sha256, relative, ui},
 };
 
 /// Headers in folders of these names may take the place of the toolchain's.
@@ -27,8 +28,12 @@ pub struct Arrangement<'a> {
     pub native: Arc<Native>,
     /// One for each recipe.
     pub groups: Vec<Group<'a>>,
-    /// The hash of `native`, and of the generated header.
+    /// The hash of `native`, and of the generated headers.
     pub digest: Sha256,
+    /// The included names that are neither the kernel's nor generated.
+    pub foreign_headers: BTreeSet<String>,
+    /// What is sure not to compile.
+    pub errors: Vec<Error>,
     pub notices: Vec<String>,
     /// Whether the ops name waits for the link. No unit has it then.
     pub is_named_at_link: bool,
@@ -60,13 +65,13 @@ pub fn arrange<'a>(
 ) -> Arrangement<'a> {
     let listed = ListedFiles::of(tables, sources, support);
     let mut native = Native::default();
-    let mut repeats = Vec::new();
+    let (mut repeats, mut foreign_headers, mut errors) = (Vec::new(), BTreeSet::new(), Vec::new());
     let mut set_indices: HashMap<HeaderSet, usize> = HashMap::new();
     for (recipe, (group, paths)) in listed.groups.iter().enumerate() {
         let mut resolver =
             Resolver::new(sources, &group.includes, &listed.headers, has_open_flags(group, common_flags));
-        // By reach.
-        let mut sets: Vec<usize> = Vec::new();
+        // By reach, and by whether the source itself uses pybind11.
+        let mut sets: HashMap<(usize, bool), usize> = HashMap::new();
         for (path, source) in paths.iter().filter_map(|path| sources.get(path)) {
             if source.only_includes && listed.are_compiled_before(path, &source.includes, recipe, sources) {
                 repeats.push(path);
@@ -74,21 +79,25 @@ pub fn arrange<'a>(
             }
             let index = resolver.resolve(path, &source.includes);
             let reach = &resolver.reaches[index];
-            if index == sets.len() {
-                sets.push(*set_indices.entry(header_set(reach)).or_insert_with_key(|set| {
+            let headers = *sets.entry((index, source.uses_pybind11)).or_insert_with(|| {
+                *set_indices.entry(header_set(reach, source.uses_pybind11)).or_insert_with_key(|set| {
                     native.header_sets.push(set.clone());
                     native.header_sets.len() - 1
-                }));
+                })
+            });
+            if native.header_sets[headers].generated.binds {
+                errors.extend(source.beyond_pybind11.clone());
             }
             let uses_name = source.mentions_name || reach.mentions_name;
             native.units.push(Unit {
                 source: path.to_owned(),
                 recipe,
-                headers: sets[index],
+                headers,
                 surroundings: 0,
                 uses_name,
             });
         }
+        foreign_headers.extend(resolver.reaches.into_iter().flat_map(|reach| reach.foreign));
     }
     // Statics are initialised in the order of the link, which is that of `src`. But the linker also keeps the first
     // copy of an inline function, so code that needs a greater instruction set comes after all that does not.
@@ -98,7 +107,7 @@ pub fn arrange<'a>(
     let reached: BTreeSet<&str> = native.header_sets.iter().flat_map(|set| &set.files).map(String::as_str).collect();
     let mut notices = Vec::new();
     for path in &listed.headers {
-        if ["c", "cu", "hip", "mm", "s", "S"].contains(&extension(path)) && !reached.contains(path) {
+        if ["cu", "hip", "mm", "s", "S"].contains(&extension(path)) && !reached.contains(path) {
             notices.push(format!("{path} is listed, but this backend does not compile `.{}` files", extension(path)));
         }
     }
@@ -116,18 +125,27 @@ pub fn arrange<'a>(
     for unit in &mut native.units {
         unit.uses_name &= !is_named_at_link;
     }
-    let digest = Sha256::of_value(&(&native, assets::text("templates/registration.h")));
+    let generated: HashSet<&Generated> = native.header_sets.iter().map(|set| &set.generated).collect();
+    let digest = Sha256::of_value(&(&native, generated.into_iter().map(Generated::sha256).collect::<BTreeSet<_>>()));
     let groups = listed.groups.into_iter().map(|(group, _)| group).collect();
-    Arrangement { native: Arc::new(native), groups, digest, notices, is_named_at_link }
+    Arrangement { native: Arc::new(native), groups, digest, foreign_headers, errors, notices, is_named_at_link }
 }
 
 /// Whether the name is used in our own macros alone, of which one is the entry point.
 fn can_be_named_at_link(native: &Native, sources: &Sources) -> bool {
-    let has_our_macros =
-        |unit: &Unit| !unit.uses_name || !native.header_sets[unit.headers].registration_bases.is_empty();
-    let read = native.units.iter().map(|unit| &unit.source).chain(native.header_sets.iter().flat_map(|set| &set.files));
-    let greatest = read.filter_map(|path| sources.get(path)).map(|(_, source)| source.name_use).max();
-    greatest == Some(NameUse::InMacrosWithEntry) && native.units.iter().all(has_our_macros)
+    let use_of = |path: &String| sources.get(path).map_or(NameUse::default(), |(_, source)| source.name_use);
+    let of_set = |set: &HeaderSet| set.files.iter().map(use_of).fold(NameUse::default(), NameUse::with);
+    let of_sets: Vec<NameUse> = native.header_sets.iter().map(of_set).collect();
+    let mut whole = NameUse::default();
+    for unit in &native.units {
+        let (own, generated) = (use_of(&unit.source).with(of_sets[unit.headers]), &native.header_sets[unit.headers].generated);
+        let has_our_macros = (!own.in_registration || generated.has_registration()) && (!own.in_pybind11 || generated.binds);
+        if unit.uses_name && !has_our_macros {
+            return false;
+        }
+        whole = whole.with(own);
+    }
+    whole.has_entry && !whole.elsewhere
 }
 
 impl<'a> ListedFiles<'a> {
@@ -160,8 +178,17 @@ impl<'a> ListedFiles<'a> {
         let tables_at = |indices: &[usize]| -> Vec<SourceTable<'a>> { indices.iter().map(|&it| tables[it]).collect() };
         let mut members: BTreeMap<(&[usize], Language), Vec<&str>> = BTreeMap::new();
         let mut headers = Vec::new();
+        let names = listed_in.keys().filter_map(|path| sources.get(path)).flat_map(|(_, source)| &source.includes.names);
+        let included: HashSet<&str> = names.map(|(name, _)| reach::file_name(name)).collect();
         for (&path, indices) in &listed_in {
-            match support.language(extension(path), &tables_at(indices)) {
+            let of_rust = indices.iter().find_map(|&index| tables[index].section?.cargo_manifest.as_deref());
+            let language = match extension(path) {
+                _ if of_rust.is_some() => (of_rust == Some(path)).then_some(Language::Rust),
+                // Upstream compiles no C, so a kernel may list such a file as a header.
+                "c" => (!included.contains(reach::file_name(path))).then_some(Language::C),
+                other => support.language(other, &tables_at(indices)),
+            };
+            match language {
                 Some(language) => members.entry((indices, language)).or_default().push(path),
                 None => headers.push(path),
             }
@@ -191,7 +218,7 @@ fn group(language: Language, tables: Vec<SourceTable>) -> Group {
         if language.takes_cxx_flags() {
             options.extend(flags::spelled_out(table.cxx_flags, Dialect::Gnu));
         }
-        if let Some(section) = table.section.filter(|_| language != Language::Cxx) {
+        if let Some(section) = table.section.filter(|_| language.is_for_gpu()) {
             options.extend(flags::spelled_out(&section.device_flags, language.dialect()));
         }
     }
@@ -199,6 +226,10 @@ fn group(language: Language, tables: Vec<SourceTable>) -> Group {
 }
 
 fn has_open_flags(group: &Group, common_flags: &[String]) -> bool {
+    // Nothing tells us which files cargo reads.
+    if group.language == Language::Rust {
+        return true;
+    }
     let mut flags: Vec<&String> = common_flags.iter().collect();
     for table in &group.tables {
         flags.extend(table.cxx_flags);
@@ -212,10 +243,11 @@ pub fn mounted(mount: &str, folder: &str) -> String {
     if folder == "." { mount.to_owned() } else { format!("{mount}/{folder}") }
 }
 
-fn header_set(reach: &Reach) -> HeaderSet {
+fn header_set(reach: &Reach, source_uses_pybind11: bool) -> HeaderSet {
+    let binds = !reach.generated.pybind11_headers.is_empty() && (reach.uses_pybind11 || source_uses_pybind11);
     HeaderSet {
         files: reach.files.iter().cloned().collect(),
-        registration_bases: reach.registration_bases.iter().cloned().collect(),
+        generated: Generated { binds, ..reach.generated.clone() },
         is_open: reach.is_open,
     }
 }

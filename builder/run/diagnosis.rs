@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::{
     backend,
-    plan::{NAME_GUARD, NAME_MACRO, Plan, Unit},
+    plan::{NAME_GUARD, NAME_MACRO, Plan, Unit, pybind11},
     platform::VariantName,
     support::{Error, error::Location, files, relative::join},
 };
@@ -33,7 +33,13 @@ fn is_error(line: &str) -> bool {
         && !line.contains(": warning")
         && !line.ends_with(':'))
         || LINKERS_REASONS.iter().any(|reason| line.contains(reason));
-    is_linkers || markers.iter().any(|marker| line.contains(marker))
+    let is_rusts = line.starts_with("error: ") || line.starts_with("error[");
+    is_linkers || is_rusts || markers.iter().any(|marker| line.contains(marker))
+}
+
+/// Whether a line shows the source that a diagnostic is about.
+fn is_excerpt(line: &str) -> bool {
+    line.starts_with(' ') || line.trim_start_matches(|letter: char| letter.is_ascii_digit()).starts_with(" |")
 }
 
 pub fn first_error(output: &str) -> String {
@@ -44,7 +50,7 @@ pub fn first_error(output: &str) -> String {
             // GCC says first how it got there, and both compilers follow with indented source lines.
             let leads_in = |line: &&&str| line.contains(" from ") || line.contains(": In ") || line.ends_with(':');
             let start = first - lines[..first].iter().rev().take(before).take_while(leads_in).count();
-            start..first + 1 + lines[first + 1..].iter().take(after).take_while(|line| line.starts_with(' ')).count()
+            start..first + 1 + lines[first + 1..].iter().take(after).take_while(|line| is_excerpt(line)).count()
         }
         None => lines.len().saturating_sub(before + after)..lines.len(),
     };
@@ -107,11 +113,12 @@ fn hint(root: &Path, plan: &Plan, unit: Option<&Unit>, excerpt: &str) -> Option<
         "the library's code and data span more than 2 GB: build for fewer `cuda-capabilities`, \
          allocate large arrays at run time, or give their section `-mcmodel=medium`"
     } else if unit.is_none() && mentions(&["kernel_builder_create_module"]) {
-        "a library needs `REGISTER_EXTENSION(TORCH_EXTENSION_NAME)` in exactly one source, and not under an #if that is false"
+        "a library needs `REGISTER_EXTENSION(TORCH_EXTENSION_NAME)` or `PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)` in \
+         exactly one source, and not under an #if that is false"
     } else if unit.is_none() && mentions(&["multiple definition"]) {
         "define it in one source only, or make it `inline` or `static`"
-    } else if mentions(&["pybind11"]) {
-        "kernels are built for Python's limited API, which pybind11 cannot use: include <torch/all.h>, not <torch/extension.h>"
+    } else if mentions(&["pybind11", "'py'"]) {
+        pybind11::WAY_OUT
     } else if mentions(&["PyTypeObject", "_typeobject"]) {
         "kernels are built for Python's limited API, which hides the fields of its objects: register ops with torch instead"
     } else if matches!(plan.variant, VariantName::StableAbi { .. })
@@ -152,9 +159,16 @@ fn missing_header(root: &Path, plan: &Plan, header: &str) -> String {
         }
         (None, None) if let Some(path) = in_other_case => format!("letter case matters: the file is {path}"),
         (None, None) if let Some(hint) = of_other_backend => hint.to_owned(),
-        (None, None) => {
-            "for a library's header, name the library in `depends`, or pin it under [headers] in kernel-builder.toml"
-                .to_owned()
-        }
+        (None, None) if let Some(libraries) = offered_by(header) => format!("add {libraries} to the section's `depends`"),
+        (None, None) => "list the header in `src`, or pin its library under [headers] in kernel-builder.toml".to_owned(),
+    }
+}
+
+/// The values of `depends` that have such a header.
+fn offered_by(header: &str) -> Option<&'static str> {
+    match header.split('/').next()? {
+        "cutlass" | "cute" => Some("a CUTLASS such as \"cutlass_4_5\", or for XPU \"sycl_tla\","),
+        "torch_stable_abi_shim" => Some("\"torch-stable-abi-shim\""),
+        _ => None,
     }
 }

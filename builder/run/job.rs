@@ -16,7 +16,6 @@ use super::{
 };
 use crate::{
     action::{Action, SMALL},
-    backend::Language,
     plan::{Graph, Native, Plan, Unit},
     support::{Error, Result, digest::Sha256, files, ui},
 };
@@ -120,7 +119,7 @@ impl<'a> Job<'a> {
     pub fn expected_seconds(&self, unit: &Unit, kind: Option<&str>) -> f64 {
         match self.history.units.get(&unit.source) {
             Some(past) => past.seconds_from(kind),
-            None if self.plan.recipes[unit.recipe].language == Language::Cxx => 5.0,
+            None if !self.plan.recipes[unit.recipe].language.is_for_gpu() => 5.0,
             None => 30.0,
         }
     }

@@ -288,7 +288,7 @@ impl Pipeline<'_> {
         if job.state().is_private {
             worker.make_private();
         }
-        let outcome = Outcome::of(job.graph.link(objects, &mounts, &job.folder)?, &worker)?;
+        let outcome = job.graph.link(objects, &mounts, &job.folder, &worker)?;
         self.check(plan, None, &outcome)?;
         let linked = Linked {
             library: worker.open(&outcome.node.output(&plan.library()))?,

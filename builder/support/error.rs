@@ -71,6 +71,12 @@ impl Place {
             span: within(start)..within(span.end),
         }
     }
+
+    /// The same for a source that need not be UTF-8.
+    pub fn in_bytes(path: &Path, source: &[u8], span: Range<usize>) -> Self {
+        let start = String::from_utf8_lossy(&source[..span.start]).len();
+        Self::new(path, &String::from_utf8_lossy(source), start..start + span.len())
+    }
 }
 
 impl Error {

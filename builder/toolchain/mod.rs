@@ -2,6 +2,7 @@
 
 pub mod catalogue;
 mod checkout;
+mod crates;
 mod download;
 pub mod index;
 pub mod installed;
@@ -140,6 +141,9 @@ impl<'a> Toolchains<'a> {
     pub fn unpack(&self, component: &Component, folder: &Path) -> Result<()> {
         if let Some(tree) = &component.tree {
             return checkout::unpack(self, component, tree, folder);
+        }
+        if let Some(crates) = &component.crates {
+            return crates::fetch(self, &crates.packages, folder);
         }
         self.unpack_archives(component, folder)
     }

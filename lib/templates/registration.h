@@ -1,8 +1,6 @@
-// Written by kernel-builder.
+
 // Kernels know these macros by the names that the vLLM project gave them.
 #pragma once
-
-#include <Python.h>
 
 #define _CONCAT(A, B) A##B
 #define _STRINGIFY(A) #A
@@ -11,14 +9,6 @@
 #define CONCAT(A, B) _CONCAT(A, B)
 #define STRINGIFY(A) _STRINGIFY(A)
 
-// The body of a function that returns an empty Python module. Importing it registers the library's ops.
-#define KERNEL_BUILDER_MODULE(TEXT)                                                     \
-  {                                                                                     \
-    static PyModuleDef definition = {                                                   \
-        PyModuleDef_HEAD_INIT, TEXT, nullptr, 0, nullptr, nullptr, nullptr, nullptr, nullptr}; \
-    return PyModule_Create(&definition);                                                \
-  }
-
 #ifndef KERNEL_BUILDER_NAME_AT_LINK
 
 #define TORCH_LIBRARY_EXPAND(NAME, MODULE) TORCH_LIBRARY(NAME, MODULE)
@@ -26,12 +16,11 @@
 #define STABLE_TORCH_LIBRARY_EXPAND(NAME, MODULE) STABLE_TORCH_LIBRARY(NAME, MODULE)
 #define STABLE_TORCH_LIBRARY_IMPL_EXPAND(NAME, DEVICE, MODULE) \
   STABLE_TORCH_LIBRARY_IMPL(NAME, DEVICE, MODULE)
-#define REGISTER_EXTENSION(NAME) PyMODINIT_FUNC CONCAT(PyInit_, NAME)() KERNEL_BUILDER_MODULE(STRINGIFY(NAME))
+#define REGISTER_EXTENSION(NAME) KERNEL_BUILDER_ENTRY(NAME)
 
 #else
 
-// The link supplies the name, so this unit's object serves every build. Another first argument does not compile.
-extern "C" __attribute__((visibility("hidden"))) const char kernel_builder_ops_name[];
+// With the name that the link supplies, another first argument does not compile.
 #define KERNEL_BUILDER_TEXT_OF_TORCH_EXTENSION_NAME kernel_builder_ops_name
 
 #define KERNEL_BUILDER_BLOCK(INIT, LIBRARY, KIND, TEXT, KEY, MODULE, NUMBER) \
@@ -53,8 +42,6 @@ extern "C" __attribute__((visibility("hidden"))) const char kernel_builder_ops_n
   KERNEL_BUILDER_STABLE_BLOCK(DEF, KERNEL_BUILDER_TEXT_OF_##NAME, nullptr, MODULE)
 #define STABLE_TORCH_LIBRARY_IMPL_EXPAND(NAME, DEVICE, MODULE) \
   KERNEL_BUILDER_STABLE_BLOCK(IMPL, KERNEL_BUILDER_TEXT_OF_##NAME, STRINGIFY(DEVICE), MODULE)
-#define REGISTER_EXTENSION(NAME)                                                      \
-  extern "C" __attribute__((visibility("hidden"))) void* kernel_builder_create_module() \
-      KERNEL_BUILDER_MODULE(KERNEL_BUILDER_TEXT_OF_##NAME)
+#define REGISTER_EXTENSION(NAME) KERNEL_BUILDER_ENTRY_NAMED_AT_LINK(KERNEL_BUILDER_TEXT_OF_##NAME)
 
 #endif

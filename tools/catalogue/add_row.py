@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ CATALOGUE = Path(__file__).resolve().parents[2] / "lib/toolchains"
 X86, ARM = "x86_64-linux", "aarch64-linux"
 SUBDIRS = {X86: "linux-64", ARM: "linux-aarch64"}
 TVM_FFI = "0.1.9"
+RUST = "1.95"
+# By CUDA's major version, the oldest cuDNN and NCCL that come with a torch. Every later one has their functions.
+OLDEST_WITH_TORCH = {"12": {"cudnn": "9.5.1.17", "nccl": "2.26.2"}, "13": {"cudnn": "9.13.0.50", "nccl": "2.27.7"}}
 
 Table = dict[str, Any]
 
@@ -147,6 +151,38 @@ def cuda_for_aarch64(version: str) -> Table:
     return {"skip": ["*libnvvm*", "*.a"], "archives": [*headers, *programs, runtime]}
 
 
+def cuda_headers(version: str, package: str) -> Table:
+    """The headers of a library that few kernels use. They are the same on every processor.
+
+    A toolkit for which conda-forge lacks the package gets the newest earlier one's.
+    """
+    # nvJitLink's header asks for the library of its own release, though its package would allow an older toolkit.
+    wanted = f"{package}={version}" if "nvjitlink" in package else package
+    archives = conda([f"cuda-version<={version}", wanted], package, inside=f"targets/{X86}")
+    folders = ["include", "include/nvtx3"] if "nvtx" in package else ["include"]
+    return {"keep": ["include/*"], "include": folders, "archives": archives}
+
+
+def headers_of_wheel(requirement: str, library: str) -> Table:
+    return {"keep": ["include/*"], "include": ["include"], "archives": [wheel(requirement, inside=f"nvidia/{library}")]}
+
+
+def add_cuda_libraries(version: str) -> None:
+    packages = {"cufft": "libcufft", "nvjitlink": "libnvjitlink", "nvml": "cuda-nvml", "nvtx": "cuda-nvtx"}
+    for name, package in packages.items():
+        add_component(f"{name}-cuda-{version}", partial(cuda_headers, version, f"{package}-dev"))
+    major = version.split(".")[0]
+    for name, release in OLDEST_WITH_TORCH[major].items():
+        requirement = f"nvidia-{name}-cu{major}=={release}"
+        add_component(f"{name}-cuda-{major}", partial(headers_of_wheel, requirement, name))
+
+
+def rust(version: str) -> Table:
+    keep = ["bin/cargo", "bin/rustc", "lib/*.so*", "lib/rustlib/*/lib/*"]
+    archives = conda([f"rust={version}"], "rust|rust-std-.*|libgcc|libzlib")
+    return {"keep": keep, "skip": ["*san.*", "*/src/*"], "archives": archives}
+
+
 def cuda_archs(version: str) -> list[str]:
     """What this release of nvcc lists as its real architectures."""
     with tempfile.TemporaryDirectory() as folder:
@@ -206,6 +242,7 @@ def add_row(release: str, compute: str, system: str, host: str) -> None:
         mounts["cuda"] = add_component(
             f"{compute}-{system}", lambda: (cuda if system == X86 else cuda_for_aarch64)(version)
         )
+        add_cuda_libraries(version)
         known = [other["archs"] for other in rows if other["compute"] == compute]
         row["archs"] = known[0] if known else cuda_archs(version)
     elif backend == "xpu":
@@ -222,6 +259,7 @@ def add_tools(system: str) -> None:
     add_component(f"tvm-ffi-{TVM_FFI}-{system}", lambda: tvm_ffi(system))
     if system == X86:
         add_component(f"bubblewrap-{system}", lambda: tool(["bubblewrap"], "bubblewrap|libcap"))
+        add_component(f"rust-{RUST}-{system}", lambda: rust(RUST))
         add_component(f"cmake-{system}", lambda: tool(["cmake", "ninja"]))
         # What vendors' compilers expect of a Linux distribution.
         specs = ["libstdcxx", "libgcc", "libzlib", "zstd", "libxml2<2.14", "ncurses"]

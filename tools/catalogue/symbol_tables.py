@@ -31,6 +31,7 @@ PUBLIC = {
     "libcurand": "curand",
     "libcusolver": "cusolver",
     "libcusparse": "cusparse",
+    "libnvidia-ml": "nvml",
     "libnvJitLink": "(__)?nvJitLink",
     "libnvrtc": "nvrtc",
     "libze_loader": "ze",

@@ -20,7 +20,7 @@ use super::{
     Toolchain, TorchSource, context::cxx_language, images::Damage, installed::FoundToolkit, pinned::Parts,
 };
 use crate::{
-    action::{Outcome, Runner},
+    action::{Action, Outcome, Runner},
     kernel::{Kernel, manifest::Section},
     platform::{Backend, Capability, Compute, System, Version, amd},
     support::{Error, Result},
@@ -40,6 +40,19 @@ const INDEX_CUDA: [(Version, Version); 4] = [
 /// What ptxas says of an instruction, nvcc of an intrinsic that its headers leave out, and libcu++ of itself.
 const NEEDS_NEWER_GPU: [&str; 5] =
     ["requires .target", "not supported on .target", "identifier \"__", "nvcuda::wmma", "only supported for sm_"];
+
+/// What ptxas says of a function in another source, and nvcc of a launch from the GPU.
+const NEEDS_DEVICE_LINK: [&str; 2] = ["Unresolved extern function", "requires separate compilation"];
+/// The libraries that are fetched only for a kernel that uses them, and how the names of their headers start. Some of
+/// torch's headers include them.
+const LIBRARY_HEADERS: [(&str, &[&str]); 6] = [
+    ("cudnn", &["cudnn", "ATen/cudnn/"]),
+    ("cufft", &["cufft", "cudalibxt.h", "ATen/native/cuda/CuFFT"]),
+    ("nccl", &["nccl", "torch/csrc/distributed/c10d/NCCLUtils", "torch/csrc/distributed/c10d/ProcessGroupNCCL"]),
+    ("nvjitlink", &["nvJitLink.h"]),
+    ("nvml", &["nvml.h", "c10/cuda/driver_api.h"]),
+    ("nvtx", &["nvtx3/", "nvToolsExt"]),
+];
 
 pub struct Cuda;
 
@@ -80,12 +93,26 @@ impl Support for Cuda {
         recipes::check(recipes)
     }
 
+    fn libraries_for(&self, included: &BTreeSet<String>) -> Vec<&'static str> {
+        let is_used = |starts: &[&str]| included.iter().any(|name| starts.iter().any(|start| name.starts_with(start)));
+        LIBRARY_HEADERS.into_iter().filter(|(_, starts)| is_used(starts)).map(|(name, _)| name).collect()
+    }
+
+    fn device_link_recipe(&self, recipes: &[&Recipe]) -> Result<Recipe> {
+        recipes::device_link(recipes)
+    }
+
+    fn link_device_code(&self, action: Action, runner: &dyn Runner) -> Result<Outcome> {
+        nvcc::link(action, runner)
+    }
+
     fn torch_libraries(&self) -> &[&str] {
         &["torch_cuda", "c10_cuda"]
     }
 
     fn loaded_by_torch(&self, system: System) -> &[&str] {
-        if system.is_linux() { &["cudnn", "nccl"] } else { &[] }
+        // NVTX is all in its headers now, though projects still name its library.
+        if system.is_linux() { &["cudnn", "nccl", "nvToolsExt"] } else { &["nvToolsExt"] }
     }
 
     fn ops_template(&self, system: System) -> &'static str {
@@ -104,6 +131,9 @@ impl Support for Cuda {
     }
 
     fn hint(&self, recipe: &Recipe, excerpt: &str) -> Option<String> {
+        if NEEDS_DEVICE_LINK.iter().any(|words| excerpt.contains(words)) {
+            return Some("to link GPU code across sources, add \"-rdc=true\" to the `cuda-flags` of each".to_owned());
+        }
         let oldest =
             recipe.archs.iter().min().filter(|_| NEEDS_NEWER_GPU.iter().any(|words| excerpt.contains(words)))?;
         Some(format!(
@@ -114,7 +144,8 @@ impl Support for Cuda {
 
     fn hint_for_header(&self, header: &str) -> Option<&'static str> {
         let hint = "this variant has no CUDA: include that only in a CUDA section, or under `#ifdef CUDA_KERNEL`";
-        header.starts_with("cuda").then_some(hint)
+        let mut starts = LIBRARY_HEADERS.iter().flat_map(|(_, starts)| *starts).chain(&["cuda", "cublas", "cub/"]);
+        starts.any(|start| header.starts_with(start)).then_some(hint)
     }
 
     /// It takes every word that is not AMD's, so that a slip gets an error which shows how to write one.
@@ -130,7 +161,8 @@ impl Support for Cuda {
     }
 
     fn read_images(&self, file: &File, name: &str, range: Range<u64>) -> Result<BTreeSet<String>, Damage> {
-        if name != ".nv_fatbin" {
+        // Code that is linked on the GPU's side keeps its PTX in the second.
+        if ![".nv_fatbin", "__nv_relfatbin"].contains(&name) {
             return Ok(BTreeSet::new());
         }
         Ok(fatbin::read(file, range)?.iter().map(ToString::to_string).collect())

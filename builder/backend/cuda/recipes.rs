@@ -91,7 +91,48 @@ pub fn adapt(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks:
     }
     let own = own.iter().filter(is_known);
     recipe.flags.extend(if drives_msvc { for_msvc(own, &mut remarks.warnings) } else { own.cloned().collect() });
+    recipe.needs_device_link = is_relocatable(&recipe.options());
     Ok(())
+}
+
+fn is_relocatable(options: &[String]) -> bool {
+    let choice = |option: &String| match option.split_once('=') {
+        Some(("-rdc" | "--relocatable-device-code", value)) => Some(value == "true"),
+        _ => ["-dc", "--device-c"].contains(&option.as_str()).then_some(true),
+    };
+    options.iter().rev().find_map(choice).unwrap_or(false)
+}
+
+/// nvcc's command line for the device link, without its files.
+pub fn device_link(recipes: &[&Recipe]) -> Result<Recipe> {
+    const KEPT: [&str; 9] = [
+        "-gencode=arch=",
+        "-Xnvlink",
+        "--nvlink-options",
+        "-Xfatbin",
+        "--compress-mode",
+        "-G",
+        "--device-debug",
+        "-fPIC",
+        "-fno-gnu-unique",
+    ];
+    let first = recipes[0];
+    if let Some(other) = recipes.iter().find(|recipe| recipe.archs != first.archs) {
+        return Err(Error::new("the sources with `-rdc=true` are built for different architectures")
+            .note(format!("some for: {}\nothers for: {}", listed(&first.archs), listed(&other.archs)))
+            .hint("their GPU code is linked into one program: give their sections the same `cuda-capabilities`"));
+    }
+    let mut link = Recipe::new(Language::Cuda, first.program.clone());
+    link.host_compiler.clone_from(&first.host_compiler);
+    link.environment.clone_from(&first.environment);
+    link.scope.clone_from(&first.scope);
+    link.flags = vec!["-dlink".to_owned(), "-forward-unknown-to-host-compiler".to_owned()];
+    for option in recipes.iter().flat_map(|recipe| recipe.options()) {
+        if KEPT.iter().any(|start| option.starts_with(start)) && !link.flags.contains(&option) {
+            link.flags.push(option);
+        }
+    }
+    Ok(link)
 }
 
 pub fn check(recipes: &[Recipe]) -> Result<()> {

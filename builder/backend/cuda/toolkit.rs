@@ -34,6 +34,8 @@ pub fn pin(parts: &mut Parts) -> Result<(), String> {
         compiler: "cuda/bin/nvcc".to_owned(),
         includes: includes(&folder, version),
         libraries: vec![format!("{folder}/lib/libcudart.so.{}", version.major)],
+        // For launches from the GPU. It is static, and adds nothing to a kernel that has none.
+        possible_libraries: vec![format!("{folder}/lib/libcudadevrt.a")],
         archs: parts.row.archs.clone(),
         ..Toolkit::default()
     };
@@ -80,11 +82,12 @@ pub fn find(environment: &mut Environment, system: System, torch: &Torch) -> Res
     // CCCL has a folder of its own from CUDA 13 on, and conda-forge keeps it apart on Windows.
     let own_folders = ["targets/x64", "targets/x64/cccl", "cccl"].map(|folder| include.join(folder));
     includes.extend(own_folders.into_iter().filter(|folder| folder.is_dir()));
-    if !include.join("cusparse.h").is_file() {
-        // Torch's headers need those of the math libraries, which its wheel brings along.
-        let packages = files::entries(&torch.folder.with_file_name("nvidia"))?;
-        includes.extend(packages.iter().map(|package| package.join("include")).filter(|folder| folder.is_dir()));
+    // Torch's wheel brings along cuDNN and NCCL, and the math libraries, whose headers torch's own need.
+    let mut packages = files::entries(&torch.folder.with_file_name("nvidia"))?;
+    if include.join("cusparse.h").is_file() {
+        packages.retain(|package| package.ends_with("cudnn") || package.ends_with("nccl"));
     }
+    includes.extend(packages.iter().map(|package| package.join("include")).filter(|folder| folder.is_dir()));
 
     let (folders, names) = match system {
         System::X86_64Windows => (vec!["lib/x64".to_owned(), "lib".to_owned()], vec!["cudart.lib".to_owned()]),
@@ -102,7 +105,9 @@ pub fn find(environment: &mut Environment, system: System, torch: &Torch) -> Res
     // The driver's library is not the toolkit's, which has a stub of it.
     let folder = runtime.parent().unwrap_or(&root);
     let mut optional_libraries = present(folder, &CUDA_LIBRARIES, system);
-    optional_libraries.extend(present(&folder.join("stubs"), &["cuda"], system));
+    optional_libraries.extend(present(&folder.join("stubs"), &["cuda", "nvidia-ml"], system));
+    let device_runtime = folder.join(if system.is_windows() { "cudadevrt.lib" } else { "libcudadevrt.a" });
+    optional_libraries.extend(Some(device_runtime).filter(|path| path.is_file()));
     let (libraries, rest) = (vec![runtime], FoundToolkit::default());
     Ok(FoundToolkit { mount: "cuda", root, compiler, version, includes, libraries, optional_libraries, archs, ..rest })
 }

@@ -190,7 +190,7 @@ fn python_abi(library: &Library, abi: Version) -> Option<Error> {
         None => Some(format!("{symbol} is not in the stable ABI")),
     });
     let finding = Error::listing(format!("goes beyond the stable ABI of Python {abi}"), offenders)?;
-    Some(finding.hint("register ops with TORCH_LIBRARY; pybind11 and <torch/extension.h> tie a module to one Python"))
+    Some(finding.hint("use only the limited API of Python, or the <torch/extension.h> that kernel-builder provides"))
 }
 
 fn torch_abi(library: &Library, abi: Version) -> Option<Error> {

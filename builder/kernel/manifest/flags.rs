@@ -61,17 +61,16 @@ const DEPENDENCY_OPTIONS: [&str; 15] = [
 const NO_OBJECT: &str = "it keeps the compiler from writing the object file that is linked";
 const NOT_SHARED: &str = "a library that Python can load needs 64-bit code that works at any address";
 const NO_RUNTIME: &str = "it needs a runtime library that torch's process does not have";
-const NO_DEVICE_LINK: &str = "it needs a device link, which the builder does not make";
+const NO_DEVICE_LINK: &str = "the only device link that the builder makes is that for nvcc's `-rdc=true`";
 
 /// The flags that cannot work, separated by blanks, and the reason for each group.
-const REFUSED: [(&str, &str); 9] = [
+const REFUSED: [(&str, &str); 8] = [
     ("-E -S -M -MM -o -fsyntax-only -### --version --help --output-file --preprocess", NO_OBJECT),
     ("-ptx --ptx -cubin --cubin -fatbin --fatbin -cuda --cuda -optix-ir --optix-ir -dryrun --dryrun", NO_OBJECT),
     ("-lib --lib -link --link -run --run --generate-dependencies --generate-nonsystem-dependencies", NO_OBJECT),
     ("-fno-pic -fno-PIC -fpie -fPIE -fno-pie -fno-PIE -m16 -m32 -mx32", NOT_SHARED),
     ("--coverage -fprofile-arcs -fprofile-generate -fopenacc -fgnu-tm", NO_RUNTIME),
-    ("-dc --device-c -dlto --dlink-time-opt -lto --lto -dlink --device-link -fgpu-rdc", NO_DEVICE_LINK),
-    ("-rdc=true --relocatable-device-code=true", NO_DEVICE_LINK),
+    ("-dlto --dlink-time-opt -lto --lto -dlink --device-link -fgpu-rdc", NO_DEVICE_LINK),
     (
         "-ftls-model=initial-exec -ftls-model=local-exec",
         "its thread-local variables need room that a process has only for the libraries that it starts with",

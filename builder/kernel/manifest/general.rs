@@ -3,6 +3,9 @@
 use super::{BuildLayout, KernelRevision, Manifest, depends, read::Reader, table::Table, values};
 use crate::{platform::Backend, support::Error};
 
+/// The first edition whose kernels must state a licence to be published.
+pub const LICENSED_SINCE: u8 = 4;
+
 impl Reader {
     /// Returns whether the kernel calls itself universal, as edition 2 does for pure Python.
     pub fn general(&self, table: &mut Table, manifest: &mut Manifest) -> bool {
@@ -15,11 +18,15 @@ impl Reader {
             if edition.0 >= first { table.require(key, example) } else { table.get(key) }
         };
         manifest.version = required_since(4, "version", "1").and_then(|field| field.count()).unwrap_or(1);
-        manifest.license = required_since(4, "license", "\"Apache-2.0\", or the kernel's own")
-            .and_then(|field| field.string().map(str::to_owned));
         manifest.backends = required_since(3, "backends", "[\"cpu\", \"cuda\"], or those that the kernel has")
             .map(|field| field.set(values::backend))
             .unwrap_or_default();
+        let license = table.get("license");
+        if license.is_none() && edition.0 >= LICENSED_SINCE {
+            let warning = Error::new("[general] has no `license`, so the kernel builds but cannot be published");
+            table.field.warn(|| warning.hint("add license = \"Apache-2.0\", or the kernel's own"));
+        }
+        manifest.license = license.and_then(|field| field.string().map(str::to_owned));
 
         manifest.upstream = edition.since(3, table, "upstream").and_then(|field| values::git_url(&field));
         manifest.source = table.get("source").and_then(|field| values::git_url(&field));

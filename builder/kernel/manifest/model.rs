@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::general::LICENSED_SINCE;
 use crate::{
     platform::{Backend, Capability, Version},
     support::Error,
@@ -20,7 +21,6 @@ pub struct Manifest {
     /// With dashes, as the loader wants it.
     pub name: String,
     pub version: u64,
-    /// Editions before 4 may have none.
     pub license: Option<String>,
     pub upstream: Option<String>,
     pub source: Option<String>,
@@ -118,6 +118,8 @@ pub struct Section {
     pub cuda_capabilities: Option<Vec<Capability>>,
     pub cuda_minver: Option<Version>,
     pub rocm_archs: Option<Vec<String>>,
+    /// A Rust section's `Cargo.toml`. It is among its sources, and so is the lock file.
+    pub cargo_manifest: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,6 +132,12 @@ impl Manifest {
     /// The name of the Python package.
     pub fn module(&self) -> String {
         self.name.replace('-', "_")
+    }
+
+    /// What the metadata says of the licence. The loader requires a string. It is empty where one must be added before
+    /// publishing, and for an edition that needs none it is SPDX's word for a licence that is not stated.
+    pub fn stated_license(&self) -> &str {
+        self.license.as_deref().unwrap_or(if self.edition < LICENSED_SINCE { "NOASSERTION" } else { "" })
     }
 
     /// The folder that holds the Python package and the binding.

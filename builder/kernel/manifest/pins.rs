@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     platform::{Backend, Compute},
-    support::Error,
+    support::{Error, digest::Sha256},
 };
 
 pub fn header((name, field): (&str, Field)) -> Option<(String, HeaderPin)> {
@@ -52,10 +52,12 @@ pub fn archive(table: &mut Table) -> Option<ArchivePin> {
         _ => table.field.refuse(|| Error::new(format!("{} needs exactly one of `url` and `path`", table.title()))),
     };
     let example = "\"...\", from `sha256sum ARCHIVE` or `nix hash path FOLDER`";
-    let sha256 = table.require("sha256", example).and_then(|field| {
-        field.string()?.parse().map_or_else(|cause: String| field.refuse(|| Error::new(cause)), Some)
-    });
+    let sha256 = table.require("sha256", example).and_then(|field| sha256(&field));
     Some(ArchivePin { origin: origin?, sha256: sha256? })
+}
+
+pub fn sha256(field: &Field) -> Option<Sha256> {
+    field.string()?.parse().map_or_else(|cause: String| field.refuse(|| Error::new(cause)), Some)
 }
 
 fn url(field: &Field) -> Option<String> {

@@ -88,7 +88,7 @@ fn general() -> Value {
         ("name", described("The package's name, with dashes", matching("^[a-z][-a-z0-9]*[a-z0-9]$"))),
         ("version", json!({ "description": "The version of the kernel's API", "type": "integer", "minimum": 0 })),
         ("edition", json!({ "description": "`kernel-builder update-build` migrates older files", "const": NEWEST })),
-        ("license", text("Such as Apache-2.0")),
+        ("license", text("Such as Apache-2.0; needed for publishing")),
         ("upstream", text("The git URL that the code came from")),
         ("source", text("The git URL of this file's repository")),
         ("backends", list("What it is built for", json!({ "enum": Backend::WORDS }))),
@@ -101,7 +101,7 @@ fn general() -> Value {
         let own = bounds.into_iter().filter(|_| backend == Backend::Cuda).chain(runtime_depends(Some(backend)));
         keys.push((backend.as_str(), table(&[], own)));
     }
-    table(&["name", "version", "edition", "license", "backends"], keys)
+    table(&["name", "version", "edition", "backends"], keys)
 }
 
 fn sections() -> Value {

@@ -1,5 +1,7 @@
 //! The `[kernel.<name>]` tables.
 
+use std::path::Path;
+
 use super::{
     Framework, Manifest, Section, SectionLanguage, SourceList, depends,
     document::Severity,
@@ -33,6 +35,8 @@ pub const SCHEMAS: &[Schema] = &[
     rust("rust-cutile", Backend::Cuda, &["tileiras-minver"]),
 ];
 
+/// What authors call the flags for the linker, which build.toml has no key for.
+const LINKER_KEYS: [&str; 5] = ["link-flags", "linker-flags", "ld-flags", "ldflags", "libraries"];
 const OLDEST_TILEIRAS: Version = Version::new(13, 2);
 
 const fn cpp(word: &'static str, backend: Backend, keys: &'static [&'static str]) -> Schema {
@@ -86,9 +90,14 @@ impl Reader {
             section.depends = libraries(table);
         } else {
             section.sources = self.sources([src, None, None], severity);
-            table
+            section.cargo_manifest = table
                 .require("cargo-manifest", "\"Cargo.toml\"")
                 .and_then(|field| self.path(&field, PathKind::File, severity));
+            for path in section.cargo_manifest.iter().flat_map(|path| cargo_files(&manifest.root, path)) {
+                if !section.sources.src.contains(&path) {
+                    section.sources.src.push(path);
+                }
+            }
         }
         for key in schema.keys {
             read_own_key(table, key, &mut section);
@@ -96,6 +105,12 @@ impl Reader {
         let mut foreign: Vec<_> = own_keys.filter(|key| !schema.keys.contains(key)).collect();
         foreign.sort_unstable();
         foreign.dedup();
+        for key in LINKER_KEYS {
+            table.forbid(key, || {
+                Error::new(format!("a section has no `{key}`"))
+                    .hint("put `-l` and `-Wl,` options in `cxx-flags`: the builder moves them to the link")
+            });
+        }
         for key in foreign {
             table.forbid(key, || {
                 let tag = schema.tag(self.edition.0).unwrap_or(schema.word);
@@ -152,11 +167,19 @@ impl Reader {
         } else if self.edition.0 >= 3 && !manifest.backends.contains(backend) {
             let warning = || Error::new(format!("section `{name}` is not built: `backends` does not have {backend}"));
             field.warn(|| warning().hint(format!("add \"{backend}\" to `backends`, or remove the section")));
-        } else if *language == SectionLanguage::Cpp && *backend != Backend::Metal {
+        } else if *backend == Backend::Cpu || (*language == SectionLanguage::Cpp && *backend != Backend::Metal) {
             return Severity::Error;
         }
         Severity::Warning
     }
+}
+
+/// The crate's `manifest`, its lock file, and the manifest of the workspace that has that.
+fn cargo_files(root: &Path, manifest: &str) -> Vec<String> {
+    let folders = manifest.rmatch_indices('/').map(|(end, _)| &manifest[..=end]).chain([""]);
+    let mut with_lock = folders.filter(|folder| root.join(folder).join("Cargo.lock").is_file());
+    let of_workspace = with_lock.next().map(|folder| ["Cargo.toml", "Cargo.lock"].map(|name| format!("{folder}{name}")));
+    [manifest.to_owned()].into_iter().chain(of_workspace.into_iter().flatten()).collect()
 }
 
 fn libraries(table: &mut Table) -> Vec<String> {
@@ -193,6 +216,7 @@ impl Section {
             device_flags: Vec::new(),
             cuda_capabilities: None,
             cuda_minver: None,
+            cargo_manifest: None,
             rocm_archs: None,
         }
     }

@@ -24,6 +24,12 @@ pub struct Settings {
     pub ocloc: Option<ArchivePin>,
     /// `[test] packages`: Python requirements of the kernel's tests.
     pub test_packages: Vec<String>,
+    /// `[python] requires`: what the package needs beyond `python-depends`.
+    pub requires: Vec<String>,
+    /// `[link] separate`: the sections that keep their symbols to themselves, each with where it stands.
+    pub separate: Vec<(String, Place)>,
+    /// `crates`: the NAR hash of the crates that the kernel's `Cargo.lock` names.
+    pub crates: Option<Sha256>,
     pub ci: CiSettings,
 }
 

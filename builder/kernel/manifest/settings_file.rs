@@ -40,6 +40,15 @@ impl Settings {
             sdks: file.get("sdk").iter().flat_map(Field::members).filter_map(pins::sdk).collect(),
             ocloc: file.get("ocloc").and_then(|field| field.table(pins::archive)?),
             ci: file.get("ci").and_then(|field| field.table(ci)).unwrap_or_default(),
+            crates: file.get("crates").and_then(|field| pins::sha256(&field)),
+            requires: file
+                .get("python")
+                .and_then(|field| field.table(|python| python.list("requires", requirement)))
+                .unwrap_or_default(),
+            separate: file
+                .get("link")
+                .and_then(|field| field.table(|link| link.list("separate", section_name)))
+                .unwrap_or_default(),
             test_packages: file
                 .get("test")
                 .and_then(|field| field.table(|test| test.list("packages", requirement)))
@@ -57,6 +66,7 @@ impl Settings {
             let omitted = own.omit.iter().map(|(name, place)| (name, place));
             omitted.chain(own.sections.iter().map(|(name, (_, place))| (name, place)))
         });
+        let named = named.chain(self.separate.iter().map(|(name, place)| (name, place)));
         let unknown = named.filter(|(name, _)| known().all(|known| known != *name)).map(|(name, place)| {
             let choices = nearest(name, known()).map_or_else(|| known().collect::<Vec<_>>().join(", "), str::to_owned);
             Error::new(format!("build.toml has no [kernel.{name}]")).at(place.clone()).hint(format!("it has {choices}"))
@@ -64,16 +74,16 @@ impl Settings {
         Error::all(unknown)
     }
 
-    /// Sets `snapshot`, and changes no other byte of the file.
-    pub fn record_snapshot(root: &Path, name: &str) -> Result<()> {
+    /// Sets a top-level `key` to a string, and changes no other byte of the file.
+    pub fn record(root: &Path, key: &str, value: &str) -> Result<()> {
         let path = root.join(FILE);
         if is_absent(&path) {
-            return files::write_atomic(&path, with_snapshot(&path, "", name)?);
+            return files::write_atomic(&path, with_value(&path, "", key, value)?);
         }
         // This refuses what is not UTF-8, but drops the byte-order mark and the line endings.
         document::load(&path)?;
         let before = fs::read_to_string(&path).doing("read", &path)?;
-        let after = with_snapshot(&path, &before, name)?;
+        let after = with_value(&path, &before, key, value)?;
         if after == before {
             return Ok(());
         }
@@ -86,15 +96,15 @@ fn is_absent(path: &Path) -> bool {
 }
 
 /// Splices the text, since `toml_edit` would print every line ending as LF.
-fn with_snapshot(path: &Path, whole: &str, name: &str) -> Result<String> {
+fn with_value(path: &Path, whole: &str, name: &str, wanted: &str) -> Result<String> {
     let (mark, text) = text::split_mark(whole);
-    let value = toml_edit::Value::from(name);
-    if let Some((key, item)) = document::parse(path, text)?.get_key_value("snapshot") {
+    let value = toml_edit::Value::from(wanted);
+    if let Some((key, item)) = document::parse(path, text)?.get_key_value(name) {
         let Some(span) = item.as_value().filter(|old| !old.is_inline_table()).and_then(toml_edit::Value::span) else {
             let place = key.span().map(|span| Place::new(path, text, span));
-            return Err(Error::new("`snapshot` must be a string, not a table").at(place).hint("remove it"));
+            return Err(Error::new(format!("`{name}` must be a string, not a table")).at(place).hint("remove it"));
         };
-        if item.as_str() == Some(name) {
+        if item.as_str() == Some(wanted) {
             return Ok(whole.to_owned());
         }
         return Ok(format!("{mark}{}{value}{}", &text[..span.start], &text[span.end..]));
@@ -106,7 +116,7 @@ fn with_snapshot(path: &Path, whole: &str, name: &str) -> Result<String> {
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let before = newline.repeat(if head.is_empty() { 0 } else { 1 + usize::from(!head.ends_with('\n')) });
     let after = newline.repeat(if stand_alone { 1 } else { 2 });
-    Ok(format!("{mark}{head}{before}snapshot = {value}{after}{tail}"))
+    Ok(format!("{mark}{head}{before}{name} = {value}{after}{tail}"))
 }
 
 fn snapshot(field: &Field) -> Option<String> {
@@ -165,9 +175,13 @@ fn processor(table: &mut Table) -> ProcessorSettings {
     };
     ProcessorSettings {
         cxx_flags: table.get("cxx-flags").map(cxx_flags).unwrap_or_default(),
-        omit: table.list("omit", |entry| Some((entry.text()?, entry.place()))),
+        omit: table.list("omit", section_name),
         sections: table.get("kernel").iter().flat_map(Field::members).filter_map(section).collect(),
     }
+}
+
+fn section_name(entry: &Field) -> Option<(String, Place)> {
+    Some((entry.text()?, entry.place()))
 }
 
 fn ptxas((key, field): (&str, Field)) -> Option<(Version, Version)> {
@@ -181,6 +195,9 @@ fn ptxas((key, field): (&str, Field)) -> Option<(Version, Version)> {
 
 fn requirement(field: &Field) -> Option<String> {
     let text = field.text()?.trim().to_owned();
+    if text.contains(char::is_control) {
+        return field.refuse(|| Error::new("a requirement must be one line").hint("give each package an entry"));
+    }
     // An installer would take it for one of its own options.
     if text.starts_with('-') {
         let error = Error::new(format!("`{text}` is an option, not a Python requirement"));

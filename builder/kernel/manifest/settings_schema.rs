@@ -29,8 +29,27 @@ struct SettingsFile {
     sdk: Option<BTreeMap<String, SdkTable>>,
     /// Intel's ahead-of-time compiler for GPUs
     ocloc: Option<ArchiveTable>,
+    /// The hash of the crates of a Rust section, which `nix build` needs; `kernel-builder lock` writes it
+    #[schemars(pattern(r"^[0-9a-f]{64}$"))]
+    crates: Option<String>,
+    link: Option<LinkTable>,
+    python: Option<PythonTable>,
     test: Option<TestTable>,
     ci: Option<CiTable>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct LinkTable {
+    /// Sections that keep their symbols to themselves, as if each were a library of its own
+    separate: Option<Vec<String>>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct PythonTable {
+    /// What the package needs beyond `python-depends`; a wheel requires it, and `test` installs it
+    requires: Option<Vec<String>>,
 }
 
 #[derive(JsonSchema)]

@@ -278,7 +278,8 @@ impl<'a> Table<'a> {
                 } else {
                     format!("unknown key `{key}` in {title}")
                 };
-                Error::new(message).hint(offer(meant, &self.known))
+                // A key that this table refuses is no cure.
+                Error::new(message).hint(offer(slip_for(key, &self.known), &self.known))
             });
         }
         for (key, example) in self.missing {

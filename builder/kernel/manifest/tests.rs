@@ -237,7 +237,7 @@ fn recording_a_snapshot_changes_nothing_else() {
         let root = tempfile::tempdir().unwrap();
         let path = root.path().join("kernel-builder.toml");
         before.inspect(|text| fs::write(&path, text).unwrap());
-        Settings::record_snapshot(root.path(), "new").unwrap();
+        Settings::record(root.path(), "snapshot", "new").unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), after);
         assert_eq!(Settings::read(root.path()).unwrap().snapshot.unwrap().0, "new");
     }
@@ -249,7 +249,7 @@ fn recording_a_snapshot_leaves_a_broken_file_alone() {
         let root = tempfile::tempdir().unwrap();
         let path = root.path().join("kernel-builder.toml");
         fs::write(&path, broken).unwrap();
-        assert!(Settings::record_snapshot(root.path(), "new").is_err());
+        assert!(Settings::record(root.path(), "snapshot", "new").is_err());
         assert_eq!(fs::read(&path).unwrap(), broken);
     }
 }

@@ -10,7 +10,6 @@ use std::{
 
 use super::{choice::Choice, clangd, once, python::PythonEnvironment};
 use crate::{
-    action::Listing,
     backend::{self, PlanOptions, Target, Toolchain},
     built::discover,
     kernel::Kernel,
@@ -58,7 +57,7 @@ impl Shell {
             programs.extend(self.add_compilers(toolchain, &mounts));
 
             let generated: Vec<_> =
-                native.header_sets.iter().map(|set| Listing::new(set.generated()).sha256()).collect();
+                native.header_sets.iter().map(|set| set.generated.sha256()).collect();
             let name = format!("generated-{}", Sha256::of_value(&BTreeSet::from_iter(generated)).short(12));
             mounts.insert("generated".to_owned(), once::folder(cache, &name, |to| native.write_generated(to))?);
             mounts.insert("src".to_owned(), root.clone());

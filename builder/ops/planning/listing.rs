@@ -50,6 +50,8 @@ struct ListedPlan<'a> {
     toolchain: BTreeMap<&'a str, &'a str>,
     files: Vec<&'a str>,
     units: Units<'a>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    device_links: Vec<Vec<String>>,
     link: Vec<String>,
 }
 
@@ -99,7 +101,8 @@ pub fn commands(plan: &Plan) -> impl Iterator<Item = String> {
     let units =
         plan.native.iter().flat_map(move |native| native.units.iter().map(move |unit| plan.command(native, unit)));
     let link = plan.native.iter().map(|_| plan.link_command());
-    units.chain(plan.name_command()).chain(link).map(|command| process::quoted(&command))
+    let device_links = plan.device_links.iter().map(|recipe| plan.device_link_command(recipe));
+    units.chain(plan.name_command()).chain(device_links).chain(link).map(|command| process::quoted(&command))
 }
 
 fn entry<'a>(candidate: &'a Candidate, plan: Option<&'a Plan>) -> ListedVariant<'a> {
@@ -127,6 +130,7 @@ fn entry<'a>(candidate: &'a Candidate, plan: Option<&'a Plan>) -> ListedVariant<
                 .collect(),
             files: plan.package.copied.keys().chain(plan.package.generated.keys()).map(String::as_str).collect(),
             units: Units(plan),
+            device_links: plan.device_links.iter().map(|recipe| plan.device_link_command(recipe)).collect(),
             link: plan.link_command(),
         }),
     }

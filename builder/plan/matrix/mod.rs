@@ -13,7 +13,8 @@ use crate::{
         Kernel,
         manifest::{Framework, SectionLanguage},
     },
-    platform::{Backend, Compute, System, VariantName, Version},
+    platform::{Backend, System, VariantName, Version},
+    toolchain::catalogue::RUST,
     support::{Error, Result},
 };
 
@@ -176,7 +177,7 @@ pub fn exclusion(kernel: &Kernel, target: Target) -> Option<Exclusion> {
         return noarch(kernel, target.compute.backend).exclusion().cloned();
     }
     let left_out = why_left_out(kernel, target).map(Exclusion::LeftOut);
-    left_out.or_else(|| why_unsupported(kernel, target.compute).map(Exclusion::Skipped))
+    left_out.or_else(|| why_unsupported(kernel, target).map(Exclusion::Skipped))
 }
 
 /// Why `backend` has no variant, when the matrix lacks it on `system`.
@@ -234,13 +235,16 @@ fn why_left_out(kernel: &Kernel, target: Target) -> Option<String> {
         .or_else(|| why_excluded(kernel, name))
 }
 
-fn why_unsupported(kernel: &Kernel, compute: Compute) -> Option<String> {
+fn why_unsupported(kernel: &Kernel, Target { compute, system, .. }: Target) -> Option<String> {
     if let Some(reason) = backend::of(compute.backend).and_then(|support| support.why_unsupported(kernel)) {
         return Some(reason);
     }
     for section in kernel.manifest.sections.iter().filter(|section| section.backend == compute.backend) {
-        if section.language == SectionLanguage::Rust {
-            return Some("Rust sections are not supported".to_owned());
+        if section.language == SectionLanguage::Rust && compute.backend != Backend::Cpu {
+            return Some("Rust for GPUs needs a nightly compiler, which the catalogue does not have".to_owned());
+        }
+        if section.language == SectionLanguage::Rust && kernel.catalogue.component(RUST, system).is_none() {
+            return Some(format!("the catalogue has no Rust for {system}"));
         }
         for name in &section.depends {
             if kernel.catalogue.library(name, compute).is_none() && !kernel.settings.headers.contains_key(name) {

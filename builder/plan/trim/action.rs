@@ -8,6 +8,7 @@ use std::{
 use super::{Lender, Names, Overlay};
 use crate::{
     action::Action,
+    plan::generated::PYBIND11_FOLDER,
     support::{Result, files},
 };
 
@@ -32,6 +33,8 @@ fn names(action: &Action, inputs: &BTreeMap<String, PathBuf>) -> Result<Names> {
     for folder in ["generated", "src"] {
         add_files(&inputs[folder], &mut names)?;
     }
+    // Torch's namesakes of the headers that we generate are never reached.
+    names.headers.retain(|name| !inputs["generated"].join(PYBIND11_FOLDER).join(name).is_file());
     let toolchain: BTreeMap<_, _> = action.toolchain().map(|(mount, part)| (mount.as_str(), part)).collect();
     for pair in action.words.windows(2).filter(|pair| pair[0] == "-isystem") {
         let (mount, rest) = split_mount(&pair[1]);

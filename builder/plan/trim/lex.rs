@@ -9,16 +9,19 @@ use crate::support::text::without_mark;
 #[derive(Default)]
 pub struct Lexed {
     pub words: Vec<Word>,
-    /// The byte after each word.
+    /// The first byte of each word, and the byte after it.
+    starts: Vec<u32>,
     pub ends: Vec<u32>,
     pub directives: Vec<Directive>,
 }
 
+#[derive(Default)]
 pub struct Directive {
     /// From the `#` to the end of the last line, without its newline.
     pub span: Range<usize>,
     /// What follows the `#`.
     pub words: Vec<Word>,
+    starts: Vec<u32>,
     pub ends: Vec<u32>,
     /// How many words of code precede it.
     pub position: usize,
@@ -46,7 +49,7 @@ pub fn lex(text: &[u8], dictionary: &mut Dictionary) -> Lexed {
             [b'/', b'*', rest @ ..] => (None, 2 + length_through(rest, b"*/")),
             [b'#', ..] if starts_line => {
                 let position = lexed.words.len();
-                directive = Some(Directive { span: index..text.len(), words: Vec::new(), ends: Vec::new(), position });
+                directive = Some(Directive { span: index..text.len(), position, ..Directive::default() });
                 starts_line = false;
                 (None, 1)
             }
@@ -58,11 +61,12 @@ pub fn lex(text: &[u8], dictionary: &mut Dictionary) -> Lexed {
         index += length;
         if let Some(word) = word {
             starts_line = false;
-            let (words, ends) = match &mut directive {
-                Some(directive) => (&mut directive.words, &mut directive.ends),
-                None => (&mut lexed.words, &mut lexed.ends),
+            let (words, starts, ends) = match &mut directive {
+                Some(directive) => (&mut directive.words, &mut directive.starts, &mut directive.ends),
+                None => (&mut lexed.words, &mut lexed.starts, &mut lexed.ends),
             };
             words.push(word);
+            starts.push((index - length) as u32);
             ends.push(index as u32);
         }
     }
@@ -70,12 +74,48 @@ pub fn lex(text: &[u8], dictionary: &mut Dictionary) -> Lexed {
     lexed
 }
 
-/// Whether `text` has `name` outside its comments and strings.
-pub fn has_in_code(text: &[u8], name: &str) -> bool {
+/// A name, a literal or a piece of punctuation.
+pub struct Token<'a> {
+    pub text: &'a [u8],
+    /// The offset of its first byte.
+    pub start: usize,
+    /// Whether every compile of the file sees it: it is in no directive, and under no `#if`.
+    pub is_certain: bool,
+}
+
+/// The tokens of the code and of the directives, in the order of the text.
+pub fn tokens(text: &[u8]) -> Vec<Token<'_>> {
     let mut dictionary = Dictionary::default();
-    let word = dictionary.add(name.as_bytes());
-    let lexed = lex(text, &mut dictionary);
-    lexed.words.contains(&word) || lexed.directives.iter().any(|directive| directive.words.contains(&word))
+    let Lexed { words, ends, starts, directives } = lex(text, &mut dictionary);
+    let token = |(&start, &end): (&u32, &u32), is_certain| Token {
+        text: &text[start as usize..end as usize],
+        start: start as usize,
+        is_certain,
+    };
+    let (mut all, mut done, mut depth) = (Vec::new(), 0, 0_usize);
+    for directive in directives.iter().map(Some).chain([None]) {
+        let until = directive.map_or(words.len(), |directive| directive.position);
+        all.extend(starts[done..until].iter().zip(&ends[done..until]).map(|span| token(span, depth == 0)));
+        done = until;
+        let Some(directive) = directive else { break };
+        all.extend(directive.starts.iter().zip(&directive.ends).map(|span| token(span, false)));
+        match directive.words.first().map(|&word| dictionary.spelling(word)) {
+            Some(b"if" | b"ifdef" | b"ifndef") => depth += 1,
+            Some(b"endif") => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    all
+}
+
+impl Token<'_> {
+    pub fn is(&self, text: &str) -> bool {
+        self.text == text.as_bytes()
+    }
+
+    pub fn span(&self) -> Range<usize> {
+        self.start..self.start + self.text.len()
+    }
 }
 
 fn token(text: &[u8], dictionary: &mut Dictionary) -> (Word, usize) {

@@ -43,7 +43,7 @@ use std::{
 
 pub use action::{MEMORY, OVERLAY, run};
 pub use lender::Lender;
-pub use lex::has_in_code;
+pub use lex::{Token, tokens};
 pub use names::Names;
 
 use self::{index::Index, stand_ins::Chooser};

@@ -97,7 +97,7 @@ pub fn core(wheel: &Wheel, requirements: &Requirements) -> String {
         fields.extend(url.map(|url| ("Project-URL", format!("{label}, {url}"))));
     }
     fields.push(("Requires-Python", format!(">={}", audit::PYTHON_ABI)));
-    fields.extend(requirements.common.iter().map(|need| ("Requires-Dist", need.clone())));
+    fields.extend(requirements.common.iter().chain(&wheel.requires).map(|need| ("Requires-Dist", need.clone())));
     for (backend, needs) in &requirements.extras {
         fields.push(("Provides-Extra", backend.to_string()));
         fields.extend(needs.iter().map(|need| ("Requires-Dist", format!("{need}; extra == \"{backend}\""))));

@@ -45,6 +45,8 @@ pub struct Wheel {
     /// In the loader's order of preference, and never empty.
     variants: Vec<WheelVariant>,
     licences: Vec<PathBuf>,
+    /// From `kernel-builder.toml`.
+    requires: Vec<String>,
 }
 
 /// The wheels of the variants that are built in `dir`, once all of those have passed their checks.
@@ -58,9 +60,10 @@ pub fn plan(catalogue: &'static Catalogue, dir: &Path, options: &WheelOptions) -
     let name = options.name.clone().map_or_else(|| distribution_name(&kernel), Ok).map_err(Error::new)?;
     let version = options.version.clone().unwrap_or_else(|| Version::new([first.version]));
     let licences = extras::licences(dir)?;
+    let requires = manifest::Settings::read(dir)?.requires;
     let wheel = |version, system, variants| {
         let (name, module, licences) = (name.clone(), kernel.replace('-', "_"), licences.clone());
-        Wheel { name, version, module, system, variants, licences }
+        Wheel { name, version, module, system, variants, licences, requires: requires.clone() }
     };
     if variants.iter().any(WheelVariant::needs_loader) {
         ui::notice("the kernel depends on other kernels, so its wheels need `kernels`, which fetches those at import");

@@ -21,7 +21,6 @@ use crate::{
     backend::{Installed, Language},
     cache::Cache,
     plan::Plan,
-    platform::System,
     support::{Error, IoContext, Result, files, process::Command, ui},
     toolchain::{Check, installed::environment::Environment},
 };
@@ -90,7 +89,7 @@ fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &
     let objects = native.units.iter().zip(&objects).map(|(unit, object)| (unit.source.clone(), folder.join(object)));
     let library = folder.join(plan.library());
     let linked = Linked { library, objects: objects.collect(), providers: plan.providers(&mounts) };
-    if plan.has_several_instruction_sets() && plan.variant.system().is_some_and(System::is_linux) {
+    if relink::is_needed(plan) {
         relink::with_own_copies(request.root, plan, native, installed, &mounts, &linked, &cache.scratch()?.folder)?;
     }
     let delivered = (request.deliver)(plan, &linked, tally);

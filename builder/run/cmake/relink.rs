@@ -1,4 +1,4 @@
-//! Links again as the other engines do, where instruction sets need their own copies of inline functions.
+//! Links again as the other engines do, where symbols must be renamed first: for instruction sets, or scopes.
 
 use std::{
     collections::BTreeMap,
@@ -8,6 +8,7 @@ use std::{
 use crate::{
     backend::Installed,
     plan::{Graph, Native, Plan},
+    platform::System,
     run::{
         Linked, diagnosis,
         staging::{self, Stager},
@@ -15,6 +16,11 @@ use crate::{
     support::{Result, digest::Sha256, files, process::Command},
     toolchain::installed::environment::Environment,
 };
+
+/// Whether CMake's own link of the plan is not the right one.
+pub fn is_needed(plan: &Plan) -> bool {
+    (plan.has_several_instruction_sets() || plan.has_scopes()) && plan.variant.system().is_some_and(System::is_linux)
+}
 
 /// Replaces the library of `linked`. `scratch` is an empty folder.
 pub fn with_own_copies(
@@ -30,7 +36,7 @@ pub fn with_own_copies(
     for (_, object) in &linked.objects {
         objects.push((Sha256::of_file(object)?, object.clone()));
     }
-    let mut action = Graph::new(plan, native).link(objects, mounts, scratch)?;
+    let mut action = Graph::new(plan, native).link_action(objects, mounts, scratch)?;
     action.inputs.retain(|(_, input)| input.listing().is_some());
     let stage = Stager::new(root, scratch).stage(&action, &|_| unreachable!("only listings are left"))?;
     let folder = stage.folder.path();

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::relink;
 use crate::{
     backend::{Language, LinkItem, Syntax},
     plan::{Graph, Native, Plan, lto},
@@ -50,6 +51,15 @@ pub fn write(
 
 fn lists(plan: &Plan, native: &Native, tracking: Tracking) -> Result<String> {
     let graph = Graph::new(plan, native);
+    let is_relinked = tracking == Tracking::Hashes && relink::is_needed(plan);
+    if plan.has_scopes() && !is_relinked {
+        return Err(Error::new("CMake alone cannot keep the symbols of the sections in `link.separate` apart")
+            .hint("use `kernel-builder build` on Linux, or give them distinct names and remove `link.separate`"));
+    }
+    if is_relinked && !plan.device_links.is_empty() {
+        return Err(Error::new("the host engine cannot have `-rdc=true` with `link.separate` or several instruction sets")
+            .hint("build with `--engine local`"));
+    }
     let link = plan.link_recipe().ok_or_else(|| Error::new("the plan has no link line"))?;
     let installed = plan.installed.iter().flat_map(|installed| installed.folders.keys());
     let mounts: Vec<&str> = plan.toolchain.keys().chain(installed).map(String::as_str).collect();
@@ -106,10 +116,19 @@ fn lists(plan: &Plan, native: &Native, tracking: Tracking) -> Result<String> {
             LinkItem::Flag(flag) => libraries.push(argument(flag)?),
         }
     }
-    let link_flags = link.flags.iter().map(|flag| match flag.strip_prefix("-B") {
-        Some(folder) if folder.starts_with(lto::MOUNT) => argument(&format!("-B{}", marked(folder))),
-        _ => argument(flag),
-    });
+    let mut link_flags = Vec::new();
+    for flag in &link.flags {
+        link_flags.push(match flag.strip_prefix("-B") {
+            Some(folder) if folder.starts_with(lto::MOUNT) => argument(&format!("-B{}", marked(folder)))?,
+            _ => argument(flag)?,
+        });
+    }
+    if plan.has_scopes() {
+        // This link's library is replaced.
+        link_flags.push("-Wl,--allow-multiple-definition".to_owned());
+    }
+    // CMake gives the first flag itself, which is the one that asks for a device link.
+    let device_link = plan.device_links.first().map(|recipe| recipe.flags[1..].iter().map(|flag| argument(flag)));
     let values = minijinja::context! {
         id => &plan.id,
         variant => plan.variant.to_string(),
@@ -120,7 +139,8 @@ fn lists(plan: &Plan, native: &Native, tracking: Tracking) -> Result<String> {
         is_for_windows => plan.is_for_windows(),
         has_long_lines,
         languages => languages.into_keys().rev().collect::<Vec<_>>(),
-        link_flags => link_flags.collect::<Result<Vec<_>>>()?,
+        link_flags,
+        device_link => device_link.map(Iterator::collect::<Result<Vec<_>>>).transpose()?,
         libraries, possible_libraries,
         compilers, sources, properties,
     };

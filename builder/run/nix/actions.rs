@@ -84,8 +84,9 @@ impl<'a> Derivations<'a> {
     /// The store path of each part of the action's toolchain. Those that Nix lacks are unpacked first.
     fn toolchain<'b>(&self, action: &'b Action) -> Result<BTreeMap<&'b str, String>> {
         let mut unpacked = self.unpacked.lock().expect("no holder panics");
-        let mut lacking =
-            action.toolchain().filter(|(_, component)| !unpacked.contains_key(&component.id())).peekable();
+        // Crates need have no hash, without which no derivation may fetch them. They go in as a folder.
+        let parts = || action.toolchain().filter(|(_, component)| component.crates.is_none());
+        let mut lacking = parts().filter(|(_, component)| !unpacked.contains_key(&component.id())).peekable();
         if lacking.peek().is_some() {
             let folder = files::temporary_folder(&self.scratch.folder)?;
             let mut graph = self.graph(folder.path());
@@ -106,7 +107,7 @@ impl<'a> Derivations<'a> {
             instance.realise(&roots, jobs)?;
             unpacked.extend(ids.into_iter().zip(roots.iter().map(|key| instance.paths[key].output.clone())));
         }
-        Ok(action.toolchain().map(|(mount, component)| (mount.as_str(), unpacked[&component.id()].clone())).collect())
+        Ok(parts().map(|(mount, component)| (mount.as_str(), unpacked[&component.id()].clone())).collect())
     }
 
     /// Writes what Nix must know of the action, and returns the file.

@@ -16,8 +16,8 @@ use crate::{
     action::SHELL,
     plan::{Native, Package, Plan, Sources, Unit},
     platform::System,
-    support::{IoContext, Result, digest::Sha256, files, secrets},
-    toolchain::catalogue::{Archive, Catalogue, Component, Origin},
+    support::{Error, IoContext, Result, digest::Sha256, files, secrets},
+    toolchain::catalogue::{Archive, Catalogue, Component, Origin, RUST},
 };
 
 /// A variant with more units than this compiles several in each derivation.
@@ -210,6 +210,18 @@ impl StaticGraph {
             let fixed = Some(Fixed { sha256: tree.nar_hash, recursive: true });
             return Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Checkout(component.clone().into())));
         }
+        if let Some(crates) = &component.crates {
+            let sha256 = crates.nar_hash.ok_or_else(|| {
+                Error::new("Nix fetches the crates of Cargo.lock only with their hash")
+                    .hint("run `kernel-builder lock`, which records it in kernel-builder.toml")
+            })?;
+            // With the id in its name, a hash that is out of date fails, and does not find the old crates.
+            let name = format!("crates-{}", component.id().short(12));
+            let cargo = BTreeMap::from([(format!("{RUST}-{}", System::host()), self.tool(RUST)?)]);
+            let step = Spec::new(&name, Task::Checkout, component, cargo);
+            let (fixed, named) = (Some(Fixed { sha256, recursive: true }), Component { name, ..component.clone() });
+            return Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Checkout(named.into())));
+        }
         let mut inputs: BTreeMap<String, Key> = libc.map(|key| (LIBC.to_owned(), key)).into_iter().collect();
         for (index, archive) in component.archives.iter().enumerate() {
             inputs.insert(index.to_string(), self.archive(archive)?);
@@ -298,6 +310,7 @@ fn narrowed(plan: &Plan, native: &Native, batch: &[&Unit]) -> Plan {
         native: Some(Arc::new(part)),
         toolchain: placeless(plan.compilers()),
         recipes: vec![plan.recipes[batch[0].recipe].clone()],
+        device_links: Vec::new(),
         installed: None,
         shell: plan.shell.clone(),
         name_compiler: plan.name_compiler.clone(),

@@ -200,9 +200,9 @@ impl Derivation {
         }
         let mounts = plan.toolchain.keys().map(|mount| (mount.clone(), self.inputs[mount].clone())).collect();
         let folder = scratch("linked")?;
-        let (action, library) = (Graph::new(plan, native).link(hashed, &mounts, &folder)?, folder.join(plan.library()));
+        let library = folder.join(plan.library());
         self.with_worker(toolchains, plan, &self.inputs[SOURCES], |worker| {
-            let outcome = Outcome::of(action, worker)?;
+            let outcome = Graph::new(plan, native).link(hashed, &mounts, &folder, worker)?;
             check(&self.inputs[SOURCES], plan, None, &outcome)?;
             files::link_or_copy(&worker.open(&outcome.node.output(&plan.library()))?, &library)
         })?;

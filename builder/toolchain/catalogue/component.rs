@@ -30,6 +30,9 @@ pub struct Component {
     /// Stubs that are made from our table of a toolkit's functions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exports: Option<Exports>,
+    /// The crates of a lock file, in place of archives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crates: Option<Crates>,
     /// Groups of CUDA architectures whose PTX this toolkit writes alike, if their front ends agree.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub families: Vec<Vec<Capability>>,
@@ -79,11 +82,33 @@ pub struct Tree {
     pub variable: String,
 }
 
+/// What cargo fetches for a lock file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Crates {
+    pub packages: Vec<LockedCrate>,
+    /// That of the fetched folder, if the author has recorded it.
+    pub nar_hash: Option<Sha256>,
+}
+
+/// A package of `Cargo.lock` that comes from a registry or from git.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LockedCrate {
+    pub name: String,
+    pub version: String,
+    /// From git, it ends in the commit.
+    pub source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
+}
+
 impl Component {
     /// Names the unpacked files. Where the archives come from plays no part.
     pub fn id(&self) -> Sha256 {
         if let Some(exports) = &self.exports {
             return Sha256::of_value(exports);
+        }
+        if let Some(crates) = &self.crates {
+            return Sha256::of_value(&crates.packages);
         }
         let archives: Vec<_> = self.archives.iter().map(|it| (it.sha256, &it.inside, &it.into)).collect();
         let tree = self.tree.as_ref().map(|tree| tree.nar_hash);

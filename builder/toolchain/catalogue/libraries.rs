@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{Catalogue, Component};
-use crate::{platform::Compute, support::assets};
+use crate::{platform::{Backend, Compute, Version}, support::assets};
 
 /// Its files are part of this program, so it is no download. Their text is in its id, as an archive's hash would be.
 static STABLE_ABI_SHIM: LazyLock<Component> = LazyLock::new(|| {
@@ -20,11 +20,17 @@ static STABLE_ABI_SHIM: LazyLock<Component> = LazyLock::new(|| {
 });
 
 impl Catalogue {
-    /// The header library for an entry of `depends`. Some have a release for each toolkit.
+    /// The header library for an entry of `depends`. Some have a release for each toolkit, or for each
+    /// major version of it. A toolkit that has none gets the newest earlier one of its major version.
     pub fn library(&self, name: &str, compute: Compute) -> Option<&Component> {
         if name == STABLE_ABI_SHIM.name {
             return Some(&STABLE_ABI_SHIM);
         }
-        self.components.get(name).or_else(|| self.components.get(&format!("{name}-{compute}")))
+        let mut names = vec![name.to_owned(), format!("{name}-{compute}")];
+        if let (Backend::Cuda, Some(Version { major, minor })) = (compute.backend, compute.toolkit) {
+            names.extend((0..minor).rev().map(|earlier| format!("{name}-cuda-{major}.{earlier}")));
+            names.push(format!("{name}-cuda-{major}"));
+        }
+        names.iter().find_map(|name| self.components.get(name))
     }
 }

@@ -13,8 +13,11 @@ use crate::{
     support::{Error, Result, assets},
 };
 
-pub use component::{Archive, Claim, Component, Origin, Tree};
+pub use component::{Archive, Claim, Component, Crates, LockedCrate, Origin, Tree};
 pub use exports::Exports;
+
+/// The component that has cargo and rustc, without its system.
+pub const RUST: &str = "rust-1.95";
 
 #[derive(Debug)]
 pub struct Catalogue {

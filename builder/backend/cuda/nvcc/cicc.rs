@@ -73,7 +73,7 @@ pub fn run(mut action: Action, compile: &Compile, runner: &dyn Runner) -> Result
 
     let mut neutral = action.clone();
     neutral.inputs[text].1 = Input::Output(fingerprint.output(fingerprint::HASH));
-    let family = first_of_family(compile, &arch).filter(|_| !is_arch_aware);
+    let family = first_of_family(compile, &arch).filter(|_| !is_arch_aware && !compile.recipe.needs_device_link);
     if let Some((first, word)) = family.as_ref().zip(value_of(&mut neutral.words, "-arch")) {
         word.clone_from(first);
     }

@@ -6,6 +6,7 @@
 //! is left to nvcc after all.
 
 mod cicc;
+mod device_link;
 mod fingerprint;
 mod steps;
 
@@ -22,6 +23,8 @@ use crate::{
     support::{Error, Result, digest::Sha256, parallel},
 };
 use steps::{ListedStep, value_of};
+
+pub use device_link::link;
 
 /// nvcc splits paths at commas and quotes them badly, so it sees plain ones in place of the kernel's.
 const STAND_IN: &str = "kernel-path-";

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 /// How the names end of the programs whose steps we know.
-const PROGRAMS: [&str; 5] = ["g++", "cudafe++", "cicc", "ptxas", "fatbinary"];
+const PROGRAMS: [&str; 6] = ["g++", "cudafe++", "cicc", "ptxas", "nvlink", "fatbinary"];
 
 /// One line of the dry run.
 pub struct ListedStep {

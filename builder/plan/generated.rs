@@ -1,0 +1,81 @@
+//! The headers that the builder gives a kernel: `registration.h`, and pybind11's interface on Python's stable ABI.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    action::Entry,
+    support::{assets, digest::Sha256},
+};
+
+/// It is reached as if it were in the kernel's folder.
+pub const REGISTRATION_HEADER: &str = "torch-ext/registration.h";
+/// The folder in `generated/` that comes before torch's on the include path.
+pub const PYBIND11_FOLDER: &str = "stable-pybind11";
+
+const PYBIND11_FILES: &str = "headers/pybind11/";
+/// Torch's headers that we replace. Each includes the next.
+const REPLACED: [&str; 3] = ["torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h"];
+const IF_USED: &str = "kernel_builder/if_used.h";
+
+/// Which of them a unit gets.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Generated {
+    /// The kernel's folders from which `registration.h` is looked up. `generated/` mirrors them, so that
+    /// `"../torch-ext/registration.h"` works there as it is written.
+    pub registration_bases: BTreeSet<String>,
+    /// The headers of pybind11's, and of torch's binding to it, that the unit includes.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub pybind11_headers: BTreeSet<String>,
+    /// Whether it also uses pybind11. Most sources include <torch/extension.h> for torch's types alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub binds: bool,
+}
+
+impl Generated {
+    pub fn has_registration(&self) -> bool {
+        !self.registration_bases.is_empty()
+    }
+
+    /// What `generated/` holds.
+    pub fn entries(&self) -> BTreeMap<String, Entry> {
+        let mut entries: BTreeMap<_, _> =
+            self.registration_bases.iter().map(|it| (it.clone(), Entry::Folder)).collect();
+        if self.has_registration() {
+            entries.insert(REGISTRATION_HEADER.to_owned(), Entry::Text(registration_header()));
+        }
+        if self.pybind11_headers.is_empty() {
+            return entries;
+        }
+        let mut add = |name: &str, text: &str| {
+            entries.insert(format!("{PYBIND11_FOLDER}/{name}"), Entry::Text(text.to_owned()));
+        };
+        let replaced: Vec<&str> = REPLACED.into_iter().skip_while(|it| !self.pybind11_headers.contains(*it)).collect();
+        for (name, text) in assets::under(PYBIND11_FILES) {
+            if name == IF_USED || replaced.contains(&name) || (self.binds && !REPLACED.contains(&name)) {
+                add(name, text);
+            }
+        }
+        for name in self.pybind11_headers.iter().filter(|name| !REPLACED.contains(&name.as_str())) {
+            add(name, &format!("#include <{IF_USED}>\n"));
+        }
+        entries
+    }
+
+    /// A hash of the headers' text.
+    pub fn sha256(&self) -> Sha256 {
+        crate::action::Listing::new(self.entries()).sha256()
+    }
+}
+
+/// Whether we answer an `#include` of `name` with our pybind11.
+pub fn is_pybind11_header(name: &str) -> bool {
+    let is_plain = |file: &str| file.strip_suffix(".h").is_some_and(|it| it.chars().all(char::is_alphanumeric));
+    REPLACED.contains(&name) || name.strip_prefix("pybind11/").is_some_and(is_plain)
+}
+
+/// The text of `registration.h`, which stands alone.
+pub fn registration_header() -> String {
+    [assets::text("headers/pybind11/kernel_builder/module.h"), assets::text("templates/registration.h")].concat()
+}

@@ -1,0 +1,133 @@
+"""Calls the module of pybind11_module.cpp in every way, and prints what came of each call as JSON."""
+
+import fractions
+import importlib.util
+import json
+import re
+import sys
+import types
+import warnings
+from pathlib import Path
+
+import numpy
+import torch
+
+import kernels
+
+
+class Index:
+    def __index__(self):
+        return 3
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+class Truthless:
+    def __bool__(self):
+        raise ValueError("no")
+
+
+NAMES = {**globals(), "t": torch.arange(4.0)}
+VALUES = r"""
+    None; True; False; 0; 1; -1; 127; 128; 256; 2**31; 2**63; 2**64; -2**63; 10**400; 1.5; 2.0; float("inf"); 1e300; 1j
+    ""; "a"; "é\0x"; "\ud800"; b"a"; b"\xff"; bytearray(b"ab"); Index(); Truthless(); fractions.Fraction(7, 2); object
+    numpy.bool_(True); numpy.int32(3); numpy.float32(1.5); numpy.float64(1.5); numpy.arange(2); numpy.zeros(())
+    t; torch.tensor(3); torch.tensor(1.5); torch.nn.Parameter(t); t.as_subclass(Subclass); torch.empty(1, device="meta")
+    []; (); [1]; [1, 2]; (1, 2); [1, 2.5]; [True, None]; [1, "a"]; ("a", "b"); [t, t]; [t, None]; (t, 1); [[1, None], []]
+    range(2); {1}; (x for x in [1, 2]); {"a": 1}.keys(); map(int, "12"); iter([1]); torch.Size([2, 3])
+    [torch.tensor(2), 3]; [numpy.int64(2)]; {}; {"a": 1}; {"a": t}; {1: 1}; types.MappingProxyType({"a": 1})
+    torch.float16; torch.bool; torch.float8_e4m3fn; torch.device("cpu"); torch.device("cuda", 1); torch.strided
+"""
+CALLS = """
+    m.scale(t); m.scale(t, 3); m.scale(x=t, bias=t); m.scale(t, bias=None, factor=0.5); m.scale(); m.scale(t, x=t)
+    m.scale(t, other=1); m.scale(t, 1, None, 4); m.scale(None); m.plain(arg0=1); m.plain(1); m.part.plain(2)
+    m.marked(1); m.marked(1, 5, c=6); m.marked(1, b=4); m.marked(a=1); m.marked(1, 2, 3); m.defaults()
+    m.defaults(b=True, s="x"); m.undefined(); m.sizes_of(t); m.halves(t); [m.count(), m.count()]; m.unlocked(t, 2, t)
+    m.random(torch.Generator().manual_seed(1)); m.random(None).shape; m.random(1); m.same_tensor(t) is t
+    m.same_tensors([t])[0] is t; m.__doc__; m.part.__doc__; m.limit; m.label; m.scale.__name__; "Scales" in m.scale.__doc__
+    type(m.scale); m.fail_unlocked("check"); m.fill(torch.ones(1, requires_grad=True), 2)
+    in_place(m); gradients(m); warned(m); compiled(m, False); compiled(m, True); references(m); under_mode(m)
+"""
+FAILURES = """check index value type missing linalg buffer memory runtime logic argument domain length range bounds overflow
+    allocation py-value py-type py-key py-index py-attribute other"""
+
+
+def in_place(m):
+    x = torch.zeros(4)
+    m.fill(x[:2], 3)
+    m.halves(x)[1].add_(1)
+    return x, x._version
+
+
+def gradients(m):
+    x = torch.ones(2, requires_grad=True)
+    y = m.scale(x, 3, x)
+    y.sum().backward()
+    with torch.no_grad():
+        return x.grad, type(y.grad_fn).__name__, m.scale(x).requires_grad
+
+
+def warned(m):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        return m.warn(1), [(it.category, str(it.message).split(" (")[0]) for it in caught]
+
+
+def compiled(m, fullgraph):
+    torch._dynamo.reset()
+    try:
+        return torch.compile(lambda x: m.scale(x + 1) + 1, backend="aot_eager", fullgraph=fullgraph)(torch.ones(2))
+    except torch._dynamo.exc.Unsupported:
+        return "unsupported"
+
+
+def references(m):
+    x, text = torch.ones(1), "some " + "text"
+    before = sys.getrefcount(x), sys.getrefcount(text), x._use_count()
+    for _ in range(100):
+        m.same_tuple((x, 1)), m.same_hash_map({text: x}), m.same_tensors([x]), m.scale(x, bias=x)
+    return before == (sys.getrefcount(x), sys.getrefcount(text), x._use_count())
+
+
+def under_mode(m):
+    x, seen = torch.ones(1), []
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **(kwargs or {}))
+
+    with Mode():
+        m.scale(x)
+    return seen
+
+
+def outcome(call, module):
+    try:
+        result = eval(call, {**globals(), **NAMES, "m": module})
+        text = f"{type(result).__name__}: {result!r}"
+    except Exception as error:
+        # Releases of pybind11 spell the signatures differently among themselves.
+        text = f"raises {type(error).__name__}: " + re.sub(r"(?m)^(    \d+\.) .*", r"\1", str(error))
+    return re.sub("0x[0-9a-f]+", "ADDRESS", text)
+
+
+def each(text):
+    return [item.strip() for item in re.split("[;\n]", text) if item.strip()]
+
+
+def load(path):
+    if path.is_dir():
+        return kernels.get_local_kernel(path).extension
+    return importlib.util.module_from_spec(importlib.util.spec_from_file_location(path.stem, path))
+
+
+if __name__ == "__main__":
+    module = load(Path(sys.argv[1]))
+    if module.__loader__ and not hasattr(module, "scale"):
+        module.__loader__.exec_module(module)
+    calls = [f"m.{name}({value})" for name in dir(module) if name.startswith("same_") for value in each(VALUES)]
+    calls += each(CALLS) + [f"m.fail({how!r})" for how in FAILURES.split()]
+    print(json.dumps({call: outcome(call, module) for call in calls}))

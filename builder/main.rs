@@ -24,6 +24,8 @@ mod built;
 
 mod publish;
 
+mod port;
+
 mod ops;
 
 mod cli;

@@ -19,6 +19,7 @@ mod init;
 mod lock;
 mod nix;
 mod plan;
+mod port;
 mod pyproject;
 mod shell;
 mod test;
@@ -55,6 +56,8 @@ struct Arguments {
 enum Operation {
     /// Start a kernel that builds and passes its tests
     Init(init::Arguments),
+    /// Write a kernel from a PyTorch extension that has a setup.py, or from loose source files
+    Port(port::Arguments),
     /// Compile the kernel's variants into DIR/build
     #[command(visible_alias = "build-and-copy")]
     Build(build::Arguments),
@@ -125,6 +128,7 @@ impl Operation {
             Self::Build(arguments) => build::run(context, arguments),
             Self::BuildAndUpload(arguments) => build_and_upload::run(context, arguments),
             Self::Init(arguments) => init::run(context, arguments),
+            Self::Port(arguments) => port::run(context, arguments),
             Self::Test(arguments) => test::run(context, arguments),
             Self::UpdateBuild(arguments) => update_build::run(arguments),
             Self::Explain(arguments) => explain::run(arguments),

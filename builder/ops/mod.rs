@@ -10,6 +10,7 @@ pub mod flake;
 pub mod import;
 pub mod lock;
 pub mod planning;
+pub mod port;
 pub mod pyproject;
 
 use std::{path::Path, sync::OnceLock};

@@ -72,7 +72,14 @@ impl Place {
         }
     }
 
-    /// The same for a source that need not be UTF-8.
+    /// A whole line, counted from 1, without its indentation.
+    pub fn of_line(path: &Path, source: &str, line: usize) -> Self {
+        let start: usize = source.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
+        let text = source[start..].lines().next().unwrap_or_default();
+        Self::new(path, source, start + text.len() - text.trim_start().len()..start + text.len())
+    }
+
+    /// A span in a source that need not be UTF-8.
     pub fn in_bytes(path: &Path, source: &[u8], span: Range<usize>) -> Self {
         let start = String::from_utf8_lossy(&source[..span.start]).len();
         Self::new(path, &String::from_utf8_lossy(source), start..start + span.len())

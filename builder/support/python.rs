@@ -5,7 +5,7 @@
 
 use std::{mem, panic, path::Path, thread};
 
-use ruff_python_ast::{Stmt, token::TokenKind};
+use ruff_python_ast::{Expr, Stmt, token::TokenKind};
 use ruff_python_parser::{Mode, lexer};
 use ruff_text_size::TextRange;
 
@@ -23,12 +23,22 @@ const STACK_PER_LEVEL: usize = 4 << 10;
 pub struct Module<'a> {
     pub body: &'a [Stmt],
     path: &'a Path,
-    text: &'a str,
+    /// With LF for every line ending, and no byte-order mark.
+    pub text: &'a str,
 }
 
 impl Module<'_> {
     pub fn place(&self, range: TextRange) -> Place {
         Place::new(self.path, self.text, range.into())
+    }
+}
+
+/// `name` of `name` and of `anything.name`.
+pub fn last_name(expression: &Expr) -> Option<&str> {
+    match expression {
+        Expr::Name(name) => Some(&name.id),
+        Expr::Attribute(attribute) => Some(&attribute.attr),
+        _ => None,
     }
 }
 

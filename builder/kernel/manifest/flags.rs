@@ -26,10 +26,10 @@ pub struct Flags {
 }
 
 /// An option with its value. It takes one entry of the list, or two.
-struct Flag<'a> {
-    entries: &'a [String],
-    name: &'a str,
-    value: &'a str,
+pub struct Flag<'a> {
+    pub entries: &'a [String],
+    pub name: &'a str,
+    pub value: &'a str,
 }
 
 const TO_HOST_COMPILER: [&str; 2] = ["-Xcompiler", "--compiler-options"];
@@ -154,7 +154,7 @@ fn entry<'a>(field: &Field<'a>) -> Option<(Field<'a>, String)> {
 }
 
 /// `may_trap` is whether the list has sanitizers stop the program, which needs no runtime.
-fn refusal(word: &str, may_trap: bool) -> Option<Error> {
+pub fn refusal(word: &str, may_trap: bool) -> Option<Error> {
     let name = word.split('=').next().unwrap_or(word);
     let listed = REFUSED.iter().find(|(flags, _)| flags.split(' ').any(|flag| flag == name || flag == word));
     let reason = match listed {
@@ -210,7 +210,8 @@ fn items(value: &str) -> Vec<String> {
     value.split([',', ' ']).filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
 
-fn parse(entries: &[String], dialect: Dialect) -> Vec<Flag<'_>> {
+/// The options in `entries`, each with its value.
+pub fn parse(entries: &[String], dialect: Dialect) -> Vec<Flag<'_>> {
     let mut flags = Vec::new();
     let mut rest = entries;
     while let [entry, later @ ..] = rest {

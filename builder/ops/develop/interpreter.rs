@@ -37,7 +37,7 @@ impl Interpreter {
         Ok(())
     }
 
-    /// Runs pytest in the kernel's folder: on `tests/`, unless an argument names a file or folder.
+    /// Runs pytest in the kernel's folder: on `tests/` and `test/`, unless an argument names a file or folder.
     pub fn pytest(&self, shell: &Shell, root: &Path, arguments: &[OsString]) -> Result<()> {
         let is_path = |word: &OsString| {
             word.to_string_lossy().split("::").next().is_some_and(|path| !path.is_empty() && root.join(path).exists())
@@ -46,9 +46,10 @@ impl Interpreter {
         let takes_value = |word: &OsString| ["-k", "-m", "-c", "--ignore", "--deselect"].iter().any(|it| word == it);
         let names_tests = (arguments.iter().enumerate())
             .any(|(index, word)| is_path(word) && !arguments[..index].last().is_some_and(takes_value));
-        let status = if names_tests || root.join("tests").is_dir() {
+        let folders: Vec<&str> = ["tests", "test"].into_iter().filter(|it| !names_tests && root.join(it).is_dir()).collect();
+        let status = if names_tests || !folders.is_empty() {
             let mut command = self.command(shell)?;
-            command.current_dir(root).args(["-m", "pytest"]).args((!names_tests).then_some("tests")).args(arguments);
+            command.current_dir(root).args(["-m", "pytest"]).args(folders).args(arguments);
             command.status().doing("run", &self.program)?.code()
         } else {
             Some(NO_TESTS)

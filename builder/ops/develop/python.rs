@@ -41,10 +41,18 @@ pub struct PythonEnvironment {
 impl PythonEnvironment {
     /// Made on first use.
     pub fn get(context: &Context, kernel: &Kernel, target: Target, network: Network) -> Result<Self> {
+        Self::with(context, target, &kernel.test_requirements(target.compute.backend)?, Sdists::Built, network)
+    }
+
+    /// One for running a stranger's script in the sandbox. Installing its `requirements` runs none of their code.
+    pub fn for_scripts(context: &Context, target: Target, requirements: &BTreeSet<String>, network: Network) -> Result<Self> {
+        Self::with(context, target, requirements, Sdists::Refused, network)
+    }
+
+    fn with(context: &Context, target: Target, requirements: &BTreeSet<String>, sdists: Sdists, network: Network) -> Result<Self> {
         let cache = context.cache()?;
         let Target { torch, compute: Compute { backend, .. }, .. } = target;
-        let requirements = kernel.test_requirements(backend)?;
-        let hash = Sha256::of_value(&(PYTHON, torch_backend(target), &requirements));
+        let hash = Sha256::of_value(&(PYTHON, torch_backend(target), requirements));
         let prefix = once::folder(cache, &format!("torch{torch}-{backend}-{}", hash.short(12)), |prefix| {
             if network == Network::Offline {
                 return Err(Error::new(format!("there is no Python environment for torch {torch} yet"))
@@ -53,13 +61,17 @@ impl PythonEnvironment {
             let listed = requirements.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
             ui::status("Installing", format_args!("Python with torch {torch} ({backend}), {listed}"));
             let (packages, scratch) = (once::environments(cache).join(INSTALLERS), cache.scratch()?);
-            Maker { toolchains: context.toolchains(network)?, packages, scratch: &scratch.folder }.make(
+            Maker { toolchains: context.toolchains(network)?, packages, scratch: &scratch.folder, sdists }.make(
                 prefix,
                 target,
-                &requirements,
+                requirements,
             )
         })?;
         Ok(Self { prefix })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.prefix
     }
 
     pub fn programs(&self) -> PathBuf {
@@ -77,7 +89,15 @@ impl PythonEnvironment {
     }
 }
 
+/// What happens to a package that has no wheel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sdists {
+    Built,
+    Refused,
+}
+
 struct Maker<'a> {
+    sdists: Sdists,
     toolchains: Toolchains<'a>,
     /// The installers' caches.
     packages: PathBuf,
@@ -107,6 +127,7 @@ impl Maker<'_> {
             .arguments(["pip", "install", "--python"])
             .arguments([prefix.join("bin/python")])
             .arguments(torch_backend(target).map(|backend| format!("--torch-backend={backend}")))
+            .arguments((self.sdists == Sdists::Refused).then_some("--no-build"))
             .arguments([format!("torch=={torch}.*")])
             .arguments(requirements);
         // Otherwise the project that we happen to be in would configure it.

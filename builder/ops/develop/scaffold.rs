@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use minijinja::{Environment, Value, context, syntax::SyntaxConfig};
+use minijinja::context;
 
 use crate::{
     backend::{self, Template},
     kernel::manifest::Manifest,
     platform::Backend,
-    support::{Error, Result, assets, files, git, ui},
+    support::{Error, Result, assets, files, git},
     toolchain::catalogue::Catalogue,
 };
 
@@ -35,7 +35,7 @@ impl Scaffold {
             module => &module,
             license => toml_edit::Value::from(license).to_string(),
             backends_list => backends.iter().copied().collect::<toml_edit::Array>().to_string(),
-            device => render("templates/kernel/device.py.in", &context! { backends => &backends }),
+            device => assets::render("templates/kernel/device.py.in", &context! { backends => &backends }),
             sections => sections.collect::<Vec<_>>(),
             snapshot => &catalogue.newest().name,
             flake_url => assets::text("nix/url").trim(),
@@ -57,7 +57,7 @@ impl Scaffold {
             ("torch-ext/torch_binding.h", "templates/kernel/binding.h.in"),
         ];
         let all = fixed.into_iter().chain(sources.iter().map(|(_, path, template)| (path.as_str(), *template)));
-        let scaffold = Self(all.map(|(path, template)| (path.to_owned(), render(template, &values))).collect());
+        let scaffold = Self(all.map(|(path, template)| (path.to_owned(), assets::render(template, &values))).collect());
         Manifest::parse(Path::new(""), &scaffold.0["build.toml"])?;
         Ok(scaffold)
     }
@@ -73,31 +73,7 @@ impl Scaffold {
         self.0.iter().try_for_each(|(path, text)| files::write_atomic(&folder.join(path), text))
     }
 
-    /// Stages the files, since Nix sees only what git tracks. Inside a repository no second one is started.
     pub fn track(&self, folder: &Path) -> Result<()> {
-        if which::which("git").is_err() {
-            ui::notice("git is not installed, so no repository is started");
-            return Ok(());
-        }
-        let git = git::command(folder);
-        let mut steps = vec![git.clone().arguments(["add", "--"]).arguments(self.0.keys())];
-        if !git.clone().arguments(["rev-parse", "--git-dir"]).run()?.status.success() {
-            steps.insert(0, git.arguments(["init", "--quiet"]));
-        }
-        for step in steps {
-            let finished = step.run()?;
-            if !finished.status.success() {
-                ui::warning(&Error::new("the files are written, but git has not staged them").note(finished.output));
-                break;
-            }
-        }
-        Ok(())
+        git::track(folder, self.0.keys())
     }
-}
-
-fn render(template: &'static str, values: &Value) -> String {
-    let mut environment = Environment::new();
-    let syntax = SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build();
-    environment.set_syntax(syntax.expect("the delimiters are the defaults"));
-    environment.render_str(assets::text(template), values).expect("our own template renders")
 }

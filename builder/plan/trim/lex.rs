@@ -81,24 +81,27 @@ pub struct Token<'a> {
     pub start: usize,
     /// Whether every compile of the file sees it: it is in no directive, and under no `#if`.
     pub is_certain: bool,
+    /// Where the directive starts that it is in.
+    pub directive: Option<usize>,
 }
 
 /// The tokens of the code and of the directives, in the order of the text.
 pub fn tokens(text: &[u8]) -> Vec<Token<'_>> {
     let mut dictionary = Dictionary::default();
     let Lexed { words, ends, starts, directives } = lex(text, &mut dictionary);
-    let token = |(&start, &end): (&u32, &u32), is_certain| Token {
+    let token = |(&start, &end): (&u32, &u32), is_certain, directive| Token {
         text: &text[start as usize..end as usize],
         start: start as usize,
         is_certain,
+        directive,
     };
     let (mut all, mut done, mut depth) = (Vec::new(), 0, 0_usize);
     for directive in directives.iter().map(Some).chain([None]) {
         let until = directive.map_or(words.len(), |directive| directive.position);
-        all.extend(starts[done..until].iter().zip(&ends[done..until]).map(|span| token(span, depth == 0)));
+        all.extend(starts[done..until].iter().zip(&ends[done..until]).map(|span| token(span, depth == 0, None)));
         done = until;
         let Some(directive) = directive else { break };
-        all.extend(directive.starts.iter().zip(&directive.ends).map(|span| token(span, false)));
+        all.extend(directive.starts.iter().zip(&directive.ends).map(|span| token(span, false, Some(directive.span.start))));
         match directive.words.first().map(|&word| dictionary.spelling(word)) {
             Some(b"if" | b"ifdef" | b"ifndef") => depth += 1,
             Some(b"endif") => depth = depth.saturating_sub(1),
@@ -111,6 +114,11 @@ pub fn tokens(text: &[u8]) -> Vec<Token<'_>> {
 impl Token<'_> {
     pub fn is(&self, text: &str) -> bool {
         self.text == text.as_bytes()
+    }
+
+    /// Empty unless it is UTF-8.
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(self.text).unwrap_or_default()
     }
 
     pub fn span(&self) -> Range<usize> {

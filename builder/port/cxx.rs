@@ -1,0 +1,178 @@
+//! Gives the ops in C++ the build's namespace, and makes one library of the extension modules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Files, Findings, Project,
+    edits::Edits,
+    native::{self, Native},
+};
+use crate::{
+    plan::{
+        NAME_MACRO,
+        pybind11::MODULE_MACRO,
+        trim::{self, Token},
+    },
+    support::Error,
+};
+
+/// The source that is the library's entry point, unless a `PYBIND11_MODULE` is.
+pub const ENTRY_SOURCE: &str = "torch-ext/entry_point.cpp";
+const ENTRY_TEXT: &str = "// Lets Python import the library.\n#include \"registration.h\"\n\nREGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n";
+/// A kernel may mean to give torch's own ops an implementation.
+pub const OF_TORCH: [&str; 5] = ["aten", "prims", "_", "c10d", "inductor"];
+
+/// How Python reaches what was each extension module, by its dotted name.
+pub struct Binding {
+    pub modules: BTreeMap<String, Reached>,
+    pub has_entry_source: bool,
+}
+
+pub enum Reached {
+    /// It has no functions: importing it only registered ops.
+    OnlyOps,
+    AsLibrary,
+    AsSubmodule(String),
+}
+
+/// A use of one of torch's macros that open a block of registrations.
+pub struct Block<'a> {
+    pub name: &'a Token<'a>,
+    pub namespace: &'a Token<'a>,
+}
+
+impl Block<'_> {
+    fn is_implementation(&self) -> bool {
+        self.name.as_str().contains("_IMPL")
+    }
+
+    /// The macro that does the same with a namespace that is itself a macro, and that may be used several times.
+    fn expanding_macro(&self) -> String {
+        let stable = if self.name.as_str().starts_with("STABLE_") { "STABLE_" } else { "" };
+        format!("{stable}TORCH_LIBRARY_{}", if self.is_implementation() { "IMPL" } else { "FRAGMENT" })
+    }
+}
+
+/// The blocks among `tokens`, without those in a macro whose parameter is the namespace.
+pub fn blocks<'a>(tokens: &'a [Token<'a>]) -> Vec<Block<'a>> {
+    let mut found = Vec::new();
+    for (index, window) in tokens.windows(3).enumerate() {
+        let [name, opening, namespace] = window else { continue };
+        let kind = name.as_str().trim_start_matches("STABLE_").trim_end_matches("_EXPAND");
+        let is_block = ["TORCH_LIBRARY", "TORCH_LIBRARY_FRAGMENT", "TORCH_LIBRARY_IMPL"].contains(&kind);
+        if is_block && opening.is("(") && !is_of_macro(&tokens[..index], namespace) {
+            found.push(Block { name, namespace });
+        }
+    }
+    found
+}
+
+/// Whether `word` is a parameter of the macro that is being defined at the end of `before`.
+fn is_of_macro(before: &[Token], word: &Token) -> bool {
+    let Some(directive) = word.directive else { return false };
+    let mut own = before.iter().rev().take_while(|token| token.directive == Some(directive));
+    before.last().is_some_and(|token| token.is("define")) || own.any(|token| token.text == word.text)
+}
+
+/// The op namespaces that the C++ defines. `TORCH_EXTENSION_NAME` was the last part of the module's name.
+pub fn namespaces(native: &Native) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for file in native.files.values() {
+        let tokens = trim::tokens(&file.bytes);
+        for block in blocks(&tokens).iter().filter(|block| !block.is_implementation()) {
+            let own = file.module.rsplit('.').next().filter(|_| block.namespace.is(NAME_MACRO));
+            found.insert(own.unwrap_or(block.namespace.as_str()).to_owned());
+        }
+        if tokens.iter().any(|token| token.is("RegisterOperators")) {
+            let calls = tokens.windows(3).filter(|it| (it[0].is("op") || it[0].is("RegisterOperators")) && it[1].is("("));
+            found.extend(calls.filter_map(|call| Some(qualified(&call[2])?.to_owned())));
+        }
+    }
+    found.retain(|namespace| !OF_TORCH.contains(&namespace.as_str()));
+    found
+}
+
+/// The namespace, if the token is a string such as `"namespace::op"`.
+fn qualified<'a>(token: &'a Token) -> Option<&'a str> {
+    Some(token.as_str().strip_prefix('"')?.split_once("::")?.0)
+}
+
+/// The kernel's C++ files, and how Python reaches the modules.
+pub fn rewrite(project: &Project, native: &Native, own: &BTreeSet<String>, findings: &mut Findings) -> (Files, Binding) {
+    let names = project.module_names();
+    let mut modules: BTreeMap<_, _> = names.iter().map(|&name| (name.to_owned(), Reached::OnlyOps)).collect();
+    let is_entry = |three: &[Token]| three[0].is(MODULE_MACRO) && three[2].is(NAME_MACRO);
+    let has_entry = |section: &native::Section| {
+        section.src.iter().any(|path| trim::tokens(&native.files[path].bytes).windows(3).any(is_entry))
+    };
+    let is_one_module = names.len() == 1
+        && native.sections.len() == project.builds.len()
+        && native.sections.iter().all(has_entry);
+
+    let mut files = Files::new();
+    let mut defined: BTreeMap<String, String> = BTreeMap::new();
+    for (path, file) in &native.files {
+        let (tokens, mut edits) = (trim::tokens(&file.bytes), Edits::default());
+        rename_ops(&tokens, own, names.len() == 1, &mut edits);
+        for (namespace, op) in defined_ops(&tokens) {
+            let first = defined.entry(op.clone()).or_insert_with(|| namespace.clone());
+            if *first != namespace {
+                let problem = Error::new(format!("`{first}::{op}` and `{namespace}::{op}` now share one namespace"));
+                findings.problems.push(problem.hint(format!("rename one of them, in {path} and where it is called")));
+            }
+        }
+        for window in tokens.windows(4).filter(|window| window[1].is("(")) {
+            if window[0].is("REGISTER_EXTENSION") && window[0].directive.is_none() {
+                edits.replace(window[0].start..window[3].span().end, format!("// The entry point is in {ENTRY_SOURCE}.\n"));
+            } else if window[0].is(MODULE_MACRO) && is_one_module {
+                modules.insert(file.module.clone(), Reached::AsLibrary);
+            } else if window[0].is(MODULE_MACRO) {
+                let name = native::short_name(project, &file.module);
+                edits.replace(window[2].span(), &name);
+                modules.insert(file.module.clone(), Reached::AsSubmodule(name));
+            }
+        }
+        files.insert(path.clone(), edits.apply(&file.bytes));
+    }
+    let has_entry_source = !is_one_module && !names.is_empty();
+    if has_entry_source {
+        files.insert(ENTRY_SOURCE.to_owned(), ENTRY_TEXT.into());
+    }
+    (files, Binding { modules, has_entry_source })
+}
+
+fn rename_ops(tokens: &[Token], own: &BTreeSet<String>, is_only_module: bool, edits: &mut Edits) {
+    for block in blocks(tokens) {
+        let has_macro = block.namespace.is(NAME_MACRO);
+        let is_right = has_macro && is_only_module && block.name.as_str().ends_with("_EXPAND");
+        if !is_right && (has_macro || own.contains(block.namespace.as_str())) {
+            edits.replace(block.name.span(), block.expanding_macro());
+            edits.replace(block.namespace.span(), NAME_MACRO);
+        }
+    }
+    // A string that starts with the namespace and is an argument names an op. Messages go on with a blank.
+    for pair in tokens.windows(2).filter(|pair| pair[0].is("(")) {
+        let Some(namespace) = qualified(&pair[1]).filter(|namespace| own.contains(*namespace)) else { continue };
+        let is_name = pair[1].as_str().split(['(', '"']).nth(1).is_some_and(|name| !name.contains(' '));
+        if is_name {
+            let start = pair[1].start;
+            edits.replace(start..start + 1 + namespace.len(), format!("C10_STRINGIZE({NAME_MACRO}) \""));
+        }
+    }
+}
+
+/// The ops that blocks define, each after its namespace.
+fn defined_ops(tokens: &[Token]) -> Vec<(String, String)> {
+    let blocks = blocks(tokens);
+    let end = tokens.iter().find(|token| token.is(MODULE_MACRO)).map_or(usize::MAX, |token| token.start);
+    let mut found = Vec::new();
+    for call in tokens.windows(3).filter(|call| call[0].is("def") && call[1].is("(")) {
+        let block = blocks.iter().rfind(|block| block.name.start < call[0].start);
+        let block = block.filter(|block| block.name.start > end || call[0].start < end);
+        let name = call[2].as_str().strip_prefix('"').and_then(|text| text.split(['(', '"']).next());
+        if let (Some(block), Some(name)) = (block, name) {
+            found.push((block.namespace.as_str().to_owned(), name.rsplit("::").next().unwrap_or(name).to_owned()));
+        }
+    }
+    found
+}

@@ -1,0 +1,157 @@
+//! Makes a project of source files that have no `setup.py`, as `torch.utils.cpp_extension.load_inline` would take them.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    Build, Project, cxx,
+    project::{Answer, Extension},
+};
+use crate::{
+    plan::{
+        includes,
+        pybind11::MODULE_MACRO,
+        trim::{self, Token},
+    },
+    platform::Backend,
+    support::{Error, IoContext, Result, error::nearest, files, relative, text, ui},
+};
+
+const COMPILED: [&str; 6] = ["cpp", "cc", "cxx", "c", "cu", "hip"];
+/// A function with one of these words before its name is not for Python to call.
+const NOT_BOUND: [&str; 8] = ["static", "inline", "template", "__global__", "__device__", "operator", "=", "typedef"];
+
+/// `paths` are files, or one folder. `module` names the extension, and `functions` are those to bind, if the user says.
+pub fn project(paths: &[PathBuf], module: &str, backends: &[Backend], functions: &[String], tree: &Path) -> Result<Project> {
+    let (source, sources) = find(paths)?;
+    copy_headers(&source, &sources, tree)?;
+    let mut texts = Vec::new();
+    for name in &sources {
+        texts.push(with_usual_includes(name, &files::read(&source.join(name))?));
+    }
+    let registers = |text: &Vec<u8>| {
+        let tokens = trim::tokens(text);
+        tokens.iter().any(|token| token.is(MODULE_MACRO)) || !cxx::blocks(&tokens).is_empty()
+    };
+    if !functions.is_empty() || !texts.iter().any(registers) {
+        bind(&sources, &mut texts, module, functions)?;
+    }
+    for (name, text) in sources.iter().zip(texts) {
+        files::write(&tree.join(name), text)?;
+    }
+
+    let has = |ending: &str| sources.iter().any(|name| name.ends_with(ending));
+    let natural = if has(".cu") { Backend::Cuda } else if has(".hip") { Backend::Rocm } else { Backend::Cpu };
+    let installed = tree.with_extension("installed");
+    files::create_dir(&installed)?;
+    let build = |&backend: &Backend| {
+        let is_for_gpu = natural != Backend::Cpu;
+        let extension = Extension { name: module.to_owned(), is_for_gpu, sources: sources.clone(), ..Extension::default() };
+        let answer = Answer { extensions: vec![extension], ..Answer::default() };
+        Build { backend, tree: tree.to_owned(), installed: installed.clone(), answer }
+    };
+    let builds = if backends.is_empty() { vec![build(&natural)] } else { backends.iter().map(build).collect() };
+    Ok(Project { source, builds })
+}
+
+fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|ending| endings.iter().any(|it| ending == *it))
+}
+
+/// The folder that holds all the sources, and their paths in it. C++ comes first.
+fn find(paths: &[PathBuf]) -> Result<(PathBuf, Vec<String>)> {
+    let mut found = Vec::new();
+    for path in paths {
+        let real = path.canonicalize().doing("find", path)?;
+        let all = if real.is_dir() { files::entries(&real)? } else { vec![real] };
+        found.extend(all.into_iter().filter(|path| has_ending(path, &COMPILED)));
+    }
+    let Some(first) = found.first() else {
+        return Err(Error::new(format!("{} has no setup.py, and no .cpp or .cu file", paths[0].display()))
+            .hint("name the folder of setup.py, or the source files themselves"));
+    };
+    let folder = first.ancestors().skip(1).find(|folder| found.iter().all(|path| path.starts_with(folder)));
+    let folder = folder.ok_or_else(|| Error::new("the sources are on different drives").hint("put them in one folder"))?;
+    let name = |path: &PathBuf| path.strip_prefix(folder).unwrap_or(path).to_string_lossy().replace('\\', "/");
+    let mut names: Vec<String> = found.iter().map(name).collect();
+    names.sort_by_key(|name| (name.ends_with(".cu") || name.ends_with(".hip"), name.clone()));
+    names.dedup();
+    Ok((folder.to_owned(), names))
+}
+
+/// Copies the files that `sources` include, as far as those are in `folder`.
+fn copy_headers(folder: &Path, sources: &[String], tree: &Path) -> Result<()> {
+    let mut pending = sources.to_vec();
+    while let Some(name) = pending.pop() {
+        let bytes = files::read(&folder.join(&name))?;
+        let beside = name.rsplit_once('/').map_or("", |(beside, _)| beside);
+        files::write(&tree.join(&name), &bytes)?;
+        let targets = includes::scan(&bytes).names.into_iter().filter_map(|(it, _)| relative::join(beside, &it));
+        pending.extend(targets.filter(|it| folder.join(it).is_file() && !tree.join(it).exists()));
+    }
+    Ok(())
+}
+
+/// `load_inline` puts torch's headers in front of each source.
+fn with_usual_includes(name: &str, bytes: &[u8]) -> Vec<u8> {
+    let included = includes::scan(bytes).names;
+    let has_torch = included.iter().any(|(name, _)| ["torch/", "ATen/"].iter().any(|start| name.starts_with(start)));
+    let tokens = trim::tokens(bytes);
+    let uses_torch = tokens.iter().any(|token| token.is("torch") || token.is("at") || token.is(MODULE_MACRO));
+    let header = if name.ends_with(".cu") { "#include <torch/extension.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n" } else { "#include <torch/extension.h>\n" };
+    if has_torch || !uses_torch { bytes.to_vec() } else { [header.as_bytes(), text::without_mark(bytes)].concat() }
+}
+
+/// Adds a binding for each function to the first source that declares it. With no `wanted`, for those that have a tensor.
+fn bind(sources: &[String], texts: &mut [Vec<u8>], module: &str, wanted: &[String]) -> Result<()> {
+    let (mut bound, mut seen): (Vec<String>, Vec<String>) = Default::default();
+    // As for `load_inline`, what the C++ declares is the interface, and the other functions of the GPU's sources are not.
+    let is_interface = |name: &String| !name.ends_with(".cu") && !name.ends_with(".hip");
+    for (source, text) in sources.iter().zip(texts).filter(|(source, _)| !source.ends_with(".c")) {
+        let takes_any = wanted.is_empty() && (is_interface(source) || seen.is_empty() || !sources.iter().any(is_interface));
+        let mut lines = String::new();
+        for (name, has_tensor) in functions(&trim::tokens(text)) {
+            if !bound.contains(&name) && (wanted.contains(&name) || (takes_any && has_tensor)) {
+                lines += &format!("  m.def(\"{name}\", &{name});\n");
+                bound.push(name.clone());
+            }
+            seen.push(name);
+        }
+        if !lines.is_empty() {
+            text.extend(format!("\n#include <torch/extension.h>\n\n{MODULE_MACRO}({module}, m) {{\n{lines}}}\n").bytes());
+        }
+    }
+    if let Some(missing) = wanted.iter().find(|name| !bound.contains(name)) {
+        let hint = nearest(missing, seen.iter().map(String::as_str))
+            .map_or_else(|| format!("they have: {}", seen.join(", ")), |name| format!("did you mean `{name}`?"));
+        return Err(Error::new(format!("the sources have no function `{missing}` outside a namespace")).hint(hint));
+    }
+    if bound.is_empty() {
+        return Err(Error::new("the sources bind nothing, and have no function that takes or returns a tensor")
+            .hint("name the functions that Python is to call with --functions"));
+    }
+    ui::status("Binding", bound.join(", "));
+    Ok(())
+}
+
+/// The plain functions that are declared outside any braces, each with whether a tensor is among its types.
+fn functions(tokens: &[Token]) -> Vec<(String, bool)> {
+    let code: Vec<&Token> = tokens.iter().filter(|token| token.directive.is_none()).collect();
+    let (mut found, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+    for (index, token) in code.iter().enumerate() {
+        if depth == 0 && (token.is("{") || token.is(";")) {
+            let head = &code[start..index];
+            let opening = head.iter().position(|token| token.is("(")).filter(|&opening| opening >= 2);
+            if let Some(opening) = opening
+                && !head[..opening].iter().any(|token| NOT_BOUND.contains(&token.as_str()))
+                && !head[opening - 2].is("::")
+            {
+                found.push((head[opening - 1].as_str().to_owned(), head.iter().any(|token| token.is("Tensor"))));
+            }
+        }
+        depth = (depth + usize::from(token.is("{"))).saturating_sub(usize::from(token.is("}")));
+        if depth == 0 && (token.is("}") || token.is(";")) {
+            start = index + 1;
+        }
+    }
+    found
+}

@@ -1,0 +1,194 @@
+//! Writes `build.toml` and the files beside it, in the newest edition that upstream's released tool reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use toml_edit::{Array, DocumentMut, Item, Table, value};
+
+use super::{
+    Choices, Files, Findings, Project,
+    cxx::{Binding, ENTRY_SOURCE},
+    imports,
+    layout::Layout,
+    native::{Native, Section},
+    suite::Suite,
+};
+use crate::{
+    built::extras,
+    kernel::manifest::{FILE_NAME, SETTINGS_FILE_NAME},
+    platform::{Backend, is_git_url},
+    support::{Result, assets, files},
+};
+
+const EDITION: i64 = 5;
+/// What the loader lets any kernel depend on. Each is imported by the name under which it is installed.
+const LOADABLE: [&str; 2] = ["einops", "helion"];
+/// Packages that tests often import without saying so, and whose names on the index are known to be theirs.
+const TEST_HELPERS: [&str; 6] = ["einops", "expecttest", "hypothesis", "packaging", "parameterized", "scipy"];
+/// Projects list these as requirements, though only their builds need them, or every kernel has them.
+const NOT_REQUIRED: [&str; 6] = ["torch", "ninja", "setuptools", "wheel", "pybind11", "cmake"];
+/// Words that only one licence's text has. The longer BSD licence has all of the shorter one's.
+const LICENCES: [(&str, &str); 4] = [
+    ("Apache-2.0", "Apache License Version 2.0"),
+    ("MIT", "Permission is hereby granted, free of charge"),
+    ("BSD-3-Clause", "may be used to endorse or promote"),
+    ("BSD-2-Clause", "Redistribution and use in source and binary forms"),
+];
+
+pub struct Description<'a> {
+    pub project: &'a Project,
+    pub layout: &'a Layout,
+    pub native: &'a Native,
+    pub binding: &'a Binding,
+    pub choices: &'a Choices<'a>,
+}
+
+impl Description<'_> {
+    pub fn files(&self, package: &Files, suite: &Suite, findings: &mut Findings) -> Result<Files> {
+        let python = self.layout.files.iter().filter(|(name, _)| name.ends_with(".py"));
+        let imported: BTreeSet<String> = python.flat_map(|(_, path)| imports::top_names(path)).collect();
+        let depends: Vec<&str> = LOADABLE.into_iter().filter(|name| imported.contains(*name)).collect();
+        let values = minijinja::context! { name => &self.layout.name, flake_url => assets::text("nix/url").trim() };
+        let texts = [
+            (FILE_NAME, self.build_toml(package, &depends, findings)?),
+            (SETTINGS_FILE_NAME, self.settings(&depends, suite, findings)),
+            ("flake.nix", assets::render("templates/kernel/flake.nix.in", &values)),
+            (".gitignore", assets::render("templates/kernel/gitignore.in", &values)),
+        ];
+        Ok(texts.into_iter().map(|(name, text)| (name.to_owned(), text.into())).collect())
+    }
+
+    fn build_toml(&self, package: &Files, depends: &[&str], findings: &mut Findings) -> Result<String> {
+        let mut file = DocumentMut::new();
+        let general = table(&mut file, "general");
+        general["name"] = value(&self.layout.name);
+        general["version"] = value(1);
+        general["edition"] = value(EDITION);
+        if let Some(license) = self.license()? {
+            general["license"] = value(license);
+        }
+        if let Some(address) = self.project.main().answer.addresses.iter().find(|it| is_git_url(it)) {
+            general["upstream"] = value(address);
+        }
+        general["backends"] = list(self.project.builds.iter().map(|build| build.backend.as_str()));
+        add_list(general, "python-depends", depends.iter().copied());
+        if let Some(repo_id) = self.choices.repo_id {
+            table(general, "hub")["repo-id"] = value(repo_id);
+        }
+
+        let is_compiled = !self.native.sections.is_empty();
+        let framework = table(&mut file, if is_compiled { "torch" } else { "torch-noarch" });
+        if is_compiled {
+            framework["src"] = list(self.binding.has_entry_source.then_some(ENTRY_SOURCE));
+        }
+        let mut endings = BTreeSet::from(["py", "pyi"]);
+        for name in package.keys() {
+            match name.rsplit('/').next().and_then(|name| name.rsplit_once('.')) {
+                Some((_, ending)) => drop(endings.insert(ending)),
+                None => findings.notices.push(format!("{name} will not ship: give its name an extension, and add that to `pyext`")),
+            }
+        }
+        if endings.len() > 2 {
+            framework["pyext"] = list(endings);
+        }
+        for section in &self.native.sections {
+            let sections = table(&mut file, "kernel");
+            sections.set_implicit(true);
+            write_section(table(sections, &section.name), section);
+        }
+        Ok(file.to_string())
+    }
+
+    /// The licence that the project's one licence file has, or else the one that it names.
+    fn license(&self) -> Result<Option<String>> {
+        let mut found = BTreeSet::new();
+        for path in extras::licences(&self.project.source)?.iter().filter(|it| !files::name(it).starts_with("NOTICE")) {
+            let text = String::from_utf8_lossy(&files::read(path)?).split_whitespace().collect::<Vec<_>>().join(" ");
+            let mut own: Vec<&str> = LICENCES.iter().filter(|(_, words)| text.contains(words)).map(|it| it.0).collect();
+            own.dedup_by(|second, first| first.starts_with("BSD") && second.starts_with("BSD"));
+            found.extend(own);
+        }
+        let named = self.project.main().answer.license.as_deref().map(str::trim).filter(|text| !text.contains('\n'));
+        let is_exact = |name: &&str| *name == "MIT" || (name.contains('-') && !name.contains(' '));
+        let only = found.first().copied().filter(|_| found.len() == 1);
+        let chosen = named.filter(is_exact).or(only).or(named.filter(|name| !["", "UNKNOWN"].contains(name)));
+        Ok(chosen.map(str::to_owned))
+    }
+
+    fn settings(&self, depends: &[&str], suite: &Suite, findings: &mut Findings) -> String {
+        let mut file = DocumentMut::new();
+        file["snapshot"] = value(self.choices.snapshot);
+        let mut by_backend: BTreeMap<Backend, Vec<&str>> = BTreeMap::new();
+        for section in &self.native.sections {
+            by_backend.entry(section.backend).or_default().push(&section.name);
+        }
+        let separate: Vec<&str> = by_backend.into_values().filter(|names| names.len() > 1).flatten().collect();
+        if !separate.is_empty() {
+            table(&mut file, "link")["separate"] = list(separate);
+        }
+
+        let answer = &self.project.main().answer;
+        let is_needed = |need: &&String| !NOT_REQUIRED.iter().chain(depends).any(|name| *name == package_name(need));
+        let requires: Vec<&str> = answer.requires.iter().filter(is_needed).map(String::as_str).collect();
+        if !requires.is_empty() {
+            table(&mut file, "python")["requires"] = list(requires.iter().copied());
+            findings.notices.push(format!(
+                "the loader installs nothing, so users of the Hub need these themselves: {}",
+                requires.join(", ")
+            ));
+        }
+        let helpers = TEST_HELPERS.into_iter().filter(|name| suite.imports.contains(*name) && !depends.contains(name));
+        let listed = answer.test_requires.iter().filter(is_needed).map(String::as_str);
+        let for_tests: BTreeSet<&str> = helpers.chain(listed).filter(|need| package_name(need) != "pytest").collect();
+        if !for_tests.is_empty() && !suite.files.is_empty() {
+            table(&mut file, "test")["packages"] = list(for_tests);
+        }
+        file.to_string()
+    }
+}
+
+fn write_section(table: &mut Table, section: &Section) {
+    let Section { backend, src, include, flags, .. } = section;
+    table["backend"] = value(backend.as_str());
+    table["depends"] = list(["torch"]);
+    table["src"] = list(src);
+    add_list(table, "include", include);
+    add_list(table, "cxx-flags", &flags.cxx);
+    let (device_flags, archs) = match backend {
+        Backend::Cuda => ("cuda-flags", "cuda-capabilities"),
+        Backend::Rocm => ("hip-flags", "rocm-archs"),
+        Backend::Xpu => return add_list(table, "sycl-flags", &flags.device),
+        _ => return,
+    };
+    if src.iter().any(|path| path.ends_with(".cu") || path.ends_with(".hip")) {
+        add_list(table, device_flags, &flags.device);
+        add_list(table, archs, &flags.archs);
+    }
+}
+
+/// `torch` of `torch>=2.4`.
+pub fn package_name(requirement: &str) -> String {
+    let name = requirement.trim().split(|it: char| !it.is_alphanumeric() && !"-_.".contains(it)).next();
+    name.unwrap_or_default().to_lowercase().replace('_', "-")
+}
+
+fn table<'a>(parent: &'a mut Table, name: &str) -> &'a mut Table {
+    parent.entry(name).or_insert_with(toml_edit::table).as_table_mut().expect("we put only tables under such names")
+}
+
+/// A long list has a line for each entry, so that later changes merge.
+fn list(entries: impl IntoIterator<Item = impl Into<toml_edit::Value>>) -> Item {
+    let mut array: Array = entries.into_iter().collect();
+    if array.to_string().len() > 80 {
+        array.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n  "));
+        array.set_trailing("\n");
+        array.set_trailing_comma(true);
+    }
+    value(array)
+}
+
+fn add_list(table: &mut Table, key: &str, entries: impl IntoIterator<Item = impl Into<toml_edit::Value>>) {
+    let entries = list(entries);
+    if entries.as_array().is_some_and(|array| !array.is_empty()) {
+        table[key] = entries;
+    }
+}

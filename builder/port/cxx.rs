@@ -83,13 +83,17 @@ pub fn namespaces(native: &Native) -> BTreeSet<String> {
             let own = file.module.rsplit('.').next().filter(|_| block.namespace.is(NAME_MACRO));
             found.insert(own.unwrap_or(block.namespace.as_str()).to_owned());
         }
-        if tokens.iter().any(|token| token.is("RegisterOperators")) {
-            let calls = tokens.windows(3).filter(|it| (it[0].is("op") || it[0].is("RegisterOperators")) && it[1].is("("));
-            found.extend(calls.filter_map(|call| Some(qualified(&call[2])?.to_owned())));
-        }
+        found.extend(of_old_interface(&tokens).filter_map(|name| Some(qualified(name)?.to_owned())));
     }
     found.retain(|namespace| !OF_TORCH.contains(&namespace.as_str()));
     found
+}
+
+/// The strings that name ops for `torch::RegisterOperators`, which came before `TORCH_LIBRARY`.
+fn of_old_interface<'a>(tokens: &'a [Token<'a>]) -> impl Iterator<Item = &'a Token<'a>> {
+    let is_used = tokens.iter().any(|token| token.is("RegisterOperators"));
+    let is_call = move |it: &&[Token]| is_used && (it[0].is("op") || it[0].is("RegisterOperators")) && it[1].is("(");
+    tokens.windows(3).filter(is_call).map(|call| &call[2]).filter(|name| qualified(name).is_some())
 }
 
 /// The namespace, if the token is a string such as `"namespace::op"`.
@@ -110,17 +114,11 @@ pub fn rewrite(project: &Project, native: &Native, own: &BTreeSet<String>, findi
         && native.sections.iter().all(has_entry);
 
     let mut files = Files::new();
-    let mut defined: BTreeMap<String, String> = BTreeMap::new();
+    findings.problems.extend(clashes(native));
     for (path, file) in &native.files {
         let (tokens, mut edits) = (trim::tokens(&file.bytes), Edits::default());
         rename_ops(&tokens, own, names.len() == 1, &mut edits);
-        for (namespace, op) in defined_ops(&tokens) {
-            let first = defined.entry(op.clone()).or_insert_with(|| namespace.clone());
-            if *first != namespace {
-                let problem = Error::new(format!("`{first}::{op}` and `{namespace}::{op}` now share one namespace"));
-                findings.problems.push(problem.hint(format!("rename one of them, in {path} and where it is called")));
-            }
-        }
+        renew_dispatches(&tokens, &mut edits);
         for window in tokens.windows(4).filter(|window| window[1].is("(")) {
             if window[0].is("REGISTER_EXTENSION") && window[0].directive.is_none() {
                 edits.replace(window[0].start..window[3].span().end, format!("// The entry point is in {ENTRY_SOURCE}.\n"));
@@ -161,7 +159,38 @@ fn rename_ops(tokens: &[Token], own: &BTreeSet<String>, is_only_module: bool, ed
     }
 }
 
-/// The ops that blocks define, each after its namespace.
+/// Older extensions give `AT_DISPATCH_...` a tensor's `type()`, which torch no longer takes.
+fn renew_dispatches(tokens: &[Token], edits: &mut Edits) {
+    for start in (0..tokens.len()).filter(|&index| tokens[index].as_str().starts_with("AT_DISPATCH_")) {
+        // The type is the argument before the name, which is a string.
+        let length = tokens[start..].iter().position(|token| token.as_str().starts_with('"') || token.is("["));
+        if let [.., dot, name, opening, closing, comma] = &tokens[start..start + length.unwrap_or(0)]
+            && [dot, name, opening, closing, comma].map(Token::as_str) == [".", "type", "(", ")", ","]
+        {
+            edits.replace(name.span(), "scalar_type");
+        }
+    }
+}
+
+/// An error for each two modules or namespaces that define an op of one name, which torch refuses in one library.
+fn clashes(native: &Native) -> Vec<Error> {
+    let mut defined = BTreeMap::new();
+    let mut found = BTreeMap::new();
+    for section in &native.sections {
+        for (namespace, op) in section.src.iter().flat_map(|path| defined_ops(&trim::tokens(&native.files[path].bytes))) {
+            let own = (&section.name, namespace);
+            let first = defined.entry((section.backend, op.clone())).or_insert_with(|| own.clone());
+            if *first != own {
+                let message = format!("[kernel.{}] defines `{}::{op}`, and [kernel.{}] `{}::{op}`", first.0, first.1, own.0, own.1);
+                let hint = "a kernel has one namespace: rename one op, or remove a section that the other replaces";
+                found.entry((first.clone(), own)).or_insert_with(|| Error::new(message).hint(hint));
+            }
+        }
+    }
+    found.into_values().collect()
+}
+
+/// The ops that the tokens define, each after its namespace.
 fn defined_ops(tokens: &[Token]) -> Vec<(String, String)> {
     let blocks = blocks(tokens);
     let end = tokens.iter().find(|token| token.is(MODULE_MACRO)).map_or(usize::MAX, |token| token.start);
@@ -174,5 +203,7 @@ fn defined_ops(tokens: &[Token]) -> Vec<(String, String)> {
             found.push((block.namespace.as_str().to_owned(), name.rsplit("::").next().unwrap_or(name).to_owned()));
         }
     }
+    let names = of_old_interface(tokens).filter_map(|name| name.as_str()[1..].split(['(', '"']).next()?.split_once("::"));
+    found.extend(names.map(|(namespace, op)| (namespace.to_owned(), op.to_owned())));
     found
 }

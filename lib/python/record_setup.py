@@ -87,7 +87,7 @@ def record_extension(command: build_ext, extension: setuptools.Extension) -> Non
             "name": command.get_ext_fullname(extension.name),
             "is_for_gpu": getattr(extension, "is_for_gpu", False),
             "sources": texts(extension.sources),
-            "include_folders": texts([*extension.include_dirs, *command.distribution.include_dirs or []]),
+            "include_folders": texts([*extension.include_dirs, *(command.distribution.include_dirs or [])]),
             "cxx_flags": common + texts(by_compiler.get("cxx")),
             "device_flags": common + texts(device),
             "link_flags": [f"-l{name}" for name in extension.libraries] + texts(extension.extra_link_args),

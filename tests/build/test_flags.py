@@ -25,7 +25,7 @@ def with_flags(folder, key, *flags, files=None):
         ("cxx-flags", "-MM", "`-MM` cannot be used"),
         ("cxx-flags", "-fsanitize=address", "`-fsanitize=address` cannot be used"),
         ("cuda-flags", "-Xcompiler=-O2,-fno-pic", "`-fno-pic` cannot be used"),
-        ("cuda-flags", "-rdc=true", "device link"),
+        ("cuda-flags", "-dlto", "device link"),
         ("cuda-flags", "-arch=native", "--archs"),
     ],
 )

@@ -10,7 +10,7 @@ from harness import CUDA, build, tiny_kernel, write_tree
         ({}, {"inner/answer.h": ""}, 'add "inner/answer.h" to `src`'),
         ({"inner/answer.h": ""}, {}, "add its folder to `include`"),
         ({"Answer.h": ""}, {}, "letter case matters: the file is Answer.h"),
-        ({}, {}, "name the library in `depends`"),
+        ({}, {}, "pin its library under [headers]"),
     ],
 )
 def test_a_header_that_is_not_found(tmp_path, listed, unlisted, told):
@@ -22,7 +22,8 @@ def test_a_header_that_is_not_found(tmp_path, listed, unlisted, told):
 @pytest.mark.parametrize(
     "source, told",
     [
-        ("#include <pybind11/pytypes.h>\n", "limited API"),
+        ("#include <cutlass/cutlass.h>\n", "to the section's `depends`"),
+        ("#include <cufft.h>\n", "this variant has no CUDA"),
         ("#include <Python.h>\nauto *type(PyObject *it) { return Py_TYPE(it)->tp_name; }\n", "limited API"),
         ("#include <cuda_runtime.h>\n", "this variant has no CUDA"),
         ("#define JOIN(a, b) a##b\nint JOIN(TORCH_EXTENSION, _NAME);\n", "name it in a comment"),

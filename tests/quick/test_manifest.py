@@ -75,7 +75,7 @@ def test_a_file_saved_on_windows_is_clean(kernel):
         ("edition = 5", "edition = 4", 3, "remove it"),
         ("version = 1", 'version = "3.0"', 4, "such as 3"),
         ("license", "licence", 5, "did you mean `license`?"),
-        ('license = "MIT"', "", 1, "[general] has no `license`"),
+        ("version = 1", "", 1, "[general] has no `version`"),
         ('backends = ["cuda", "metal"]', "", 1, "[general] has no `backends`"),
         ('"cuda", "metal"', '"CUDA", "metal"', 6, "did you mean `cuda`?"),
         ('"MIT"', '"MIT"\nbuild-layout = "zip"', 6, "needs edition 6"),

@@ -1,0 +1,3 @@
+from smooth._C import step
+
+__all__ = ["step"]

@@ -1,0 +1,297 @@
+"""`port`, on small projects of each shape. Those that only need Python's headers compile in a moment."""
+
+import shutil
+import socket
+import sys
+
+import pytest
+import tomllib
+from harness import CPU, CUDA, ROOT, build, commit, evaluate, kernel_builder, read_tree, run, write_tree
+from wheels import install, metadata, pack
+
+OPENING = "import os, torch\nfrom setuptools import setup\nfrom torch.utils.cpp_extension import *\n"
+PYBIND = '#include <pybind11/pybind11.h>\n%s\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("answer", &answer); }\n'
+ANSWER = PYBIND % "int answer() { return 42; }"
+
+
+def project(folder, extensions, files, before="", options="packages=['demo']"):
+    call = f"setup(name='demo', license='MIT', ext_modules=[{extensions}], {options}, "
+    setup = f"{OPENING}{before}\n{call}cmdclass={{'build_ext': BuildExtension}})\n"
+    return write_tree(folder / "source", {"setup.py": setup.encode(), **files})
+
+
+def port(source, *arguments, **options):
+    """Ports into the folder `kernel` beside the project, which must stay as it is."""
+    before = read_tree(source)
+    outcome = kernel_builder("port", source, "--out", source.with_name("kernel"), *arguments, **options)
+    assert read_tree(source) == before
+    return outcome
+
+
+def manifest(kernel, name="build.toml"):
+    return tomllib.loads((kernel / name).read_text())
+
+
+def loaded(kernel, expression):
+    build(kernel)
+    return evaluate(expression, kernel / "build" / CPU)
+
+
+def test_the_example_ports_and_passes_its_own_tests_as_a_kernel_and_as_a_wheel(tmp_path):
+    source, kernel = shutil.copytree(ROOT / "extensions/smooth", tmp_path / "smooth"), tmp_path / "kernel"
+    assert "Ported smooth (cpu, cuda)" in port(source).stderr
+    assert read_tree(kernel / "csrc") == read_tree(source / "csrc")
+    assert read_tree(kernel / "tests") == read_tree(source / "tests")
+    run(sys.executable, "-c", "import sys, kernels._rust as loader; loader.Build.open(sys.argv[1])", kernel)
+    assert "2 passed" in kernel_builder("test", kernel, "--python", sys.executable).stdout
+    (wheel,) = pack(kernel, tmp_path / "dist")
+    installed = install(tmp_path / "site", wheel)
+    assert "2 passed" in run(sys.executable, "-m", "pytest", "tests", cwd=kernel, env=installed).stdout
+    shown = run(sys.executable, "-c", "import smooth._C; print(smooth._C.__file__)", env=installed, cwd=tmp_path / "dist")
+    assert shown.stdout.startswith(str(tmp_path / "site"))
+    build(kernel, "--archs", "9.0", variant=CUDA)
+
+
+def test_imports_and_op_names_are_the_builds_own(tmp_path):
+    ops = """
+        #include <torch/library.h>
+        int64_t twice(int64_t x) { return 2 * x; }
+        namespace inner {
+        TORCH_LIBRARY(demo_ops, m) { m.def("demo_ops::twice(int x) -> int"); }
+        }
+        TORCH_LIBRARY_IMPL(demo_ops, CompositeExplicitAutograd, m) { m.impl("twice", &twice); }
+        TORCH_LIBRARY(more, m) { m.def("again", &twice); }
+        """
+    inner = """
+        'demo_ops::twice is a docstring'
+        import importlib, demo.sub.leaf, helper as aid
+        import demo.sub.leaf as leaf
+        import torch
+        from demo import _C
+        SPACE = "py_ops"
+        ops = "taken"
+
+        @torch.library.custom_op(f"{SPACE}::same", mutates_args=())
+        def same(x: torch.Tensor) -> torch.Tensor:
+            return x.clone()
+
+        library = torch.library.Library("py_library", "DEF")
+        library.define("one() -> int")
+        library.impl("one", lambda: 1, "CompositeExplicitAutograd")
+
+        def values():
+            found = importlib.import_module("demo.sub.leaf")
+            numbers = [demo.sub.leaf.N, leaf.N, found.N, aid.N, torch.ops.demo_ops.twice(2), torch.ops.more.again(3)]
+            return [*numbers, getattr(torch.ops, SPACE).same(torch.ones(())).item(), torch.ops.py_library.one(), ops]
+        """
+    files = {
+        "ops.cpp": ops,
+        "demo/__init__.py": b"\xef\xbb\xbffrom demo.sub.inner import values\r\nkept = 1\r\n",
+        "demo/sub/__init__.py": "",
+        "demo/sub/inner.py": inner,
+        "demo/sub/leaf.py": b"# coding: latin-1\nfrom helper import N\nTEXT = '\xe9'\n",
+        "demo/tiles.json": "{}",
+        "helper.py": "N = 7\n",
+        "unrelated.py": "",
+        "test/test_it.py": "import torch\nfrom demo.sub import leaf\ndef test(): assert torch.ops.more.again(leaf.N) == 14\n",
+    }
+    options = "packages=['demo', 'demo.sub'], py_modules=['helper', 'unrelated'], package_data={'demo': ['*.json']}"
+    source, kernel = project(tmp_path, "CppExtension('demo._C', ['ops.cpp'])", files, options=options), tmp_path / "kernel"
+    assert "`unrelated` is left out" in port(source).stderr
+    package = kernel / "torch-ext/demo"
+    assert (package / "__init__.py").read_bytes() == b"from .sub.inner import values\r\nkept = 1\r\n"
+    assert (package / "sub/leaf.py").read_bytes() == b"# coding: latin-1\nfrom ..helper import N\nTEXT = '\xe9'\n"
+    assert (package / "sub/inner.py").read_text().startswith("'demo_ops::twice is a docstring'\n")
+
+    build(kernel, "--out", tmp_path / "first")
+    assert (tmp_path / "first" / CPU / "tiles.json").exists()
+    write_tree(package, {"helper.py": "N = 8\n"})
+    build(kernel)
+    both = evaluate("[it.values() for it in loaded]", tmp_path / "first" / CPU, kernel / "build" / CPU)
+    assert both == str([[n, n, n, n, 4, 6, 1.0, 1, "taken"] for n in (7, 8)])
+    write_tree(package, {"helper.py": "N = 7\n"})
+    assert "1 passed" in kernel_builder("test", kernel, "--python", sys.executable).stdout
+
+
+def test_a_module_with_no_package_is_the_kernel(tmp_path):
+    files = {"a.cpp": ANSWER, "wrapper.py": "from plain_ext import answer\n"}
+    files["test_a.py"] = "import wrapper\ndef test(): assert wrapper.answer() == 42\n"
+    port(project(tmp_path, "CppExtension('plain_ext', ['a.cpp'])", files, options="packages=[]"))
+    assert manifest(tmp_path / "kernel")["general"]["name"] == "plain-ext"
+    assert "1 passed" in kernel_builder("test", tmp_path / "kernel", "--python", sys.executable).stdout
+    assert loaded(tmp_path / "kernel", "kernel.answer()") == "42"
+
+
+def test_several_modules_keep_their_own_definitions_and_a_shared_source(tmp_path):
+    own = "[[gnu::noipa]] inline int own() { return %d; }\nint shared();\nint answer() { return own() + shared(); }"
+    files = {"a.cpp": PYBIND % (own % 1), "b.cpp": PYBIND % (own % 2), "shared.cpp": "int shared() { return SHARE; }\n"}
+    files["demo/__init__.py"] = "import second\nfrom demo import first\n"
+    modules = [("demo.first", "a", 10), ("second", "b", 20)]
+    listed = [f"CppExtension('{it}', ['{own}.cpp', 'shared.cpp'], define_macros=[('SHARE', {n})])" for it, own, n in modules]
+    port(project(tmp_path, ", ".join(listed), files))
+    assert loaded(tmp_path / "kernel", "kernel.first.answer(), kernel.second.answer()") == "11 22"
+
+
+def test_flags_architectures_and_requirements_carry_over(tmp_path):
+    nvcc = ["-O3", "-std=c++17", "-U__CUDA_NO_HALF_OPERATORS__", "--threads", "4", "-I", "inc", "-Xptxas -v"]
+    nvcc += ["-gencode", "arch=compute_80,code=sm_80", "-gencode=arch=compute_100f,code=sm_100"]
+    nvcc += ["-gencode", "arch=compute_90,code=[sm_90,compute_90]"]
+    arguments = {"cxx": ["-march=native", "-DPy_LIMITED_API=0x03090000", "-fopenmp"], "nvcc": nvcc}
+    extension = f"CUDAExtension('demo._C', ['a.cpp', 'b.cu'], libraries=['cufft'], extra_compile_args={arguments})"
+    before = "import subprocess\nassert 'release 13.0' in subprocess.getoutput(os.environ['CUDA_HOME'] + '/bin/nvcc -V')"
+    files = {"a.cpp": ANSWER, "b.cu": "#include <b.h>\n", "inc/b.h": "#define CHECK assert(1)\n", "inc/unused.h": ""}
+    files["demo/__init__.py"] = "import einops\n"
+    options = "packages=['demo'], install_requires=['torch>=2', 'ninja', 'einops', 'scipy>=1']"
+    assert "`-march=native` is left out" in port(project(tmp_path, extension, files, before, options)).stderr
+    written = manifest(tmp_path / "kernel")
+    assert (written["general"]["backends"], written["general"]["python-depends"]) == (["cuda"], ["einops"])
+    macros = [f"-D__CUDA_NO_{name}__" for name in ("HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")]
+    assert list(written["kernel"].values()) == [
+        {
+            "backend": "cuda",
+            "depends": ["torch"],
+            "src": ["a.cpp", "b.cu", "inc/b.h"],
+            "include": ["inc"],
+            "cxx-flags": ["-fopenmp", "-lcufft"],
+            "cuda-flags": [*macros, "-O3", "-Xptxas", "-v", "-UNDEBUG"],
+            "cuda-capabilities": ["8.0", "9.0+PTX", "10.0f"],
+        }
+    ]
+    assert manifest(tmp_path / "kernel", "kernel-builder.toml")["python"] == {"requires": ["scipy>=1"]}
+
+
+def test_a_wheel_requires_what_the_project_did(tmp_path):
+    options = "packages=['demo'], install_requires=['scipy>=1']"
+    port(project(tmp_path, "CppExtension('demo._C', ['a.cpp'])", {"a.cpp": ANSWER, "demo/__init__.py": ""}, "", options))
+    build(tmp_path / "kernel")
+    assert "scipy>=1" in metadata(pack(tmp_path / "kernel", tmp_path / "dist")[0]).get_all("Requires-Dist")
+
+
+def test_each_backend_is_asked_for_its_own_sources(tmp_path):
+    before = "flags = {'cxx': [], 'nvcc': ['--offload-arch=gfx942'] if torch.version.hip else []}"
+    extension = "CUDAExtension('demo._C', ['a.cpp', 'b.cu'], extra_compile_args=flags)"
+    source = project(tmp_path, extension, {"a.cpp": ANSWER, "b.cu": "", "demo/__init__.py": ""}, before)
+    assert "for cpu, the project still needs a GPU" in port(source, "--backends", "cpu", status=1).stderr
+    port(source, "--backends", "cuda,rocm")
+    sections = manifest(tmp_path / "kernel")["kernel"]
+    assert sections["C_cuda"]["src"] == ["a.cpp", "b.cu"] and "rocm-archs" not in sections["C_cuda"]
+    assert (sections["C_rocm"]["src"], sections["C_rocm"]["rocm-archs"]) == (["a.cpp.cu", "b.cu"], ["gfx942"])
+
+
+def test_generated_headers_and_those_of_submodules_are_found(tmp_path):
+    before = """
+import subprocess
+subprocess.run(["git", "submodule", "update", "--init"], check=True)
+Base = BuildExtension
+class BuildExtension(Base):
+    def run(self):
+        os.makedirs("build/made", exist_ok=True)
+        open("build/made/made.h", "w").write("#define MADE 40")
+        super().run()
+"""
+    extension = "CppExtension('demo._C', ['a.cpp'], include_dirs=['build/made', os.path.abspath('third/lib/include')])"
+    answer = "#include <made.h>\n#include <lib.h>\nint answer() { return MADE + LIB; }"
+    files = {"a.cpp": PYBIND % answer, "demo/__init__.py": "from demo._C import answer\n"}
+    source = project(tmp_path, extension, files | {".gitmodules": '[submodule "lib"]\n\tpath = third/lib\n'}, before)
+    commit(source)
+    assert "git submodule update --init --recursive third/lib" in port(source, status=1).stderr
+    port(write_tree(source, {"third/lib/include/lib.h": "#define LIB 2\n"}))
+    assert loaded(tmp_path / "kernel", "kernel.answer()") == "42"
+
+
+def test_setup_py_has_no_network_and_sees_no_file_or_variable_of_the_users(tmp_path):
+    secret = write_tree(tmp_path, {"secret.h": "hush"}) / "secret.h"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        before = f"""
+import socket
+assert socket.socket().connect_ex({server.getsockname()}) != 0
+assert not os.path.exists("{secret}") and "MY_TOKEN" not in os.environ and os.environ["GIVEN"] == "a b"
+open("a.cpp", "a").write('#include "link.h"')
+os.symlink("{secret}", "link.h")
+"""
+        source = project(tmp_path, "CppExtension('demo._C', ['a.cpp'])", {"a.cpp": ANSWER, "demo/__init__.py": ""}, before)
+        shown = port(source, "--env", "GIVEN=a b", env={"MY_TOKEN": "hush"}, status=1).stderr
+    assert "link.h is a link that leads out of the project" in shown and not (tmp_path / "kernel").exists()
+
+
+def test_a_setup_py_that_fails_or_builds_nothing_says_what_to_try(tmp_path):
+    source = project(tmp_path, "", {"demo/__init__.py": ""}, "import not_installed")
+    shown = port(source, status=1).stderr
+    assert "setup.py:4:1" in shown and "--with PACKAGE" in shown
+    shown = port(project(tmp_path, "", {}, "os.getenv('DEMO_BUILD')")).stderr
+    assert "only Python; it reads these variables, which --env sets: DEMO_BUILD" in shown
+    assert "is inside the project" in kernel_builder("port", source, "--out", source / "k", status=1).stderr
+
+
+def test_what_cannot_be_converted_is_listed_until_it_is_done(tmp_path):
+    module = PYBIND % "int answer();\nvoid more(pybind11::module m) { pybind11::class_<int>(m, 0); }"
+    package = "import torch\ntorch.ops.load_library('x.so')\nfrom torch.utils.cpp_extension import load\nload('x', [])\n"
+    extension = "CppExtension('demo._C', ['a.cpp'], extra_objects=['prebuilt.a'])"
+    source, kernel = project(tmp_path, extension, {"a.cpp": module, "demo/__init__.py": package}), tmp_path / "kernel"
+    shown = port(source, status=1).stderr
+    for place in ("kernel/a.cpp:3:33", "demo/__init__.py:2:1", "demo/__init__.py:4:1", "source/setup.py:5:"):
+        assert place in shown, shown
+    assert shown.count("hint:") == 5
+    write_tree(kernel, {"a.cpp": ANSWER, "torch-ext/demo/__init__.py": ""})
+    (kernel / "build.toml").write_text((kernel / "build.toml").read_text() + "# prebuilt.a is not needed.\n")
+    assert "your changes to a.cpp, build.toml, torch-ext/demo/__init__.py kept" in port(source).stderr
+
+
+def test_porting_again_takes_the_projects_changes_and_keeps_the_authors(tmp_path):
+    lines = "".join(f"line{number} = {number}\n" for number in range(9))
+    names = ["plain", "merged", "clashing", "gone", "gone_but_changed", "deleted"]
+    files = {"a.cpp": ANSWER, "demo/__init__.py": ""} | {f"demo/{name}.py": lines for name in names}
+    source = project(tmp_path, "CppExtension('demo._C', ['a.cpp'])", files, "assert os.environ['WANTED']")
+    port(source, "--env", "WANTED=1", "--backends", "cpu")
+    package = tmp_path / "kernel/torch-ext/demo"
+    mine, theirs = lines.replace("= 0", "= 'mine'"), lines.replace("= 8", "= 'theirs'")
+    write_tree(package, {"merged.py": mine, "clashing.py": lines.replace("= 8", "= 'mine'"), "gone_but_changed.py": mine})
+    (package / "deleted.py").unlink()
+    write_tree(source / "demo", dict.fromkeys(["plain.py", "merged.py", "clashing.py", "added.py", "deleted.py"], theirs))
+    for name in ("gone", "gone_but_changed"):
+        (source / f"demo/{name}.py").unlink()
+
+    for _ in range(2):
+        assert "both you and the project have changed" in port(source, status=1).stderr
+        found = {name: text.decode() for name, text in read_tree(package).items() if not name.startswith("_")}
+        assert found == {
+            "added.py": theirs,
+            "clashing.py": lines.replace("= 8", "= 'mine'"),
+            "clashing.py.new": theirs,
+            "gone_but_changed.py": mine,
+            "merged.py": mine.replace("= 8", "= 'theirs'"),
+            "plain.py": theirs,
+        }
+    (package / "clashing.py.new").unlink()
+    assert "0 files written" in port(source).stderr
+
+
+def test_a_folder_with_other_files_is_left_alone(tmp_path):
+    kernel = write_tree(tmp_path / "kernel", {"build.toml": "mine"})
+    source = write_tree(tmp_path / "source", {"a.cpp": ANSWER})
+    assert "has files that `port` did not write" in port(source, status=1).stderr
+    assert read_tree(kernel) == {"build.toml": b"mine"}
+
+
+LOOSE = {
+    "main.cpp": '#include "factor.h"\ntorch::Tensor scale(torch::Tensor x);\nint factor() { return FACTOR; }\n',
+    "more.cpp": "int factor();\nstatic at::Tensor inner(at::Tensor x) { return x * factor(); }\n"
+    'at::Tensor scale(at::Tensor x) { return AT_DISPATCH_ALL_TYPES(x.type(), "x", [&] { return inner(x); }); }\n',
+    "factor.h": "#define FACTOR 3\n",
+}
+
+
+def test_loose_files_are_bound_as_load_inline_would(tmp_path):
+    source = write_tree(tmp_path / "source", LOOSE)
+    assert "Binding scale\n" in port(source).stderr
+    shown = port(source, "--functions", "scale,facter", status=1).stderr
+    assert "did you mean `factor`?" in shown
+    kernel_builder("port", source / "main.cpp", source / "more.cpp", "--out", tmp_path / "kernel", "--functions", "scale,factor")
+    assert loaded(tmp_path / "kernel", "kernel.scale(torch.ones(())).item(), kernel.factor()") == "3.0 3"
+
+
+@pytest.mark.parametrize("ending, backend", [("cu", "cuda"), ("hip", "rocm")])
+def test_a_loose_gpu_file_chooses_the_backend_and_binds_no_kernel(tmp_path, ending, backend):
+    text = "__global__ void run(torch::Tensor x) {}\nvoid launch(torch::Tensor x) {}\n"
+    assert "Binding launch\n" in port(write_tree(tmp_path / "source", {f"a.{ending}": text})).stderr
+    assert manifest(tmp_path / "kernel")["general"]["backends"] == [backend]

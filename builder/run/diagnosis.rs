@@ -87,7 +87,7 @@ fn place_in_sources(line: &str) -> Option<(String, usize)> {
 
 /// Without the `src/` of the build folder, paths are those of `build.toml`.
 fn as_authors_paths(text: &str) -> String {
-    let strip = |line: &str| line.strip_prefix("src/").unwrap_or(line).replace(" from src/", " from ");
+    let strip = |line: &str| line.strip_prefix("src/").unwrap_or(line).replace(" from src/", " from ").replace("--> src/", "--> ");
     text.lines().map(strip).collect::<Vec<_>>().join("\n")
 }
 

@@ -30,7 +30,7 @@ def build(triple: str, manifest: Path, has_debug_information: bool) -> int:
     loader = WORK / "loader"
     loader.symlink_to(next(libc.glob("ld-linux*")))
 
-    rustc = [str(loader), str(ROOT / "rust/bin/rustc"), f"--remap-path-prefix={ROOT}="]
+    rustc = [str(loader), str(ROOT / "rust/bin/rustc")]
     # Build scripts are programs too. The last two options change nothing in a macro's library.
     linker = [f"cc/bin/{triple}-gcc", f"-Wl,--dynamic-linker={loader}", f"-Wl,-rpath,{libc}"]
     add_launcher("tvm-ffi-config", loader, "print('tvm-ffi/lib')")
@@ -40,9 +40,13 @@ def build(triple: str, manifest: Path, has_debug_information: bool) -> int:
         f"os.chdir({str(ROOT)!r})",
         f"os.execve({linker[0]!r}, {linker!r} + sys.argv[1:], {dict(os.environ)!r})",
     )
-    link_with = f"-Clinker={WORK / 'bin/cc'}"
+    # Messages and panics then name files from the action's folder, as those of C++ do.
+    options = [f"--remap-path-prefix={ROOT}=", f"-Clinker={WORK / 'bin/cc'}", "-Clinker-features=-lld"]
     compiler = add_launcher(
-        "rustc", loader, f"os.execv({rustc[0]!r}, {rustc!r} + sys.argv[1:] + [{link_with!r}, '-Clinker-features=-lld'])"
+        "rustc",
+        loader,
+        f"relative = '--remap-path-prefix==' + os.path.relpath('.', {str(ROOT)!r})",
+        f"os.execv({rustc[0]!r}, {rustc!r} + sys.argv[1:] + [relative] + {options!r})",
     )
     variables = {
         "PATH": WORK / "bin",

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 from harness import CPU, CUDA, build, commit, counts, evaluate, example, kernel_builder, read_tree, run, tiny_kernel, write_tree
+from installed import host, host_build, stand_in_torch
+from nix_rig import add_flake
 
 RUST = "tvm-ffi01-cpu-x86_64-linux"
 HOPPER = 'cuda-capabilities = ["9.0"]\n'
@@ -61,7 +63,7 @@ def test_gpu_code_is_linked_across_sources_with_the_same_bytes_each_time(tmp_pat
     kernel = tiny_kernel(tmp_path / "first", LINKED, section, "cuda")
     assert build(kernel, variant=CUDA).json["variants"][0]["steps"]["nvlink"] in ({"run": 2, "cached": 0}, {"run": 0, "cached": 2})
     cuobjdump = next(path for path in toolchains if path.name.startswith("cuda-")) / "bin/cuobjdump"
-    functions = run(cuobjdump, "--dump-elf-symbols", "--arch=sm_80", library(kernel)).stdout
+    functions = run(cuobjdump, "--dump-elf-symbols", "--gpu-architecture=sm_80", library(kernel)).stdout
     assert "_Z7doubledf" in functions and "_Z6parentPf" in functions and " U _Z7doubledf" not in functions
     again = tiny_kernel(tmp_path / "second", LINKED, section, "cuda")
     build(again, "--no-cache", variant=CUDA)
@@ -145,18 +147,18 @@ def test_a_git_dependency_has_its_locked_commit_and_nix_gives_the_same_bytes(tmp
     nix.kernel_builder("build", kernel, "--engine", "nix", "--no-cache", "--out", tmp_path / "nix")
     assert read_tree(tmp_path / "nix" / RUST) == read_tree(kernel / "build" / RUST)
 
-    refused = nix.on_flake("build", kernel, f"redistributable.{RUST}", status=1)
+    refused = nix.on_flake("build", add_flake(kernel), f"redistributable.{RUST}", status=100)
     assert "run `kernel-builder lock`" in refused.stderr
     kernel_builder("lock", kernel)
     nix.kernel_builder("fetch", kernel, "--nix")
     output, _ = nix.build_flake(kernel, f"redistributable.{RUST}")
-    assert next(output.glob("*.so")).read_bytes() == library(kernel, RUST).read_bytes()
+    assert next(output.rglob("*.so")).read_bytes() == library(kernel, RUST).read_bytes()
 
 
 def test_faults_in_a_rust_section_are_told(tmp_path):
     kernel = plain_crate(tmp_path / "cube", tmp_path / "number")
-    write_tree(kernel, {"cube/src/lib.rs": "\nfn f() -> i32 { undeclared }\n"})
-    assert "cube/src/lib.rs:2:17" in build(kernel, variant=RUST, status=1).stderr
+    write_tree(kernel, {"cube/src/lib.rs": "fn f() -> i32 { undeclared }\n"})
+    assert "cube/src/lib.rs:1:17" in build(kernel, variant=RUST, status=1).stderr
     (kernel / "cube/Cargo.lock").unlink()
     assert "cargo generate-lockfile" in build(kernel, variant=RUST, status=1).stderr
 
@@ -167,3 +169,11 @@ def test_a_kernel_with_no_licence_builds_and_loads_but_is_not_published(tmp_path
     assert "builds but cannot be published" in build(tmp_path).stderr
     assert evaluate("kernel.library.answer()", tmp_path / "build" / CPU) == "42"
     assert "has no licence" in kernel_builder("wheel", tmp_path, "--out", tmp_path / "dist", status=1).stderr
+
+
+def test_the_host_engine_makes_the_device_link_too(tmp_path):
+    kernel = tiny_kernel(tmp_path / "kernel", LINKED, HOPPER + 'cuda-flags = ["-rdc=true"]', "cuda")
+    toolkit = kernel_builder("fetch", kernel, "--variant", CUDA, "--json").json[CUDA]["cuda"]
+    torch = stand_in_torch(tmp_path, "2.13.0+cu130", ["torch_cuda", "c10_cuda"], cuda="13.0")
+    host_build(kernel, env=host(PYTHONPATH=torch, CUDA_HOME=toolkit))
+    assert ".nv_fatbin" in run("readelf", "--sections", "--wide", library(kernel)).stdout

@@ -41,6 +41,9 @@ const INDEX_CUDA: [(Version, Version); 4] = [
 const NEEDS_NEWER_GPU: [&str; 5] =
     ["requires .target", "not supported on .target", "identifier \"__", "nvcuda::wmma", "only supported for sm_"];
 
+/// Marks PTX that a device link leaves for the driver to link. It counts only where it is promised, since NVIDIA's
+/// library for launches from the GPU brings some of its own.
+const UNLINKED: &str = "unlinked ";
 /// What ptxas says of a function in another source, and nvcc of a launch from the GPU.
 const NEEDS_DEVICE_LINK: [&str; 2] = ["Unresolved extern function", "requires separate compilation"];
 /// The libraries that are fetched only for a kernel that uses them, and how the names of their headers start. Some of
@@ -161,15 +164,18 @@ impl Support for Cuda {
     }
 
     fn read_images(&self, file: &File, name: &str, range: Range<u64>) -> Result<BTreeSet<String>, Damage> {
-        // Code that is linked on the GPU's side keeps its PTX in the second.
-        if ![".nv_fatbin", "__nv_relfatbin"].contains(&name) {
-            return Ok(BTreeSet::new());
-        }
-        Ok(fatbin::read(file, range)?.iter().map(ToString::to_string).collect())
+        Ok(match name {
+            ".nv_fatbin" => fatbin::read(file, range)?.iter().map(ToString::to_string).collect(),
+            "__nv_relfatbin" => {
+                fatbin::read(file, range)?.iter().filter(|it| it.ptx).map(|it| format!("{UNLINKED}{it}")).collect()
+            }
+            _ => BTreeSet::new(),
+        })
     }
 
     fn compare_images(&self, images: &BTreeSet<String>, archs: &[String]) -> Option<Error> {
-        fatbin::compare(&recipes::parsed(images).into_iter().collect(), archs)
+        let unlinked = archs.iter().filter(|arch| images.contains(&format!("{UNLINKED}{arch}")));
+        fatbin::compare(&recipes::parsed(images.iter().chain(unlinked)).into_iter().collect(), archs)
     }
 
     fn template(&self) -> Template {

@@ -55,6 +55,7 @@ fn locked_by(section: &Section, root: &Path) -> Result<Vec<LockedCrate>> {
             .at(cause.span().map(|span| Place::new(&path, &text, span)))
             .hint("remove it, and run `cargo generate-lockfile`")
     })?;
-    let locked = |LockEntry { name, version, source, checksum }| Some(LockedCrate { name, version, source: source?, checksum });
+    let locked =
+        |LockEntry { name, version, source, checksum }| Some(LockedCrate { name, version, source: source?, checksum });
     Ok(file.package.into_iter().filter_map(locked).collect())
 }

@@ -50,16 +50,19 @@ pub fn port(context: &Context, paths: &[PathBuf], out: &Path, given: PortOptions
         }
         None => {
             let of_folder = || manifest::kernel_name(&files::name(&files::absolute(out)?));
-            let module = name.clone().map_or_else(of_folder, Ok).map_err(|it| it.hint("name the kernel with --name"))?;
+            let module =
+                name.clone().map_or_else(of_folder, Ok).map_err(|it| it.hint("name the kernel with --name"))?;
             let tree = scratch.folder.join("tree");
-            let project = port::loose::project(paths, &module.replace('-', "_"), &options.backends, &options.functions, &tree)?;
+            let project =
+                port::loose::project(paths, &module.replace('-', "_"), &options.backends, &options.functions, &tree)?;
             if out.canonicalize().is_ok_and(|out| out == project.source) || paths.iter().any(|path| path.is_dir()) {
                 refuse_inside(out, &project.source)?;
             }
             project
         }
     };
-    let ported = port::convert(&project, &Choices { name: name.as_deref(), repo_id: repo_id.as_deref(), snapshot: &snapshot })?;
+    let ported =
+        port::convert(&project, &Choices { name: name.as_deref(), repo_id: repo_id.as_deref(), snapshot: &snapshot })?;
 
     let mut kept = options;
     kept.variables.retain(|name, _| !process::is_secret(name));
@@ -77,7 +80,9 @@ fn setup_folder(paths: &[PathBuf]) -> Result<Option<PathBuf>> {
 
 fn refuse_inside(out: &Path, source: &Path) -> Result<()> {
     let absolute = files::absolute(out)?;
-    let existing = absolute.ancestors().find_map(|folder| Some(folder.canonicalize().ok()?.join(absolute.strip_prefix(folder).ok()?)));
+    let existing = absolute
+        .ancestors()
+        .find_map(|folder| Some(folder.canonicalize().ok()?.join(absolute.strip_prefix(folder).ok()?)));
     if existing.is_some_and(|real| real.starts_with(source)) {
         return Err(Error::new(format!("{} is inside the project, which `port` never changes", out.display()))
             .hint("name a folder outside it with --out"));
@@ -85,14 +90,21 @@ fn refuse_inside(out: &Path, source: &Path) -> Result<()> {
     Ok(())
 }
 
-fn record(context: &Context, source: PathBuf, options: &PortOptions, network: Network, scratch: &Path) -> Result<Project> {
+fn record(
+    context: &Context,
+    source: PathBuf,
+    options: &PortOptions,
+    network: Network,
+    scratch: &Path,
+) -> Result<Project> {
     let toolchains = context.toolchains(network)?;
     let sandbox = Sandbox::find(&toolchains)?.map_err(|_| {
         Error::new("setup.py is run only in a sandbox, and this machine allows none")
             .hint("port on Linux with unprivileged user namespaces, or name the source files in place of the folder")
     })?;
     let target = Target { torch: TORCH, compute: Compute::CPU, system: System::host() };
-    let python = PythonEnvironment::for_scripts(context, target, &build_requirements(&source, &options.packages)?, network)?;
+    let python =
+        PythonEnvironment::for_scripts(context, target, &build_requirements(&source, &options.packages)?, network)?;
     let PortOptions { variables, arguments, .. } = options;
     let recorder = Recorder { sandbox: &sandbox, source: &source, python: python.folder(), variables, arguments };
 
@@ -118,9 +130,14 @@ fn record(context: &Context, source: PathBuf, options: &PortOptions, network: Ne
 
 /// Those of `builds` that give a variant of their backend. One that the user has chosen must.
 fn usable(mut builds: Vec<Build>, is_chosen: bool) -> Result<Vec<Build>> {
-    let variables: BTreeSet<&str> = builds.iter().flat_map(|build| &build.answer.variables).map(String::as_str).collect();
+    let variables: BTreeSet<&str> =
+        builds.iter().flat_map(|build| &build.answer.variables).map(String::as_str).collect();
     let variables = variables.into_iter().collect::<Vec<_>>().join(", ");
-    let advice = if variables.is_empty() { String::new() } else { format!("; it reads these variables, which --env sets: {variables}") };
+    let advice = if variables.is_empty() {
+        String::new()
+    } else {
+        format!("; it reads these variables, which --env sets: {variables}")
+    };
     if builds.iter().all(|build| build.answer.extensions.is_empty()) {
         ui::warning(&Error::new(format!("setup.py has no extension module, so the kernel is only Python{advice}")));
         return Ok(builds);
@@ -131,12 +148,16 @@ fn usable(mut builds: Vec<Build>, is_chosen: bool) -> Result<Vec<Build>> {
         Backend::Cpu => None,
         _ => (!build.is_for_gpu() && !is_chosen).then_some("has no code for a GPU"),
     };
-    if let Some((build, why)) = builds.iter().find_map(|build| Some((build, why_unusable(build)?))).filter(|_| is_chosen) {
-        return Err(Error::new(format!("for {}, the project {why}{advice}", build.backend)).hint("leave that one out of --backends"));
+    if let Some((build, why)) =
+        builds.iter().find_map(|build| Some((build, why_unusable(build)?))).filter(|_| is_chosen)
+    {
+        return Err(Error::new(format!("for {}, the project {why}{advice}", build.backend))
+            .hint("leave that one out of --backends"));
     }
     builds.retain(|build| why_unusable(build).is_none());
     if builds.is_empty() {
-        return Err(Error::new(format!("the project builds for neither cpu nor cuda{advice}")).hint("name its backend with --backends"));
+        return Err(Error::new(format!("the project builds for neither cpu nor cuda{advice}"))
+            .hint("name its backend with --backends"));
     }
     Ok(builds)
 }
@@ -150,7 +171,10 @@ fn build_requirements(source: &Path, more: &[String]) -> Result<BTreeSet<String>
     let listed = file.get("build-system").and_then(|table| table.get("requires")?.as_array());
     let is_wanted = |need: &&str| {
         let name = port::package_name(need);
-        !name.is_empty() && !name.starts_with('-') && !need.contains(['@', '/']) && !["torch", "numpy"].iter().chain(&USUAL_PACKAGES).any(|it| *it == name)
+        !name.is_empty()
+            && !name.starts_with('-')
+            && !need.contains(['@', '/'])
+            && !["torch", "numpy"].iter().chain(&USUAL_PACKAGES).any(|it| *it == name)
     };
     let listed = listed.into_iter().flatten().filter_map(|entry| entry.as_str()).filter(is_wanted);
     Ok(listed.chain(USUAL_PACKAGES).map(str::to_owned).chain(more.iter().cloned()).collect())
@@ -161,8 +185,12 @@ fn report(context: &Context, out: &Path, project: &Project, ported: &Ported, out
     let backends: Vec<&str> = project.builds.iter().map(|build| build.backend.as_str()).collect();
     let mut counts = vec![format!("{} written", ui::count(outcome.written, "file"))];
     counts.extend((outcome.removed > 0).then(|| format!("{} removed", outcome.removed)));
-    counts.extend((!outcome.changed.is_empty()).then(|| format!("your changes to {} kept", outcome.changed.join(", "))));
-    ui::status("Ported", format_args!("{} ({}) to {}: {}", ported.name, backends.join(", "), out.display(), counts.join(", ")));
+    counts
+        .extend((!outcome.changed.is_empty()).then(|| format!("your changes to {} kept", outcome.changed.join(", "))));
+    ui::status(
+        "Ported",
+        format_args!("{} ({}) to {}: {}", ported.name, backends.join(", "), out.display(), counts.join(", ")),
+    );
 
     let mut problems = outcome.conflicts;
     // We cannot tell whether a change to build.toml has seen to these.
@@ -176,7 +204,10 @@ fn report(context: &Context, out: &Path, project: &Project, ported: &Ported, out
         Err(error) => problems.push(error),
     }
     if problems.is_empty() {
-        ui::status("Next", process::quoted(&["kernel-builder".to_owned(), "test".to_owned(), out.display().to_string()]));
+        ui::status(
+            "Next",
+            process::quoted(&["kernel-builder".to_owned(), "test".to_owned(), out.display().to_string()]),
+        );
         return Ok(());
     }
     let last = Error::new("the kernel is written, and the above is left to do by hand")

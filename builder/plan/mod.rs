@@ -7,9 +7,6 @@ pub mod generated;
 mod graph;
 pub mod includes;
 mod inline_copies;
-mod renaming;
-mod rust;
-mod scopes;
 mod linking;
 pub mod lto;
 pub mod matrix;
@@ -20,6 +17,9 @@ mod package;
 pub mod pybind11;
 mod reach;
 mod recipes;
+mod renaming;
+mod rust;
+mod scopes;
 pub mod shard;
 mod shipped;
 mod sources;
@@ -37,7 +37,8 @@ use self::{
 };
 use crate::{
     backend::{
-        self, Language, PlanContext, PlanOptions, Provision, Recipe, Remarks, SourceTable, Support, Toolchain, instructions,
+        self, Language, PlanContext, PlanOptions, Provision, Recipe, Remarks, SourceTable, Support, Toolchain,
+        instructions,
     },
     kernel::{Kernel, manifest::Section},
     platform::{Backend, Compute, System},

@@ -13,7 +13,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Package, generated::{Generated, PYBIND11_FOLDER}, lto, ops_name,
+    Package,
+    generated::{Generated, PYBIND11_FOLDER},
+    lto, ops_name,
     sources::{NAME_MACRO, TVM_FFI_NAME_MACRO},
     units::mounted,
 };

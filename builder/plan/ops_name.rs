@@ -7,7 +7,10 @@
 use memchr::memmem;
 
 use super::{
- NAME_MACRO, pybind11::MODULE_MACRO, trim::{self, Token}};
+    NAME_MACRO,
+    pybind11::MODULE_MACRO,
+    trim::{self, Token},
+};
 use crate::support::assets;
 
 /// Has `registration.h` use that variable.

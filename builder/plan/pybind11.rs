@@ -46,7 +46,9 @@ pub struct Unsupported {
 /// Whether `text` may use pybind11, beyond including its headers.
 pub fn is_used_by(text: &[u8]) -> bool {
     let is_name = |start: usize| !text[start..].starts_with(b"pybind11/") && !text[start..].starts_with(b"pybind11.h");
-    ["PYBIND11_", "py::", "namespace py", "wrap_pybind"].iter().any(|word| memmem::find(text, word.as_bytes()).is_some())
+    ["PYBIND11_", "py::", "namespace py", "wrap_pybind"]
+        .iter()
+        .any(|word| memmem::find(text, word.as_bytes()).is_some())
         || memmem::find_iter(text, "pybind11").any(is_name)
 }
 

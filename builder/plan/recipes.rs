@@ -51,8 +51,16 @@ fn for_cxx(group: &Group, headers: &[(String, Component)], context: &PlanContext
 
 /// Makes a finished C++ recipe one for C, if that is the group's language. `cxx-flags` may name a standard for each.
 fn settle_language(recipe: &mut Recipe, group: &Group) {
-    const ONLY_CXX: [&str; 8] =
-        ["-fno-gnu-unique", "-fpermissive", "-frtti", "-fno-rtti", "-fvisibility-inlines-hidden", "/EHsc", "/permissive-", "/Zc:__cplusplus"];
+    const ONLY_CXX: [&str; 8] = [
+        "-fno-gnu-unique",
+        "-fpermissive",
+        "-frtti",
+        "-fno-rtti",
+        "-fvisibility-inlines-hidden",
+        "/EHsc",
+        "/permissive-",
+        "/Zc:__cplusplus",
+    ];
     let is_standard = |flag: &str| flag.starts_with("-std=") || flag.starts_with("/std:");
     if group.language != Language::C {
         recipe.flags.retain(|flag| !is_standard(flag) || flag.contains("++"));
@@ -60,7 +68,8 @@ fn settle_language(recipe: &mut Recipe, group: &Group) {
     }
     recipe.language = Language::C;
     recipe.trim = false;
-    recipe.flags.retain(|flag| !(is_standard(flag) && flag.contains("++")) && !ONLY_CXX.contains(&flag.as_str()));
+    let is_for_cxx = |flag: &str| ONLY_CXX.contains(&flag) || (is_standard(flag) && flag.contains("++"));
+    recipe.flags.retain(|flag| !is_for_cxx(flag));
     let own: &[&str] = if recipe.syntax == Syntax::Gnu { &["-x", "c", "-std=gnu17"] } else { &["/TC", "/std:c17"] };
     recipe.flags.splice(..0, own.iter().map(|&flag| flag.to_owned()));
 }

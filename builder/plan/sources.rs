@@ -8,8 +8,8 @@ use std::{
 use super::{
     generated::REGISTRATION_HEADER,
     includes::{self, Includes},
-    pybind11,
     ops_name::{self, NameUse},
+    pybind11,
     shipped::{LeftOut, PackageFiles},
 };
 use crate::{

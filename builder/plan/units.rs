@@ -89,13 +89,7 @@ pub fn arrange<'a>(
                 errors.extend(source.beyond_pybind11.clone());
             }
             let uses_name = source.mentions_name || reach.mentions_name;
-            native.units.push(Unit {
-                source: path.to_owned(),
-                recipe,
-                headers,
-                surroundings: 0,
-                uses_name,
-            });
+            native.units.push(Unit { source: path.to_owned(), recipe, headers, surroundings: 0, uses_name });
         }
         foreign_headers.extend(resolver.reaches.into_iter().flat_map(|reach| reach.foreign));
     }
@@ -138,8 +132,10 @@ fn can_be_named_at_link(native: &Native, sources: &Sources) -> bool {
     let of_sets: Vec<NameUse> = native.header_sets.iter().map(of_set).collect();
     let mut whole = NameUse::default();
     for unit in &native.units {
-        let (own, generated) = (use_of(&unit.source).with(of_sets[unit.headers]), &native.header_sets[unit.headers].generated);
-        let has_our_macros = (!own.in_registration || generated.has_registration()) && (!own.in_pybind11 || generated.binds);
+        let (own, generated) =
+            (use_of(&unit.source).with(of_sets[unit.headers]), &native.header_sets[unit.headers].generated);
+        let has_our_macros =
+            (!own.in_registration || generated.has_registration()) && (!own.in_pybind11 || generated.binds);
         if unit.uses_name && !has_our_macros {
             return false;
         }
@@ -178,7 +174,8 @@ impl<'a> ListedFiles<'a> {
         let tables_at = |indices: &[usize]| -> Vec<SourceTable<'a>> { indices.iter().map(|&it| tables[it]).collect() };
         let mut members: BTreeMap<(&[usize], Language), Vec<&str>> = BTreeMap::new();
         let mut headers = Vec::new();
-        let names = listed_in.keys().filter_map(|path| sources.get(path)).flat_map(|(_, source)| &source.includes.names);
+        let names =
+            listed_in.keys().filter_map(|path| sources.get(path)).flat_map(|(_, source)| &source.includes.names);
         let included: HashSet<&str> = names.map(|(name, _)| reach::file_name(name)).collect();
         for (&path, indices) in &listed_in {
             let of_rust = indices.iter().find_map(|&index| tables[index].section?.cargo_manifest.as_deref());

@@ -18,7 +18,8 @@ use crate::{
 
 /// The source that is the library's entry point, unless a `PYBIND11_MODULE` is.
 pub const ENTRY_SOURCE: &str = "torch-ext/entry_point.cpp";
-const ENTRY_TEXT: &str = "// Lets Python import the library.\n#include \"registration.h\"\n\nREGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n";
+const ENTRY_TEXT: &str =
+    "// Lets Python import the library.\n#include \"registration.h\"\n\nREGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n";
 /// A kernel may mean to give torch's own ops an implementation.
 pub const OF_TORCH: [&str; 5] = ["aten", "prims", "_", "c10d", "inductor"];
 
@@ -102,16 +103,20 @@ fn qualified<'a>(token: &'a Token) -> Option<&'a str> {
 }
 
 /// The kernel's C++ files, and how Python reaches the modules.
-pub fn rewrite(project: &Project, native: &Native, own: &BTreeSet<String>, findings: &mut Findings) -> (Files, Binding) {
+pub fn rewrite(
+    project: &Project,
+    native: &Native,
+    own: &BTreeSet<String>,
+    findings: &mut Findings,
+) -> (Files, Binding) {
     let names = project.module_names();
     let mut modules: BTreeMap<_, _> = names.iter().map(|&name| (name.to_owned(), Reached::OnlyOps)).collect();
     let is_entry = |three: &[Token]| three[0].is(MODULE_MACRO) && three[2].is(NAME_MACRO);
     let has_entry = |section: &native::Section| {
         section.src.iter().any(|path| trim::tokens(&native.files[path].bytes).windows(3).any(is_entry))
     };
-    let is_one_module = names.len() == 1
-        && native.sections.len() == project.builds.len()
-        && native.sections.iter().all(has_entry);
+    let is_one_module =
+        names.len() == 1 && native.sections.len() == project.builds.len() && native.sections.iter().all(has_entry);
 
     let mut files = Files::new();
     findings.problems.extend(clashes(native));
@@ -121,7 +126,10 @@ pub fn rewrite(project: &Project, native: &Native, own: &BTreeSet<String>, findi
         renew_dispatches(&tokens, &mut edits);
         for window in tokens.windows(4).filter(|window| window[1].is("(")) {
             if window[0].is("REGISTER_EXTENSION") && window[0].directive.is_none() {
-                edits.replace(window[0].start..window[3].span().end, format!("// The entry point is in {ENTRY_SOURCE}.\n"));
+                edits.replace(
+                    window[0].start..window[3].span().end,
+                    format!("// The entry point is in {ENTRY_SOURCE}.\n"),
+                );
             } else if window[0].is(MODULE_MACRO) && is_one_module {
                 modules.insert(file.module.clone(), Reached::AsLibrary);
             } else if window[0].is(MODULE_MACRO) {
@@ -177,11 +185,15 @@ fn clashes(native: &Native) -> Vec<Error> {
     let mut defined = BTreeMap::new();
     let mut found = BTreeMap::new();
     for section in &native.sections {
-        for (namespace, op) in section.src.iter().flat_map(|path| defined_ops(&trim::tokens(&native.files[path].bytes))) {
+        for (namespace, op) in section.src.iter().flat_map(|path| defined_ops(&trim::tokens(&native.files[path].bytes)))
+        {
             let own = (&section.name, namespace);
             let first = defined.entry((section.backend, op.clone())).or_insert_with(|| own.clone());
             if *first != own {
-                let message = format!("[kernel.{}] defines `{}::{op}`, and [kernel.{}] `{}::{op}`", first.0, first.1, own.0, own.1);
+                let message = format!(
+                    "[kernel.{}] defines `{}::{op}`, and [kernel.{}] `{}::{op}`",
+                    first.0, first.1, own.0, own.1
+                );
                 let hint = "a kernel has one namespace: rename one op, or remove a section that the other replaces";
                 found.entry((first.clone(), own)).or_insert_with(|| Error::new(message).hint(hint));
             }
@@ -203,7 +215,8 @@ fn defined_ops(tokens: &[Token]) -> Vec<(String, String)> {
             found.push((block.namespace.as_str().to_owned(), name.rsplit("::").next().unwrap_or(name).to_owned()));
         }
     }
-    let names = of_old_interface(tokens).filter_map(|name| name.as_str()[1..].split(['(', '"']).next()?.split_once("::"));
+    let names =
+        of_old_interface(tokens).filter_map(|name| name.as_str()[1..].split(['(', '"']).next()?.split_once("::"));
     found.extend(names.map(|(namespace, op)| (namespace.to_owned(), op.to_owned())));
     found
 }

@@ -37,7 +37,8 @@ const NEEDLESS: [&str; 9] = [
     "-L",
 ];
 /// Each variant links the ones that it has.
-const OWN_LIBRARIES: [&str; 7] = ["c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python", "cudart_static"];
+const OWN_LIBRARIES: [&str; 7] =
+    ["c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python", "cudart_static"];
 
 #[derive(Default)]
 pub struct SectionFlags {
@@ -62,7 +63,8 @@ pub fn sort(project: &Project, build: &Build, extension: &Extension, findings: &
     let sorted = SectionFlags { include_folders: extension.include_folders.clone(), ..SectionFlags::default() };
     let mut sorter = Sorter { project, findings, sorted, capabilities: BTreeSet::new() };
     let is_for_link = |flag: &&String| flag.starts_with("-l") || flag.starts_with("-Wl,");
-    let cxx: Vec<String> = extension.cxx_flags.iter().chain(extension.link_flags.iter().filter(is_for_link)).cloned().collect();
+    let cxx: Vec<String> =
+        extension.cxx_flags.iter().chain(extension.link_flags.iter().filter(is_for_link)).cloned().collect();
     let mut cxx = sorter.kept(&cxx, Dialect::Gnu);
     let (macros, dialect): (&[&str], _) = match build.backend {
         Backend::Cuda => (&CUDA_MACROS, Dialect::Nvcc),

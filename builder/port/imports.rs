@@ -110,7 +110,8 @@ impl Visitor<'_> for ImportRewriter<'_> {
         {
             // The quotes must not be those of an f-string around it.
             let quote = ruff_python_ast::StringFlags::quote_str(name.value.first_literal_flags());
-            self.edits.replace(name.range(), format!("{quote}{}{quote}, __package__", relative_name(self.folder, &place)));
+            self.edits
+                .replace(name.range(), format!("{quote}{}{quote}, __package__", relative_name(self.folder, &place)));
         }
         walk_expr(self, expression);
     }

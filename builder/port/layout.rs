@@ -52,16 +52,22 @@ impl Layout {
                     None => "__init__.py".to_owned(),
                 };
                 if own.ends_with(".py") {
-                    pending.extend(imports::top_names(&root.join(&path)).into_iter().filter(|it| installed.contains_key(it)));
+                    pending.extend(
+                        imports::top_names(&root.join(&path)).into_iter().filter(|it| installed.contains_key(it)),
+                    );
                 }
                 if layout.files.insert(own.clone(), root.join(&path)).is_some() {
-                    return Err(Error::new(format!("`{top}` cannot go into the package `{main}`, which has its own {own}"))
-                        .hint("rename one of them in the project"));
+                    return Err(Error::new(format!(
+                        "`{top}` cannot go into the package `{main}`, which has its own {own}"
+                    ))
+                    .hint("rename one of them in the project"));
                 }
             }
         }
         for name in installed.keys().filter(|name| !["test", "tests"].contains(&name.as_str())) {
-            findings.notices.push(format!("`{name}` is left out: a kernel is one package, and `{main}` does not import it"));
+            findings
+                .notices
+                .push(format!("`{name}` is left out: a kernel is one package, and `{main}` does not import it"));
         }
         Ok(layout)
     }
@@ -84,7 +90,8 @@ pub fn top_of(dotted: &str) -> &str {
 
 fn installed(project: &Project) -> Result<Installed> {
     let extensions = project.builds.iter().flat_map(|build| &build.answer.extensions);
-    let sources: BTreeSet<String> = extensions.flat_map(|it| &it.sources).filter_map(|it| super::project::inside(it)).collect();
+    let sources: BTreeSet<String> =
+        extensions.flat_map(|it| &it.sources).filter_map(|it| super::project::inside(it)).collect();
     let mut installed = Installed::new();
     for path in files::walk(&project.main().installed)? {
         let is_built = BUILT_ENDINGS.iter().any(|ending| path.ends_with(ending));
@@ -107,7 +114,9 @@ fn main_name(project: &Project, installed: &Installed, modules: &[&str]) -> Resu
         python.flat_map(|path| imports::top_names(&root.join(path))).any(|name| holds_module(&name))
     };
     let candidates = installed.iter().filter(|(name, _)| !["test", "tests"].contains(&name.as_str()));
-    let best = candidates.rev().max_by_key(|(name, paths)| (name.eq_ignore_ascii_case(&own), holds_module(name), imports_module(paths)));
+    let best = candidates
+        .rev()
+        .max_by_key(|(name, paths)| (name.eq_ignore_ascii_case(&own), holds_module(name), imports_module(paths)));
     let tops: BTreeSet<&str> = modules.iter().map(|module| top_of(module)).collect();
     match (best, tops.first()) {
         (Some((name, _)), _) => Ok(name.clone()),

@@ -21,7 +21,13 @@ const COMPILED: [&str; 6] = ["cpp", "cc", "cxx", "c", "cu", "hip"];
 const NOT_BOUND: [&str; 8] = ["static", "inline", "template", "__global__", "__device__", "operator", "=", "typedef"];
 
 /// `paths` are files, or one folder. `module` names the extension, and `functions` are those to bind, if the user says.
-pub fn project(paths: &[PathBuf], module: &str, backends: &[Backend], functions: &[String], tree: &Path) -> Result<Project> {
+pub fn project(
+    paths: &[PathBuf],
+    module: &str,
+    backends: &[Backend],
+    functions: &[String],
+    tree: &Path,
+) -> Result<Project> {
     let (source, sources) = find(paths)?;
     copy_headers(&source, &sources, tree)?;
     let mut texts = Vec::new();
@@ -40,12 +46,19 @@ pub fn project(paths: &[PathBuf], module: &str, backends: &[Backend], functions:
     }
 
     let has = |ending: &str| sources.iter().any(|name| name.ends_with(ending));
-    let natural = if has(".cu") { Backend::Cuda } else if has(".hip") { Backend::Rocm } else { Backend::Cpu };
+    let natural = if has(".cu") {
+        Backend::Cuda
+    } else if has(".hip") {
+        Backend::Rocm
+    } else {
+        Backend::Cpu
+    };
     let installed = tree.with_extension("installed");
     files::create_dir(&installed)?;
     let build = |&backend: &Backend| {
         let is_for_gpu = natural != Backend::Cpu;
-        let extension = Extension { name: module.to_owned(), is_for_gpu, sources: sources.clone(), ..Extension::default() };
+        let extension =
+            Extension { name: module.to_owned(), is_for_gpu, sources: sources.clone(), ..Extension::default() };
         let answer = Answer { extensions: vec![extension], ..Answer::default() };
         Build { backend, tree: tree.to_owned(), installed: installed.clone(), answer }
     };
@@ -70,7 +83,8 @@ fn find(paths: &[PathBuf]) -> Result<(PathBuf, Vec<String>)> {
             .hint("name the folder of setup.py, or the source files themselves"));
     };
     let folder = first.ancestors().skip(1).find(|folder| found.iter().all(|path| path.starts_with(folder)));
-    let folder = folder.ok_or_else(|| Error::new("the sources are on different drives").hint("put them in one folder"))?;
+    let folder =
+        folder.ok_or_else(|| Error::new("the sources are on different drives").hint("put them in one folder"))?;
     let name = |path: &PathBuf| path.strip_prefix(folder).unwrap_or(path).to_string_lossy().replace('\\', "/");
     let mut names: Vec<String> = found.iter().map(name).collect();
     names.sort_by_key(|name| (name.ends_with(".cu") || name.ends_with(".hip"), name.clone()));
@@ -97,7 +111,11 @@ fn with_usual_includes(name: &str, bytes: &[u8]) -> Vec<u8> {
     let has_torch = included.iter().any(|(name, _)| ["torch/", "ATen/"].iter().any(|start| name.starts_with(start)));
     let tokens = trim::tokens(bytes);
     let uses_torch = tokens.iter().any(|token| token.is("torch") || token.is("at") || token.is(MODULE_MACRO));
-    let header = if name.ends_with(".cu") { "#include <torch/extension.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n" } else { "#include <torch/extension.h>\n" };
+    let header = if name.ends_with(".cu") {
+        "#include <torch/extension.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
+    } else {
+        "#include <torch/extension.h>\n"
+    };
     if has_torch || !uses_torch { bytes.to_vec() } else { [header.as_bytes(), text::without_mark(bytes)].concat() }
 }
 
@@ -107,7 +125,8 @@ fn bind(sources: &[String], texts: &mut [Vec<u8>], module: &str, wanted: &[Strin
     // As for `load_inline`, what the C++ declares is the interface, and the other functions of the GPU's sources are not.
     let is_interface = |name: &String| !name.ends_with(".cu") && !name.ends_with(".hip");
     for (source, text) in sources.iter().zip(texts).filter(|(source, _)| !source.ends_with(".c")) {
-        let takes_any = wanted.is_empty() && (is_interface(source) || seen.is_empty() || !sources.iter().any(is_interface));
+        let takes_any =
+            wanted.is_empty() && (is_interface(source) || seen.is_empty() || !sources.iter().any(is_interface));
         let mut lines = String::new();
         for (name, has_tensor) in functions(&trim::tokens(text)) {
             if !bound.contains(&name) && (wanted.contains(&name) || (takes_any && has_tensor)) {
@@ -117,7 +136,9 @@ fn bind(sources: &[String], texts: &mut [Vec<u8>], module: &str, wanted: &[Strin
             seen.push(name);
         }
         if !lines.is_empty() {
-            text.extend(format!("\n#include <torch/extension.h>\n\n{MODULE_MACRO}({module}, m) {{\n{lines}}}\n").bytes());
+            text.extend(
+                format!("\n#include <torch/extension.h>\n\n{MODULE_MACRO}({module}, m) {{\n{lines}}}\n").bytes(),
+            );
         }
     }
     if let Some(missing) = wanted.iter().find(|name| !bound.contains(name)) {

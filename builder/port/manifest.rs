@@ -84,7 +84,9 @@ impl Description<'_> {
         for name in package.keys() {
             match name.rsplit('/').next().and_then(|name| name.rsplit_once('.')) {
                 Some((_, ending)) => drop(endings.insert(ending)),
-                None => findings.notices.push(format!("{name} will not ship: give its name an extension, and add that to `pyext`")),
+                None => findings
+                    .notices
+                    .push(format!("{name} will not ship: give its name an extension, and add that to `pyext`")),
             }
         }
         if endings.len() > 2 {

@@ -72,7 +72,11 @@ impl Gatherer<'_> {
         let backend = self.build.backend;
         let mut flags = flags::sort(self.project, self.build, extension, self.findings);
         for object in &extension.objects {
-            self.refuse(object, format!("`{object}` is linked, but a kernel is built from sources alone"), "list its sources in `src`");
+            self.refuse(
+                object,
+                format!("`{object}` is linked, but a kernel is built from sources alone"),
+                "list its sources in `src`",
+            );
         }
         let folders = self.include_folders(&flags.include_folders);
         let sources = self.found(&extension.sources);
@@ -97,7 +101,8 @@ impl Gatherer<'_> {
             list.extend(first.iter().flat_map(|path| ["-include".to_owned(), format!("src/{}", in_kernel(path))]));
         }
 
-        let has_files = |folder: &String| folder == "." || reached.iter().any(|it| it.starts_with(&format!("{folder}/")));
+        let has_files =
+            |folder: &String| folder == "." || reached.iter().any(|it| it.starts_with(&format!("{folder}/")));
         let include = folders.into_iter().filter(has_files).map(|folder| in_kernel(&folder)).collect();
         let own = short_name(self.project, &extension.name);
         let name = format!("{}_{backend}", own.trim_matches('_').trim_end_matches(&format!("_{backend}")));

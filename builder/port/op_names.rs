@@ -83,7 +83,10 @@ impl Namespaces {
         let start = spelled.len() - spelled[quotes..].trim_start_matches(['"', '\'']).len();
         let offset = |index: usize| Some(expression.start() + ruff_text_size::TextSize::try_from(index).ok()?);
         let span = TextRange::new(offset(start)?, offset(spelled.find("::")? + 2)?);
-        namespace.chars().all(|it| it.is_alphanumeric() || it == '_').then(|| Qualified { namespace: namespace.to_owned(), span })
+        namespace
+            .chars()
+            .all(|it| it.is_alphanumeric() || it == '_')
+            .then(|| Qualified { namespace: namespace.to_owned(), span })
     }
 
     /// The namespace, if the call opens a `torch.library.Library`.
@@ -158,7 +161,8 @@ impl Visitor<'_> for OpRewriter<'_> {
         }
         let name = self.namespaces.qualified(expression, self.text);
         if let Some(Qualified { span, .. }) = name.filter(|name| self.is_own(Some(&name.namespace))) {
-            let (before, after) = (expression.start().into()..span.start().into(), span.end().into()..expression.end().into());
+            let (before, after) =
+                (expression.start().into()..span.start().into(), span.end().into()..expression.end().into());
             let (mut opening, rest): (&str, &str) = (&self.text[before], &self.text[after]);
             if !rest.contains(['{', '}']) {
                 opening = opening.trim_start_matches(['f', 'F']);
@@ -172,7 +176,8 @@ impl Visitor<'_> for OpRewriter<'_> {
         {
             self.edits.replace(call.arguments.args[0].range(), format!("{PREFIXER}(\"\").rstrip(\":\")"));
             // Several namespaces have become one, which only one library may own.
-            if let Some(kind) = call.arguments.args.get(1).filter(|kind| self.namespaces.value_of(kind) == Some("DEF")) {
+            if let Some(kind) = call.arguments.args.get(1).filter(|kind| self.namespaces.value_of(kind) == Some("DEF"))
+            {
                 self.edits.replace(kind.range(), "\"FRAGMENT\"");
             }
             self.used.insert(PREFIXER);

@@ -25,7 +25,8 @@ pub fn rewrite(layout: &Layout, binding: &Binding, namespaces: &Namespaces, find
     for (name, path) in &layout.files {
         let mut bytes = files::read(path)?;
         if name.ends_with(".py") || name.ends_with(".pyi") {
-            bytes = rewritten(name, path, layout, namespaces, &mut needs_self_module).map_or(bytes.clone(), |text| saved_like(text, &bytes));
+            bytes = rewritten(name, path, layout, namespaces, &mut needs_self_module)
+                .map_or(bytes.clone(), |text| saved_like(text, &bytes));
         }
         package.insert(name.clone(), bytes);
     }
@@ -41,7 +42,8 @@ pub fn rewrite(layout: &Layout, binding: &Binding, namespaces: &Namespaces, find
         added.push((format!("{SELF_MODULE}.py"), assets::text("templates/port/package.py.in").to_owned()));
     }
     if package.contains_key("_ops.py") {
-        let problem = Error::new(format!("{}/_ops.py has the name of the module that the builder writes", layout.folder()));
+        let problem =
+            Error::new(format!("{}/_ops.py has the name of the module that the builder writes", layout.folder()));
         findings.problems.push(problem.hint("rename it in the project, and port again"));
     }
     for (name, text) in added {
@@ -53,7 +55,11 @@ pub fn rewrite(layout: &Layout, binding: &Binding, namespaces: &Namespaces, find
         let parts: Vec<&str> = layout.places.values().flatten().map(String::as_str).collect();
         let importing = |part: &&str| format!("with contextlib.suppress(ImportError):\n    from . import {part}\n");
         let opening = "import contextlib\n\n# A backend's build may lack one.\n";
-        if parts.is_empty() { Vec::new() } else { [opening.to_owned()].into_iter().chain(parts.iter().map(importing)).collect::<String>().into() }
+        if parts.is_empty() {
+            Vec::new()
+        } else {
+            [opening.to_owned()].into_iter().chain(parts.iter().map(importing)).collect::<String>().into()
+        }
     });
     Ok(package)
 }
@@ -70,7 +76,13 @@ fn stand_in(module: &str, reached: &Reached, ops: &str) -> String {
 }
 
 /// The file's new text, if it parses and has to change. `name` is its path in the package.
-fn rewritten(name: &str, path: &Path, layout: &Layout, namespaces: &Namespaces, needs_self_module: &mut bool) -> Option<String> {
+fn rewritten(
+    name: &str,
+    path: &Path,
+    layout: &Layout,
+    namespaces: &Namespaces,
+    needs_self_module: &mut bool,
+) -> Option<String> {
     let mut folder: Vec<&str> = name.split('/').collect();
     folder.pop();
     let rewrite = |module: &Module| {
@@ -83,10 +95,15 @@ fn rewritten(name: &str, path: &Path, layout: &Layout, namespaces: &Namespaces, 
         let ops = if name.ends_with("__init__.py") || has_variable(module.text, "ops") { "_kernel_ops" } else { "ops" };
         let mut names = OpRewriter { namespaces, text: module.text, ops, edits: &mut edits, used: Default::default() };
         names.visit_body(module.body);
-        let spelled = |used: &str| if used == PREFIXER || used == "ops" { used.to_owned() } else { format!("ops as {used}") };
+        let spelled =
+            |used: &str| if used == PREFIXER || used == "ops" { used.to_owned() } else { format!("ops as {used}") };
         let used: Vec<String> = names.used.into_iter().map(spelled).collect();
         if !used.is_empty() {
-            add_import(module, &format!("from {} import {}", relative_name(&folder, &["_ops"]), used.join(", ")), &mut edits);
+            add_import(
+                module,
+                &format!("from {} import {}", relative_name(&folder, &["_ops"]), used.join(", ")),
+                &mut edits,
+            );
         }
         (!edits.is_empty()).then(|| String::from_utf8_lossy(&edits.apply(module.text.as_bytes())).into_owned())
     };

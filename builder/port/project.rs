@@ -110,7 +110,8 @@ pub fn inside(path: &str) -> Option<String> {
 
 /// The project's code has run in `root`, and could have left a link there to any file of the user's.
 pub fn read_inside(root: &Path, path: &str) -> Result<Vec<u8>> {
-    files::refuse_outside(root, &root.join(path))
-        .map_err(|_| Error::new(format!("{path} is a link that leads out of the project")).hint("put a copy in its place"))?;
+    files::refuse_outside(root, &root.join(path)).map_err(|_| {
+        Error::new(format!("{path} is a link that leads out of the project")).hint("put a copy in its place")
+    })?;
     files::read(&root.join(path))
 }

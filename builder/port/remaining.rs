@@ -64,7 +64,8 @@ fn in_cxx(path: &Path, text: &[u8]) -> Vec<Error> {
     }
     for three in tokens.windows(3).filter(|it| it[2].is("class_") && (it[1].is(".") || it[0].is("torch"))) {
         let problem = at(&three[2], "a custom class has its namespace in its name, which differs in each build");
-        found.push(problem.hint("keep the state in tensors or behind an integer handle, and write the class in Python"));
+        found
+            .push(problem.hint("keep the state in tensors or behind an integer handle, and write the class in Python"));
     }
     found
 }
@@ -95,10 +96,14 @@ impl Scanner<'_> {
                 "this compiles when it runs, which takes a compiler on the user's machine",
                 "list its sources in a section of build.toml, and take the functions from `extension` in `._ops`",
             ),
-            "import_module" | "__import__" | "find_spec" | "files" | "get_data" | "resource_filename" if names_project => (
-                "this finds a module by the package's old name",
-                "start from `__package__`: the loader gives the package another name in each build",
-            ),
+            "import_module" | "__import__" | "find_spec" | "files" | "get_data" | "resource_filename"
+                if names_project =>
+            {
+                (
+                    "this finds a module by the package's old name",
+                    "start from `__package__`: the loader gives the package another name in each build",
+                )
+            }
             "version" | "distribution" | "get_distribution" | "metadata" if names_project => {
                 ("a kernel from the Hub is not an installed distribution", "write the value here")
             }

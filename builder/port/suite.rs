@@ -25,13 +25,16 @@ pub fn gather(project: &Project, layout: &Layout, namespaces: &BTreeSet<String>)
     for folder in &folders {
         let ignored = Ignored::below(source, folder);
         let paths = files::walk(&source.join(folder))?.into_iter().map(|name| format!("{folder}/{name}"));
-        let is_wanted = |path: &String| !ignored.contains(path) && !path.contains("__pycache__/") && !path.contains("/.");
+        let is_wanted =
+            |path: &String| !ignored.contains(path) && !path.contains("__pycache__/") && !path.contains("/.");
         pending.extend(paths.filter(is_wanted).map(|path| (path.clone(), path)));
     }
     // Loose tests move into the folder, and so do the modules beside them that tests import.
     let home = folders.first().unwrap_or(&FOLDERS[0]);
     let moved = |name: String| (name.clone(), format!("{home}/{name}"));
-    let is_test = |name: &String| (name.starts_with("test") || name.ends_with("_test.py") || name == "conftest.py") && name.ends_with(".py");
+    let is_test = |name: &String| {
+        (name.starts_with("test") || name.ends_with("_test.py") || name == "conftest.py") && name.ends_with(".py")
+    };
     pending.splice(..0, files::entries(source)?.iter().map(|path| files::name(path)).filter(is_test).map(moved));
 
     let mut suite = Suite::default();

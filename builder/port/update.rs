@@ -84,10 +84,13 @@ impl State {
                 .hint("restore it from git, or port into a new folder")
         })?;
         if state.format != FORMAT {
-            return Err(Error::new(format!("{} has format {}", path.display(), state.format)).hint("upgrade kernel-builder"));
+            return Err(
+                Error::new(format!("{} has format {}", path.display(), state.format)).hint("upgrade kernel-builder")
+            );
         }
         if let Some(name) = state.files.keys().find(|name| relative::join("", name).as_ref() != Some(name)) {
-            return Err(Error::new(format!("{} lists `{name}`, which is outside its folder", path.display())).hint("remove that line"));
+            return Err(Error::new(format!("{} lists `{name}`, which is outside its folder", path.display()))
+                .hint("remove that line"));
         }
         Ok(Some(state))
     }
@@ -102,7 +105,8 @@ pub fn write(folder: &Path, new: &Files, earlier: Option<&State>, mut state: Sta
         path.symlink_metadata().is_ok().then(|| files::read(&path)).transpose()
     };
     if earlier.is_none() {
-        let is_other = |(name, bytes): &(&String, &Vec<u8>)| present(name).map_or(true, |it| it.is_some_and(|it| it != **bytes));
+        let is_other =
+            |(name, bytes): &(&String, &Vec<u8>)| present(name).map_or(true, |it| it.is_some_and(|it| it != **bytes));
         let in_the_way = new.iter().filter(is_other).map(|(name, _)| name.clone());
         let refusal = Error::listing(format!("{} has files that `port` did not write", folder.display()), in_the_way);
         Error::all(refusal.map(|error| error.hint("name another folder with --out")))?;
@@ -143,7 +147,9 @@ pub fn write(folder: &Path, new: &Files, earlier: Option<&State>, mut state: Sta
         }
         if folder.join(format!("{name}{UNMERGED}")).exists() {
             let conflict = Error::new(format!("both you and the project have changed {}", path.display()));
-            outcome.conflicts.push(conflict.hint(format!("yours is untouched: take what you need of {name}{UNMERGED}, and delete that")));
+            outcome.conflicts.push(
+                conflict.hint(format!("yours is untouched: take what you need of {name}{UNMERGED}, and delete that")),
+            );
         }
     }
     for (name, base) in old.iter().filter(|(name, _)| !new.contains_key(*name)) {
@@ -177,12 +183,14 @@ fn is_same(bytes: &[u8], id: &str) -> bool {
 
 /// Both sides' changes in one text, if git has the text that they started from and they do not touch.
 fn merged(folder: &Path, own: &[u8], base: &str, new: &[u8], scratch: &Path) -> Option<Vec<u8>> {
-    let base = git::command(folder).arguments(["cat-file", "blob", "--end-of-options", base]).prepare().output().ok()?;
+    let base =
+        git::command(folder).arguments(["cat-file", "blob", "--end-of-options", base]).prepare().output().ok()?;
     let paths = ["own", "base", "new"].map(|name| scratch.join(name));
     for (path, bytes) in paths.iter().zip([own, &base.stdout, new]).filter(|_| base.status.success()) {
         files::write(path, bytes).ok()?;
     }
-    let is_clean = base.status.success() && git::command(folder).arguments(["merge-file"]).arguments(&paths).run().ok()?.status.success();
+    let is_clean = base.status.success()
+        && git::command(folder).arguments(["merge-file"]).arguments(&paths).run().ok()?.status.success();
     is_clean.then(|| files::read(&paths[0]).ok())?
 }
 
@@ -191,7 +199,12 @@ fn keep_in_git<'a>(folder: &Path, texts: impl Iterator<Item = &'a Vec<u8>>, scra
     for text in texts {
         files::write(&scratch.join("new"), text)?;
         // Without git, the next update puts the new text beside a changed file.
-        drop(git::command(folder).arguments(["hash-object", "-w", "--no-filters"]).arguments([scratch.join("new")]).run());
+        drop(
+            git::command(folder)
+                .arguments(["hash-object", "-w", "--no-filters"])
+                .arguments([scratch.join("new")])
+                .run(),
+        );
     }
     Ok(())
 }

@@ -87,7 +87,9 @@ fn place_in_sources(line: &str) -> Option<(String, usize)> {
 
 /// Without the `src/` of the build folder, paths are those of `build.toml`.
 fn as_authors_paths(text: &str) -> String {
-    let strip = |line: &str| line.strip_prefix("src/").unwrap_or(line).replace(" from src/", " from ").replace("--> src/", "--> ");
+    let strip = |line: &str| {
+        line.strip_prefix("src/").unwrap_or(line).replace(" from src/", " from ").replace("--> src/", "--> ")
+    };
     text.lines().map(strip).collect::<Vec<_>>().join("\n")
 }
 
@@ -159,8 +161,12 @@ fn missing_header(root: &Path, plan: &Plan, header: &str) -> String {
         }
         (None, None) if let Some(path) = in_other_case => format!("letter case matters: the file is {path}"),
         (None, None) if let Some(hint) = of_other_backend => hint.to_owned(),
-        (None, None) if let Some(libraries) = offered_by(header) => format!("add {libraries} to the section's `depends`"),
-        (None, None) => "list the header in `src`, or pin its library under [headers] in kernel-builder.toml".to_owned(),
+        (None, None) if let Some(libraries) = offered_by(header) => {
+            format!("add {libraries} to the section's `depends`")
+        }
+        (None, None) => {
+            "list the header in `src`, or pin its library under [headers] in kernel-builder.toml".to_owned()
+        }
     }
 }
 

@@ -45,7 +45,8 @@ pub fn track<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a String>) -> 
     let git = command(folder).variable("GIT_LITERAL_PATHSPECS", "1");
     let paths: Vec<&String> = paths.into_iter().collect();
     // A command line takes only so many.
-    let mut steps: Vec<Command> = paths.chunks(500).map(|some| git.clone().arguments(["add", "--"]).arguments(some.iter().copied())).collect();
+    let mut steps: Vec<Command> =
+        paths.chunks(500).map(|some| git.clone().arguments(["add", "--"]).arguments(some.iter().copied())).collect();
     if !git.clone().arguments(["rev-parse", "--git-dir"]).run()?.status.success() {
         steps.insert(0, git.arguments(["init", "--quiet"]));
     }

@@ -178,7 +178,8 @@ impl Reader {
 fn cargo_files(root: &Path, manifest: &str) -> Vec<String> {
     let folders = manifest.rmatch_indices('/').map(|(end, _)| &manifest[..=end]).chain([""]);
     let mut with_lock = folders.filter(|folder| root.join(folder).join("Cargo.lock").is_file());
-    let of_workspace = with_lock.next().map(|folder| ["Cargo.toml", "Cargo.lock"].map(|name| format!("{folder}{name}")));
+    let of_workspace =
+        with_lock.next().map(|folder| ["Cargo.toml", "Cargo.lock"].map(|name| format!("{folder}{name}")));
     [manifest.to_owned()].into_iter().chain(of_workspace.into_iter().flatten()).collect()
 }
 

@@ -46,7 +46,8 @@ impl Interpreter {
         let takes_value = |word: &OsString| ["-k", "-m", "-c", "--ignore", "--deselect"].iter().any(|it| word == it);
         let names_tests = (arguments.iter().enumerate())
             .any(|(index, word)| is_path(word) && !arguments[..index].last().is_some_and(takes_value));
-        let folders: Vec<&str> = ["tests", "test"].into_iter().filter(|it| !names_tests && root.join(it).is_dir()).collect();
+        let folders: Vec<&str> =
+            ["tests", "test"].into_iter().filter(|it| !names_tests && root.join(it).is_dir()).collect();
         let status = if names_tests || !folders.is_empty() {
             let mut command = self.command(shell)?;
             command.current_dir(root).args(["-m", "pytest"]).args(folders).args(arguments);

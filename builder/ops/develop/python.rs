@@ -45,11 +45,22 @@ impl PythonEnvironment {
     }
 
     /// One for running a stranger's script in the sandbox. Installing its `requirements` runs none of their code.
-    pub fn for_scripts(context: &Context, target: Target, requirements: &BTreeSet<String>, network: Network) -> Result<Self> {
+    pub fn for_scripts(
+        context: &Context,
+        target: Target,
+        requirements: &BTreeSet<String>,
+        network: Network,
+    ) -> Result<Self> {
         Self::with(context, target, requirements, Sdists::Refused, network)
     }
 
-    fn with(context: &Context, target: Target, requirements: &BTreeSet<String>, sdists: Sdists, network: Network) -> Result<Self> {
+    fn with(
+        context: &Context,
+        target: Target,
+        requirements: &BTreeSet<String>,
+        sdists: Sdists,
+        network: Network,
+    ) -> Result<Self> {
         let cache = context.cache()?;
         let Target { torch, compute: Compute { backend, .. }, .. } = target;
         let hash = Sha256::of_value(&(PYTHON, torch_backend(target), requirements));

@@ -56,8 +56,7 @@ impl Shell {
             let mut mounts = toolchains.mounts(&plan.toolchain, Check::Intact)?;
             programs.extend(self.add_compilers(toolchain, &mounts));
 
-            let generated: Vec<_> =
-                native.header_sets.iter().map(|set| set.generated.sha256()).collect();
+            let generated: Vec<_> = native.header_sets.iter().map(|set| set.generated.sha256()).collect();
             let name = format!("generated-{}", Sha256::of_value(&BTreeSet::from_iter(generated)).short(12));
             mounts.insert("generated".to_owned(), once::folder(cache, &name, |to| native.write_generated(to))?);
             mounts.insert("src".to_owned(), root.clone());

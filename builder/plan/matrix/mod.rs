@@ -14,8 +14,8 @@ use crate::{
         manifest::{Framework, SectionLanguage},
     },
     platform::{Backend, System, VariantName, Version},
-    toolchain::catalogue::RUST,
     support::{Error, Result},
+    toolchain::catalogue::RUST,
 };
 
 const TVM_FFI: Version = Version::new(0, 1);

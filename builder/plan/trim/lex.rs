@@ -101,7 +101,9 @@ pub fn tokens(text: &[u8]) -> Vec<Token<'_>> {
         all.extend(starts[done..until].iter().zip(&ends[done..until]).map(|span| token(span, depth == 0, None)));
         done = until;
         let Some(directive) = directive else { break };
-        all.extend(directive.starts.iter().zip(&directive.ends).map(|span| token(span, false, Some(directive.span.start))));
+        all.extend(
+            directive.starts.iter().zip(&directive.ends).map(|span| token(span, false, Some(directive.span.start))),
+        );
         match directive.words.first().map(|&word| dictionary.spelling(word)) {
             Some(b"if" | b"ifdef" | b"ifndef") => depth += 1,
             Some(b"endif") => depth = depth.saturating_sub(1),

@@ -57,8 +57,10 @@ fn lists(plan: &Plan, native: &Native, tracking: Tracking) -> Result<String> {
             .hint("use `kernel-builder build` on Linux, or give them distinct names and remove `link.separate`"));
     }
     if is_relinked && !plan.device_links.is_empty() {
-        return Err(Error::new("the host engine cannot have `-rdc=true` with `link.separate` or several instruction sets")
-            .hint("build with `--engine local`"));
+        return Err(Error::new(
+            "the host engine cannot have `-rdc=true` with `link.separate` or several instruction sets",
+        )
+        .hint("build with `--engine local`"));
     }
     let link = plan.link_recipe().ok_or_else(|| Error::new("the plan has no link line"))?;
     let installed = plan.installed.iter().flat_map(|installed| installed.folders.keys());

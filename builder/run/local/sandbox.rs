@@ -67,7 +67,12 @@ impl Sandbox {
 
     /// For a project's own script, whose words are to follow. It sees the system's programs, and of the user's files
     /// only these folders, each at its second path.
-    pub fn for_script(&self, read_only: &[(PathBuf, PathBuf)], writable: &[(PathBuf, PathBuf)], folder: &str) -> Command {
+    pub fn for_script(
+        &self,
+        read_only: &[(PathBuf, PathBuf)],
+        writable: &[(PathBuf, PathBuf)],
+        folder: &str,
+    ) -> Command {
         const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"];
         let mut command = Command::new(&self.program)
             .arguments(["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"])

@@ -3,7 +3,10 @@
 use std::sync::LazyLock;
 
 use super::{Catalogue, Component};
-use crate::{platform::{Backend, Compute, Version}, support::assets};
+use crate::{
+    platform::{Backend, Compute, Version},
+    support::assets,
+};
 
 /// Its files are part of this program, so it is no download. Their text is in its id, as an archive's hash would be.
 static STABLE_ABI_SHIM: LazyLock<Component> = LazyLock::new(|| {

@@ -24,7 +24,8 @@ pub fn link(action: Action, runner: &dyn Runner) -> Result<Outcome> {
     let mut products: BTreeMap<String, Output> = BTreeMap::new();
     for step in steps {
         let kind = step.kind();
-        let mut next = Action { kind: kind.to_owned(), words: step.words, environment: step.environment, ..action.clone() };
+        let mut next =
+            Action { kind: kind.to_owned(), words: step.words, environment: step.environment, ..action.clone() };
         if kind != "compile" {
             next.kept.clear();
         }

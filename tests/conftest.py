@@ -16,6 +16,8 @@ os.environ["KERNEL_BUILDER_ENGINE"] = "local"
 os.environ["KERNEL_BUILDER_NO_FLAKE_LOCK"] = "1"
 for name in ("MAX_JOBS", "NVCC_THREADS", "CUTLASS_SRC_DIR", "KERNEL_BUILDER_CACHE_SIZE", "GITHUB_ACTIONS"):
     os.environ.pop(name, None)
+for name in ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"):
+    os.environ.pop(name, None)
 # No test may reach the shared cache of whoever runs it.
 for name in [name for name in os.environ if name.startswith(("KERNEL_BUILDER_SHARED_CACHE", "AWS_"))]:
     del os.environ[name]

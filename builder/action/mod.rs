@@ -4,6 +4,7 @@
 //! action and of its inputs' contents. So an input that we forgot makes it fail, and never makes a stored result stale.
 
 mod listing;
+pub mod messages;
 mod node;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};

@@ -66,6 +66,9 @@ pub trait Runner: Sync {
 
     fn remembered(&self, topic: Sha256) -> Option<String>;
 
+    /// Removes from the store an output that is large, and will hardly be wanted again.
+    fn discard(&self, output: Sha256) -> Result<()>;
+
     /// Waits until no other unit has a turn at `topic`.
     fn take_turn(&self, topic: Sha256) -> Turn<'_, Sha256>;
 

@@ -1,6 +1,6 @@
 //! What a backend is told of a variant, and what it says back.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use super::{Language, Recipe, Syntax, Toolchain, msvc};
 use crate::{
@@ -22,8 +22,27 @@ pub struct PlanOptions {
     pub is_for_cmake: bool,
     /// No optimisation, with debug information and assertions.
     pub debug: bool,
+    /// Record each line's file as it is on this machine, as a trial.
+    pub real_paths: Option<RealPaths>,
+    /// Units may be compiled with precompiled headers, as a trial.
+    pub may_precompile: bool,
     /// Ends the ops name, in place of the plan's hash. The name then says nothing of what was built.
     pub unique_id: Option<String>,
+}
+
+impl PlanOptions {
+    /// Whether it asks for a build that is only for this machine.
+    pub fn is_trial(&self) -> bool {
+        !self.archs.is_empty() || self.real_paths.is_some() || self.may_precompile
+    }
+}
+
+/// Where a debugger finds the files that a build has read. Both are absolute.
+#[derive(Clone, Debug)]
+pub struct RealPaths {
+    /// The kernel's folder.
+    pub root: PathBuf,
+    pub cache: PathBuf,
 }
 
 /// GPU architectures by backend, as the metadata spells them.

@@ -4,6 +4,7 @@ mod context;
 mod cpu;
 pub mod cuda;
 pub mod images;
+pub mod inspection;
 pub mod installed;
 pub mod instructions;
 mod msvc;
@@ -21,18 +22,24 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use context::{Archs, Group, PlanContext, PlanOptions, Remarks, SourceTable};
+pub use context::{Archs, Group, PlanContext, PlanOptions, RealPaths, Remarks, SourceTable};
 pub use recipe::{Language, LinkItem, Recipe, Syntax};
 pub use sdk::Sdk;
 pub use toolchain::{Compiler, Flavour, Installed, Pinned, Provision, Target, Toolchain, Toolkit};
 
-use self::{images::Damage, installed::FoundToolkit, pinned::Parts};
+use self::{
+    images::Damage,
+    inspection::{GpuCode, Inspection},
+    installed::FoundToolkit,
+    pinned::Parts,
+};
 use crate::{
     action::{Action, Input, Outcome, Runner},
     kernel::{Kernel, manifest::Section},
     platform::{Backend, Compute, System},
-    support::{Error, Result},
+    support::{Error, Result, variables},
     toolchain::{
+        Toolchains,
         catalogue::{Catalogue, Claim},
         installed::{environment::Environment, python::Torch},
     },
@@ -101,6 +108,11 @@ pub trait Support: Sync {
 
     /// Completes `recipe`, which so far is the C++ one without the author's flags.
     fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()>;
+
+    /// The flags for line information, or for full debug information, if they are not those of GCC.
+    fn debug_flags(&self, _recipe: &Recipe, _is_full: bool) -> Option<&'static [&'static str]> {
+        None
+    }
 
     /// Refuses what only the recipes of all units together show to be wrong.
     fn check(&self, _recipes: &[Recipe]) -> Result<()> {
@@ -175,6 +187,11 @@ pub trait Support: Sync {
         None
     }
 
+    /// The variable from which torch's own builds take their architectures.
+    fn archs_variable(&self) -> Option<&'static str> {
+        None
+    }
+
     /// The GPU architectures that `recipe` builds for, as the metadata lists them.
     fn archs(&self, _recipe: &Recipe) -> Vec<String> {
         Vec::new()
@@ -196,6 +213,16 @@ pub trait Support: Sync {
     }
 
     // Working on a kernel.
+
+    /// Reads the GPU functions of a library. `None` if we cannot read this backend's code.
+    fn inspect(&self, _request: &Inspection) -> Option<Result<GpuCode>> {
+        None
+    }
+
+    /// The program that checks this toolkit's GPU code while it runs, if there is one.
+    fn sanitizer(&self, _toolchains: &Toolchains, _compute: Compute) -> Option<Result<PathBuf>> {
+        None
+    }
 
     /// The source that `init` writes.
     fn template(&self) -> Template;
@@ -277,6 +304,18 @@ pub fn settle(claim: Claim, folder: &Path) -> Result<()> {
         support.settle(claim, folder)?;
     }
     Ok(())
+}
+
+/// The architectures of this machine's `gpus`, unless torch's variables name others.
+pub fn archs_for_edit_loop(mut gpus: Archs) -> Result<Archs> {
+    for name in ALL.into_iter().filter_map(|support| support.archs_variable()) {
+        if let Some(list) = variables::text(name) {
+            gpus.extend(
+                read_archs(&list).map_err(|why| Error::new(why).context(name).hint("correct it, or give --archs"))?,
+            );
+        }
+    }
+    Ok(gpus)
 }
 
 /// Reads a list such as `8.0;9.0` or `gfx942`.

@@ -97,6 +97,9 @@ pub struct Recipe {
     /// What a vendor's compiler needs beyond the usual variables, or in their place.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub environment: BTreeMap<String, String>,
+    /// By the name that command lines have for it, the folder that debug information is to name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub real_folders: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,6 +155,7 @@ impl Recipe {
             scope: None,
             trim: false,
             environment: BTreeMap::new(),
+            real_folders: BTreeMap::new(),
         }
     }
 
@@ -167,6 +171,11 @@ impl Recipe {
             is_level || ["-G", "--debug", "--device-debug"].contains(&flag.as_str())
         };
         self.options().iter().any(asks)
+    }
+
+    /// The options by which GCC and Clang name the real folders. Of two that fit a path, the later and longer wins.
+    pub fn real_folder_options(&self) -> impl Iterator<Item = String> {
+        self.real_folders.iter().map(|(name, real)| format!("-fdebug-prefix-map={name}={real}"))
     }
 
     /// Whether its objects are for the processor of the machine that planned them.

@@ -133,8 +133,8 @@ impl Metadata {
         if !self.trial {
             return Ok(());
         }
-        Err(Error::new(format!("{variant} is a trial build: it was made for some GPUs or processors alone"))
-            .hint("build it again without --archs, and without flags that tune it to this machine, such as -march=native")
+        Err(Error::new(format!("{variant} is a trial build: it was made for some GPUs or processors alone, or for debugging"))
+            .hint("build it again without --archs, --debug, --lineinfo and --watch, and without flags that tune it to this machine, such as -march=native")
             .hint("to narrow a real build, set `cuda-capabilities` in build.toml, or name an instruction set in the flags"))
     }
 

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::flags::{Planning, Variants};
+use super::flags::{Editing, Planning, Variants};
 use crate::plan::shard::Shard;
 use crate::{
     kernel::Kernel,
     ops::{
         self, Context,
         build::{BuildOptions, BuildReport, ENGINE_VARIABLE, EngineChoice, summary, timeline},
+        develop::{choice::AUTO, watch},
     },
     run::RunOptions,
     support::{Error, Result, size, ui},
@@ -23,6 +24,8 @@ pub struct Arguments {
     pub variants: Variants,
     #[command(flatten)]
     planning: Planning,
+    #[command(flatten)]
+    editing: Editing,
     /// Write the variants here, not to DIR/build
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -75,18 +78,43 @@ fn nix_option(text: &str) -> Result<(String, String), String> {
     Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
-pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
-    arguments.build(context, &context.kernel(&arguments.variants.dir)?).map(drop)
+pub fn run(context: &Context, mut arguments: Arguments) -> Result<()> {
+    let dir = arguments.variants.dir.clone();
+    if arguments.editing.watch {
+        return watch::watch(context, &dir, &[]);
+    }
+    let Some(run) = arguments.editing.watched_run()? else {
+        return arguments.build(context, &context.kernel(&dir)?).map(drop);
+    };
+    if arguments.variants.variants.is_empty() && arguments.variants.backends.is_empty() {
+        arguments.variants.variants.push(AUTO.to_owned());
+    }
+    let build = |kernel: Kernel| {
+        let options = arguments.options(&kernel)?;
+        arguments.build_with(context, &kernel, &options).map(|_| (kernel, options))
+    };
+    match context.kernel(&dir).and_then(build) {
+        Ok((kernel, options)) => run.end(context, None, Some((&kernel, options))),
+        Err(error) => run.end(context, Some(&error), None),
+    }
 }
 
 impl Arguments {
     pub fn is_partial(&self) -> bool {
-        !self.units.is_empty() || self.shard.is_some() || self.planning.is_trial() || self.variants.is_auto()
+        !self.units.is_empty() || self.shard.is_some() || self.planning.is_trial() || self.is_in_edit_loop()
+    }
+
+    fn is_in_edit_loop(&self) -> bool {
+        self.variants.is_auto() || self.editing.is_given()
     }
 
     /// Fails if any variant does.
     pub fn build(&self, context: &Context, kernel: &Kernel) -> Result<BuildReport> {
-        let engine = if self.variants.is_auto() { self.engine.for_edit_loop() } else { self.engine };
+        self.build_with(context, kernel, &self.options(kernel)?)
+    }
+
+    fn options(&self, kernel: &Kernel) -> Result<BuildOptions> {
+        let engine = if self.is_in_edit_loop() { self.engine.for_edit_loop() } else { self.engine };
         if !self.nix_options.is_empty() && (engine.is_host() || matches!(engine, EngineChoice::Local)) {
             return Err(Error::new("--nix-option is for the nix engine").hint("add --engine nix, or leave it out"));
         }
@@ -94,8 +122,9 @@ impl Arguments {
             return Err(Error::new("the host engine has no cache to pass a shard on through")
                 .hint("give --engine local, or leave out --shard"));
         }
+        let plan = self.editing.added_to(self.planning.options(), &kernel.manifest.root)?;
         let options = BuildOptions {
-            wanted: self.variants.wanted(kernel, engine.supply(None), self.planning.options())?,
+            wanted: self.variants.wanted(kernel, engine.supply(None), plan)?,
             engine,
             out: self.out.clone(),
             revision: None,
@@ -111,9 +140,14 @@ impl Arguments {
                 no_cache: self.no_cache,
                 print_logs: self.print_build_logs,
                 nix_options: self.nix_options.clone(),
+                precompile: None,
             },
         };
-        let outcome = ops::build::build(context, kernel, &options);
+        Ok(options.with_precompiling())
+    }
+
+    fn build_with(&self, context: &Context, kernel: &Kernel, options: &BuildOptions) -> Result<BuildReport> {
+        let outcome = ops::build::build(context, kernel, options);
         summary::append(&kernel.manifest.name, &outcome);
         let report = outcome?;
         if self.timings {
@@ -124,7 +158,7 @@ impl Arguments {
         }
         report.check()?;
         // On the host engine the machine decides what there is to build, and that may be nothing of this kernel.
-        if !engine.is_host() && options.run.links() {
+        if !options.engine.is_host() && options.run.links() {
             report.check_not_empty()?;
         }
         Ok(report)

@@ -9,7 +9,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(mut_arg("archs", |flag| flag.hide(true)), mut_arg("units", |flag| flag.hide(true)))]
+#[command(mut_args = hide_trial)]
 pub struct Arguments {
     #[command(flatten)]
     build: build::Arguments,
@@ -17,12 +17,19 @@ pub struct Arguments {
     upload: UploadFlags,
 }
 
+fn hide_trial(flag: clap::Arg) -> clap::Arg {
+    let makes_trial = ["archs", "units", "debug", "lineinfo", "watch"].contains(&flag.get_id().as_str());
+    if makes_trial { flag.hide(true) } else { flag }
+}
+
 pub fn run(context: &Context, Arguments { build, upload: flags }: Arguments) -> Result<()> {
     let dir = &build.variants.dir;
     let prepare = || {
         if build.is_partial() {
-            return Err(Error::new("a build with --archs or --unit is a trial, and cannot be uploaded")
-                .hint("leave the flag out"));
+            return Err(Error::new(
+                "a build with --archs, --unit, --debug, --lineinfo or --watch is a trial, and cannot be uploaded",
+            )
+            .hint("leave the flag out"));
         }
         let kernel = context.kernel(dir)?;
         hub::preflight(dir, kernel.manifest.version, &flags.options())?;

@@ -1,19 +1,23 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use crate::{
-    backend::{self, Archs, PlanOptions},
+    backend::{self, Archs, PlanOptions, RealPaths},
+    cache,
     kernel::Kernel,
     ops::{
-        develop::choice::{self, AUTO, Choice},
+        develop::{
+            choice::{self, AUTO, Choice},
+            watch::WatchedRun,
+        },
         planning::{Supply, Wanted},
     },
     plan::matrix::Selection,
     platform::{Backend, System},
-    support::{Error, Result},
+    support::{Error, Result, files},
     toolchain::installed::python::Python,
 };
 
@@ -43,6 +47,45 @@ pub struct Planning {
     /// Compile with all of torch's headers, without trying trimmed ones first
     #[arg(long)]
     full_headers: bool,
+}
+
+/// What an author asks for while working on a kernel. Each makes the build a trial.
+#[derive(Args)]
+pub struct Editing {
+    /// Build without optimisation, with assertions and with debug information, for gdb and cuda-gdb
+    #[arg(long)]
+    debug: bool,
+    /// Record the source line of each instruction, for profilers and compute-sanitizer
+    #[arg(long)]
+    pub lineinfo: bool,
+    /// Run again whenever a file of the kernel changes
+    #[arg(long)]
+    pub watch: bool,
+    /// This is one run of a watcher that has this folder
+    #[arg(long, hide = true, value_name = "FOLDER")]
+    watch_run: Option<PathBuf>,
+}
+
+impl Editing {
+    pub fn is_given(&self) -> bool {
+        self.debug || self.lineinfo || self.watch || self.is_watched()
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.watch_run.is_some()
+    }
+
+    pub fn watched_run(&self) -> Result<Option<WatchedRun>> {
+        self.watch_run.as_deref().map(WatchedRun::begin).transpose()
+    }
+
+    /// `plan` with what these flags ask. `root` is the kernel's folder.
+    pub fn added_to(&self, mut plan: PlanOptions, root: &Path) -> Result<PlanOptions> {
+        if self.debug || self.lineinfo {
+            plan.real_paths = Some(RealPaths { root: files::absolute(root)?, cache: cache::location()? });
+        }
+        Ok(PlanOptions { debug: self.debug, may_precompile: self.is_watched(), ..plan })
+    }
 }
 
 /// A whole hash: a branch's name would move, and a short one may become ambiguous.
@@ -75,6 +118,9 @@ impl Variants {
         if !self.is_auto() {
             let selection =
                 Selection { system: self.system, variants: self.variants.clone(), backends: self.backends.clone() };
+            if plan.is_trial() && plan.archs.is_empty() {
+                plan.archs = backend::archs_for_edit_loop(Archs::new())?;
+            }
             return Ok(Wanted { selection, plan, supply });
         }
         if self.variants.len() > 1 || !self.backends.is_empty() || self.system != System::host() {
@@ -89,7 +135,7 @@ impl Variants {
             }
         };
         if plan.archs.is_empty() {
-            plan.archs = archs;
+            plan.archs = backend::archs_for_edit_loop(archs)?;
         }
         Ok(Wanted { selection, plan, supply })
     }

@@ -12,7 +12,7 @@ use crate::{
     },
     platform::Backend,
     publish::hub::account,
-    support::{Error, IoContext, Result, process::quoted, ui},
+    support::{Error, IoContext, Result, git, process::quoted, ui},
 };
 
 /// Stands for the owner until the author names one.
@@ -31,7 +31,7 @@ pub struct Arguments {
     /// Any of cpu, cuda, rocm and xpu, or all
     #[arg(long, num_args = 1.., value_delimiter = ',', value_parser = backends, default_value = "cuda")]
     backends: Vec<Backends>,
-    /// Replace files of the same names; others stay
+    /// Replace files of the same names, which otherwise stay as they are
     #[arg(long)]
     overwrite: bool,
 }
@@ -56,7 +56,11 @@ impl Arguments {
         Ok(match path.components().collect::<Vec<_>>()[..] {
             [Component::Normal(owner), Component::Normal(repo)] => (format!("{}/{}", text(owner), text(repo)), None),
             [.., Component::Normal(repo)] => (text(repo), Some(path.clone())),
-            _ => (text(path.canonicalize().doing("find", &path)?.file_name().unwrap_or_default()), Some(path.clone())),
+            // The folder was not named for a kernel, so `My Project` will do.
+            _ => {
+                let own = text(path.canonicalize().doing("find", &path)?.file_name().unwrap_or_default());
+                (manifest::nearest_kernel_name(&own).unwrap_or(own), Some(path.clone()))
+            }
         })
     }
 }
@@ -81,8 +85,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     let folder = folder.unwrap_or_else(|| name.clone().into());
     let backends: Vec<Backend> = arguments.backends.into_iter().flat_map(|list| list.0).collect();
     let scaffold = Scaffold::new(context.catalogue(), &repo_id, &name, &arguments.license, &backends)?;
-    scaffold.write(&folder, arguments.overwrite)?;
-    scaffold.track(&folder)?;
+    git::track(&folder, scaffold.write(&folder, arguments.overwrite)?)?;
     ui::status("Created", format_args!("{repo_id} in {}", folder.display()));
     let mut next = vec!["kernel-builder".to_owned(), "test".to_owned()];
     next.extend((folder != Path::new(".")).then(|| folder.display().to_string()));

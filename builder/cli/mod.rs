@@ -15,7 +15,7 @@ mod fill_card;
 mod flags;
 mod generate_docs;
 mod init;
-
+mod inspect;
 mod lock;
 mod nix;
 mod plan;
@@ -65,6 +65,10 @@ enum Operation {
     BuildAndUpload(build_and_upload::Arguments),
     /// Build the variant that suits this machine, load it and run its tests
     Test(test::Arguments),
+    /// Build the variant that suits this machine, and time its benchmarks/
+    Bench(test::BenchArguments),
+    /// List a built variant's GPU functions with their registers, spills and sizes, or print their code
+    Inspect(inspect::Arguments),
     /// Enter a shell with a variant's compilers and a Python with its torch
     Devshell(shell::Arguments),
     /// Build a variant, and enter a shell in which Python loads it
@@ -130,6 +134,8 @@ impl Operation {
             Self::Init(arguments) => init::run(context, arguments),
             Self::Port(arguments) => port::run(context, arguments),
             Self::Test(arguments) => test::run(context, arguments),
+            Self::Bench(arguments) => test::bench(context, arguments),
+            Self::Inspect(arguments) => inspect::run(context, arguments),
             Self::UpdateBuild(arguments) => update_build::run(arguments),
             Self::Explain(arguments) => explain::run(arguments),
             Self::Completions(arguments) => completions::run(arguments),

@@ -4,8 +4,8 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
 
+use super::flags::Planning;
 use crate::{
-    backend::PlanOptions,
     ops::{
         Context,
         develop::{EditLoop, Loaded, choice::AUTO},
@@ -24,6 +24,8 @@ pub struct OneVariant {
     /// The variant, by its own or its per-torch name; `auto` suits this machine
     #[arg(long, default_value = AUTO)]
     pub variant: String,
+    #[command(flatten)]
+    planning: Planning,
     /// Compilers to run at once [default: MAX_JOBS, or the number of cores]
     #[arg(short = 'j', long, value_name = "N")]
     max_jobs: Option<usize>,
@@ -66,7 +68,7 @@ impl OneVariant {
             context,
             kernel: context.kernel(&self.dir)?,
             variant: &self.variant,
-            plan: PlanOptions::default(),
+            plan: self.planning.options(),
             run,
         })
     }

@@ -1,34 +1,109 @@
-//! `test`.
+//! `test` and `bench`.
 
 use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
 
-use super::shell::OneVariant;
+use super::{flags::Editing, shell::OneVariant};
 use crate::{
     ops::{
         Context,
         build::{ENGINE_VARIABLE, EngineChoice},
+        develop::{
+            EditLoop, Ready,
+            interpreter::{Sanitizer, TEST_FOLDERS},
+            watch,
+        },
     },
     support::Result,
 };
 
+/// A variant, and the Python that loads it.
 #[derive(Args)]
-pub struct Arguments {
+struct Subject {
     #[command(flatten)]
-    subject: OneVariant,
-    /// Test in this Python, which has torch, kernels and pytest, and make no environment
+    variant: OneVariant,
+    #[command(flatten)]
+    editing: Editing,
+    /// Run in this Python, which has torch, kernels and pytest, and make no environment
     #[arg(long, value_name = "PYTHON")]
     python: Option<PathBuf>,
     /// What runs the build; `auto` is `local` here, and `host` on Windows
     #[arg(long, value_enum, default_value_t, env = ENGINE_VARIABLE)]
     engine: EngineChoice,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    subject: Subject,
+    /// Run the tests under this tool of compute-sanitizer, and fail if it finds anything. Implies --lineinfo
+    #[arg(long, value_name = "TOOL", num_args = 0..=1, require_equals = true, default_missing_value = "memcheck")]
+    #[arg(value_parser = ["memcheck", "racecheck", "initcheck", "synccheck"])]
+    sanitize: Option<String>,
+    /// Succeed if the kernel has no tests, provided that it loads
+    #[arg(long)]
+    allow_no_tests: bool,
     /// For pytest, which runs in the kernel's folder
     #[arg(last = true, value_name = "PYTEST_ARGS")]
     pytest: Vec<OsString>,
 }
 
-pub fn run(context: &Context, Arguments { subject, python, engine, pytest }: Arguments) -> Result<()> {
-    let (python, shell) = subject.edit_loop(context)?.load(python.as_deref(), engine)?;
-    python.pytest(&shell, &subject.dir, &pytest)
+#[derive(Args)]
+pub struct BenchArguments {
+    #[command(flatten)]
+    subject: Subject,
+    /// Only the benchmarks that have this text in their name
+    #[arg(short = 'k', long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    filter: String,
+    /// Timed calls of each benchmark
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    iterations: u32,
+    /// Print the times as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Subject {
+    /// Builds and loads the variant, and does `work` with it: once, or after each change to it or to `script_folders`.
+    fn run(
+        &self,
+        context: &Context,
+        script_folders: &[&str],
+        work: impl FnOnce(&EditLoop, &Ready) -> Result<()>,
+    ) -> Result<()> {
+        let dir = &self.variant.dir;
+        if self.editing.watch {
+            return watch::watch(context, dir, script_folders);
+        }
+        let run = self.editing.watched_run()?;
+        let load = |mut edit_loop: EditLoop<'_>| {
+            edit_loop.plan = self.editing.added_to(edit_loop.plan, dir)?;
+            let ready = edit_loop.load(self.python.as_deref(), self.engine)?;
+            run.as_ref().map_or(Ok(()), watch::WatchedRun::has_built)?;
+            Ok((work(&edit_loop, &ready), edit_loop.kernel, ready.options))
+        };
+        match (self.variant.edit_loop(context).and_then(load), run) {
+            (loaded, None) => loaded?.0,
+            (Ok((done, kernel, options)), Some(run)) => run.end(context, done.err().as_ref(), Some((&kernel, options))),
+            (Err(error), Some(run)) => run.end(context, Some(&error), None),
+        }
+    }
+}
+
+pub fn run(context: &Context, Arguments { mut subject, sanitize, allow_no_tests, pytest }: Arguments) -> Result<()> {
+    subject.editing.lineinfo |= sanitize.is_some();
+    subject.run(context, &TEST_FOLDERS, |edit_loop, ready| {
+        let sanitizer = sanitize.map(|tool| Sanitizer::find(edit_loop, &ready.folder, tool)).transpose()?;
+        let outcome = ready.python.pytest(&ready.shell, &subject.variant.dir, &pytest, sanitizer.as_ref())?;
+        outcome.check(allow_no_tests)
+    })
+}
+
+pub fn bench(context: &Context, BenchArguments { subject, filter, iterations, json }: BenchArguments) -> Result<()> {
+    let mut options = vec![format!("--filter={filter}"), format!("--iterations={iterations}")];
+    options.extend(json.then(|| "--json".to_owned()));
+    subject.run(context, &["benchmarks"], |_, ready| {
+        ready.python.benchmarks(&ready.shell, &subject.variant.dir, &ready.folder, &options)
+    })
 }

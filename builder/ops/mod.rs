@@ -8,6 +8,7 @@ pub mod explain;
 pub mod fetch;
 pub mod flake;
 pub mod import;
+pub mod inspect;
 pub mod lock;
 pub mod planning;
 pub mod port;

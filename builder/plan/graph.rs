@@ -2,7 +2,8 @@
 //!
 //! A unit is first compiled with as little as is likely to do: the files that its includes reach, and torch's headers
 //! trimmed. That keeps its key the same through most changes. If it fails, it is tried with all of torch's headers,
-//! and if a file still seems to be missing, with every listed file. Which attempt succeeds depends on the inputs alone.
+//! and if a file still seems to be missing, with every listed file, unless `blame` shows that to be in vain.
+//! Which attempt succeeds depends on the inputs alone.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +11,13 @@ use std::{
     sync::OnceLock,
 };
 
-use super::{Native, Plan, Unit, inline_copies, ops_name, scopes, trim};
+use super::{
+    Native, Plan, Unit,
+    blame::{self, Blame},
+    inline_copies, ops_name,
+    precompiled::{Precompiled, Precompiling},
+    scopes, trim,
+};
 use crate::{
     action::{self, Action, Entry, Input, Node, OUT, Outcome, Program, Runner},
     backend::{self, Compile, Conversion, Language, Recipe, Support},
@@ -32,6 +39,7 @@ pub struct Graph<'a> {
     /// By surroundings.
     withheld: Vec<OnceLock<Input>>,
     every_file: OnceLock<Input>,
+    precompiling: Option<Precompiling<'a>>,
 }
 
 /// What came of a unit.
@@ -68,7 +76,13 @@ impl<'a> Graph<'a> {
             headers: vec![OnceLock::new(); native.header_sets.len()],
             withheld: vec![OnceLock::new(); native.surroundings.len()],
             every_file: OnceLock::new(),
+            precompiling: None,
         }
+    }
+
+    /// Lets its C++ units have precompiled headers.
+    pub fn with_precompiling(self, precompiling: Option<Precompiling<'a>>) -> Self {
+        Self { precompiling, ..self }
     }
 
     /// Compiles the unit, in as many attempts as that takes.
@@ -89,11 +103,12 @@ impl<'a> Graph<'a> {
             }
         }
         let mut outcome = attempts.run(self.command(unit, &sources, &headers), is_open)?;
-        if outcome.failure.is_some() && matches!(headers, TorchHeaders::Trimmed(_)) {
+        let is_trimmed = matches!(headers, TorchHeaders::Trimmed(_));
+        if outcome.failure.is_some() && is_trimmed && self.may_blame_trimming(unit, &sources, &outcome.log, runner)? {
             fell_back = Some(outcome.log);
             outcome = attempts.run(self.command(unit, &sources, &TorchHeaders::Full), is_open)?;
         }
-        if outcome.failure.is_some() && seems_to_miss_a_file(&outcome.log) {
+        if outcome.failure.is_some() && self.may_miss_a_file(unit, &sources, &outcome.log, runner)? {
             let sources = self.converted(unit, vec![self.every_file().clone()], runner)?;
             outcome = attempts.run(self.command(unit, &sources, &TorchHeaders::Full), true)?;
         }
@@ -101,6 +116,32 @@ impl<'a> Graph<'a> {
             attempts.remember_failures()?;
         }
         Ok(Compiled { outcome, fell_back })
+    }
+
+    /// Whether a compile with trimmed headers that has printed `log` could succeed with the full ones.
+    fn may_blame_trimming(&self, unit: &Unit, sources: &[Input], log: &str, runner: &dyn Runner) -> Result<bool> {
+        match blame::of(log) {
+            Blame::Author => Ok(false),
+            Blame::Unknown => Ok(true),
+            Blame::Name(missing) | Blame::Header(missing) => {
+                let mut question = self.trim(unit, sources);
+                question.environment.insert(trim::QUESTION.to_owned(), missing);
+                Ok(!Outcome::of(question, runner)?.log.is_empty())
+            }
+        }
+    }
+
+    /// Whether a compile that has printed `log` could succeed with every file of the kernel's and of torch's.
+    fn may_miss_a_file(&self, unit: &Unit, sources: &[Input], log: &str, runner: &dyn Runner) -> Result<bool> {
+        let Blame::Header(header) = blame::of(log) else {
+            let log = log.to_lowercase();
+            return Ok(MISSING_FILE.iter().any(|words| log.contains(words)));
+        };
+        let is_namesake = |path: &String| Path::new(path).file_name() == Path::new(&header).file_name();
+        // Converting may rename a file.
+        Ok(self.native.files.keys().any(is_namesake)
+            || self.plan.conversion(unit).is_some()
+            || (self.recipe(unit).trim && self.may_blame_trimming(unit, sources, log, runner)?))
     }
 
     /// The actions that the unit starts with, in order. A compile may expand into more, or be tried again.
@@ -311,7 +352,11 @@ impl Attempts<'_> {
         let (recipe, source, shell) = (graph.recipe(unit), unit.source.as_str(), graph.shell.clone());
         let reads_torch = action.inputs.iter().any(|(path, _)| path == "torch" || path == trim::OVERLAY);
         let compile = Compile { action: action.clone(), recipe, source, is_read_throughout, reads_torch, shell };
-        let outcome = graph.support().compile(compile, self.runner)?;
+        let precompiled = graph.precompiling.map(|how| Precompiled::of(how, &compile)).transpose()?.flatten();
+        let outcome = match precompiled {
+            Some(precompiled) => precompiled.compile(self.runner)?,
+            None => graph.support().compile(compile, self.runner)?,
+        };
         if outcome.failure.is_some() {
             self.failed.push((action, outcome.log.clone()));
         }
@@ -330,11 +375,6 @@ impl Attempts<'_> {
 /// The topic of the note that says what an attempt printed when it failed.
 fn failure_of(attempt: &Action) -> Result<Sha256> {
     Ok(Sha256::of_value(&("failure", attempt.key()?)))
-}
-
-fn seems_to_miss_a_file(log: &str) -> bool {
-    let log = log.to_lowercase();
-    MISSING_FILE.iter().any(|words| log.contains(words))
 }
 
 /// One word of a response file.

@@ -2,6 +2,8 @@
 //!
 //! A [`Planner`] makes a [`Plan`], which has the command lines. A [`Graph`] turns those into actions.
 
+mod blame;
+mod debugging;
 mod gcc;
 pub mod generated;
 mod graph;
@@ -14,6 +16,7 @@ mod model;
 mod msvc;
 mod ops_name;
 mod package;
+mod precompiled;
 pub mod pybind11;
 mod reach;
 mod recipes;
@@ -50,6 +53,7 @@ use units::Naming;
 pub use graph::{Compiled, Graph};
 pub use model::{HeaderSet, NAME_GUARD, Native, Plan, Surroundings, Unit};
 pub use package::Package;
+pub use precompiled::{Precompile, Precompiling};
 pub use shipped::{Ignored, LeftOut, Reason};
 pub use sources::{NAME_MACRO, Sources};
 
@@ -142,6 +146,7 @@ impl<'a> Planner<'a> {
         let headers = self.header_libraries(&sections, &used, compute);
         for group in &arrangement.groups {
             let mut recipe = recipes::of(group, &headers, support, &context, &mut remarks)?;
+            debugging::add_flags(&mut recipe, support, self.options);
             let mut names = group.tables.iter().filter_map(|table| Some(&table.section?.name));
             recipe.scope = names.find(|name| settings.separate.iter().any(|(own, _)| own == *name)).cloned();
             if let Some(flag) = recipe.options().into_iter().find(|flag| instructions::is_native(flag)) {
@@ -154,7 +159,8 @@ impl<'a> Planner<'a> {
         plan.device_links = linking::device_links(support, &plan.recipes)?;
         let archs: BTreeSet<String> = plan.recipes.iter().flat_map(|recipe| support.archs(recipe)).collect();
         let is_narrowed = self.options.archs.contains_key(&name) && !archs.is_empty();
-        plan.package.trial = is_narrowed || plan.recipes.iter().any(Recipe::is_tuned);
+        let is_for_edit_loop = self.options.real_paths.is_some() || self.options.may_precompile;
+        plan.package.trial = is_narrowed || is_for_edit_loop || plan.recipes.iter().any(Recipe::is_tuned);
         if !archs.is_empty() {
             plan.package.archs = Some(archs.into_iter().collect());
         }
@@ -174,6 +180,7 @@ impl<'a> Planner<'a> {
         if plan.recipes.iter().any(|recipe| recipe.language == Language::Rust) {
             plan.toolchain.extend(rust::toolchain(self.kernel, &context)?);
         }
+        debugging::map_paths(plan, self.options)?;
         let exports = Exports::of(compute, system);
         let mut link = linking::recipe(support, exports.as_ref(), &mut remarks, &context)?;
         if let Some(exports) = exports {

@@ -213,6 +213,8 @@ impl Plan {
         }
         command.extend(recipe.host_compiler.iter().map(|compiler| format!("-ccbin={compiler}")));
         command.extend(self.options(native, unit, str::to_owned));
+        // nvcc would split them at blanks and commas, so its backend gives them to the step that needs them.
+        command.extend(recipe.real_folder_options().filter(|_| recipe.host_compiler.is_none()));
         if let Some((last, others)) = recipe.seed.split_last() {
             command.extend_from_slice(others);
             command.push(format!("{last}{}", Sha256::of(&unit.source).short(16)));

@@ -1,96 +1,80 @@
-//! Turns a failed compile into its first error, and what to try.
+//! Turns a failed compile into its errors, and what to try.
 
 use std::path::Path;
 
 use crate::{
+    action::messages::{self, Message},
     backend,
     plan::{NAME_GUARD, NAME_MACRO, Plan, Unit, pybind11},
     platform::VariantName,
-    support::{Error, error::Location, files, relative::join},
+    support::{Error, error::Location, files, relative::join, ui},
 };
 
-/// Lines shown before and after the error's own.
-const CONTEXT: (usize, usize) = (3, 4);
+const MOST_ERRORS: usize = 10;
+/// Lines shown before and after an error's own.
+const CONTEXT: (usize, usize) = (3, 6);
 const LONGEST_LINE: usize = 400;
 const TOO_FAR: [&str; 2] = ["relocation truncated to fit", "overflow"];
-const LINKERS_REASONS: [&str; 3] = [": multiple definition", ": undefined reference", ": relocation "];
 
 /// `output` is the compiler's, or the linker's if there is no `unit`. `root` is the kernel's folder.
 pub fn explain(root: &Path, plan: &Plan, unit: Option<&Unit>, output: &str) -> Error {
     let what = unit.map_or("cannot link".to_owned(), |unit| format!("cannot compile {}", unit.source));
-    let excerpt = first_error(output);
-    let error = Error::new(format!("{what} for {}", plan.variant)).note(as_authors_paths(&excerpt));
-    let line = authors_line(output).map(|(path, line)| Location { path: root.join(path), line: Some(line) });
+    let mut error = Error::new(format!("{what} for {}", plan.variant));
+    let errors = distinct_errors(output);
+    for message in errors.iter().take(MOST_ERRORS) {
+        error = error.note(excerpt(root, message));
+    }
+    match errors.len() {
+        0 => error = error.note(first_error(root, output)),
+        count if count > MOST_ERRORS => {
+            error = error.note(format!("and {}", ui::count(count - MOST_ERRORS, "more error")))
+        }
+        _ => {}
+    }
+    let place = errors.first().and_then(Message::authors_place);
+    let line = place.map(|(path, line)| Location { path: root.join(path), line: Some(line) });
     let whole_unit = unit.map(|unit| Location { path: root.join(&unit.source), line: None });
     let error = error.located(line.or(whole_unit));
-    hint(root, plan, unit, &excerpt).into_iter().fold(error, Error::hint)
+    hint(root, plan, unit, &first_error(root, output)).into_iter().fold(error, Error::hint)
 }
 
-fn is_error(line: &str) -> bool {
-    let markers = [": error", ": fatal error", ": catastrophic error", "fatal   :", "error   :"];
-    // The linker says why in a line that does not have the word, and GCC then only says that it failed.
-    let is_linkers = (["/ld: ", "-ld: ", "/ld.bfd: "].iter().any(|name| line.contains(name))
-        && !line.contains(": warning")
-        && !line.ends_with(':'))
-        || LINKERS_REASONS.iter().any(|reason| line.contains(reason));
-    let is_rusts = line.starts_with("error: ") || line.starts_with("error[");
-    is_linkers || is_rusts || markers.iter().any(|marker| line.contains(marker))
-}
-
-/// Whether a line shows the source that a diagnostic is about.
-fn is_excerpt(line: &str) -> bool {
-    line.starts_with(' ') || line.trim_start_matches(|letter: char| letter.is_ascii_digit()).starts_with(" |")
-}
-
-pub fn first_error(output: &str) -> String {
-    let lines: Vec<&str> = output.lines().collect();
-    let (before, after) = CONTEXT;
-    let range = match lines.iter().position(|line| is_error(line)) {
-        Some(first) => {
-            // GCC says first how it got there, and both compilers follow with indented source lines.
-            let leads_in = |line: &&&str| line.contains(" from ") || line.contains(": In ") || line.ends_with(':');
-            let start = first - lines[..first].iter().rev().take(before).take_while(leads_in).count();
-            start..first + 1 + lines[first + 1..].iter().take(after).take_while(|line| is_excerpt(line)).count()
+/// Each architecture repeats a unit's errors, and a driver adds that what it ran has failed.
+fn distinct_errors(output: &str) -> Vec<Message> {
+    let mut distinct: Vec<Message> = Vec::new();
+    for message in messages::errors(output) {
+        let is_echo =
+            ["ld returned 1 exit status", "aborted due to errors"].iter().any(|it| message.words.contains(it));
+        let is_known = distinct.iter().any(|known| (&known.place, &known.words) == (&message.place, &message.words));
+        if distinct.is_empty() || !(is_echo || is_known) {
+            distinct.push(message);
         }
-        None => lines.len().saturating_sub(before + after)..lines.len(),
-    };
-    let shorten = |line: &&str| match line.char_indices().nth(LONGEST_LINE) {
-        Some((end, _)) => format!("{} ...", &line[..end]),
-        None => (*line).to_owned(),
-    };
-    lines[range].iter().map(shorten).collect::<Vec<_>>().join("\n")
-}
-
-/// The line of the first error or, if that is in a header of the toolchain, the author's line that led there.
-fn authors_line(output: &str) -> Option<(String, usize)> {
-    let lines: Vec<&str> = output.lines().collect();
-    let (before, after) = lines.split_at(lines.iter().position(|line| is_error(line))?);
-    // GCC tells the way before the error, and nvcc after it. Neither's account crosses another diagnostic.
-    let is_account = |line: &&&str| !is_error(line) && !line.contains(": warning");
-    let account = before.iter().rev().take_while(is_account).chain(after[1..].iter().take_while(is_account));
-    after[..1].iter().chain(account).find_map(|line| place_in_sources(line))
-}
-
-/// Reads `src/a.cpp:3:` (GCC), `src/a.cu(3)` (nvcc, MSVC) and `at line 3 of src/a.cu` (nvcc).
-fn place_in_sources(line: &str) -> Option<(String, usize)> {
-    let line = line.replace('\\', "/");
-    if let Some((number, path)) = line.rsplit_once(" at line ").and_then(|(_, rest)| rest.split_once(" of src/")) {
-        return Some((path.trim_end().to_owned(), number.parse().ok()?));
     }
-    let rest = line.strip_prefix("src/").or_else(|| Some(line.split_once(" from src/")?.1))?;
-    rest.match_indices([':', '(']).find_map(|(start, opening)| {
-        let after = &rest[start + 1..];
-        let numbers = if opening == "(" { after.split_once("):")?.0 } else { after };
-        Some((rest[..start].to_owned(), numbers.split([':', ',']).next()?.parse().ok()?))
-    })
+    distinct
 }
 
-/// Without the `src/` of the build folder, paths are those of `build.toml`.
-fn as_authors_paths(text: &str) -> String {
-    let strip = |line: &str| {
-        line.strip_prefix("src/").unwrap_or(line).replace(" from src/", " from ").replace("--> src/", "--> ")
+/// The first error, or else the end of the output.
+pub fn first_error(root: &Path, output: &str) -> String {
+    if let Some(first) = messages::errors(output).first() {
+        return excerpt(root, first);
+    }
+    let lines: Vec<&str> = output.lines().collect();
+    shortened(&lines[lines.len().saturating_sub(CONTEXT.0 + CONTEXT.1)..])
+}
+
+/// A template's error can have hundreds of lines.
+fn excerpt(root: &Path, message: &Message) -> String {
+    let (before, after) = CONTEXT;
+    let own = message.lines.iter().position(|line| line.contains(&message.words)).unwrap_or(0);
+    let lines: Vec<String> = message.real_lines(root).take(own + 1 + after).skip(own.saturating_sub(before)).collect();
+    shortened(&lines)
+}
+
+fn shortened(lines: &[impl AsRef<str>]) -> String {
+    let shorten = |line: &str| match line.char_indices().nth(LONGEST_LINE) {
+        Some((end, _)) => format!("{} ...", &line[..end]),
+        None => line.to_owned(),
     };
-    text.lines().map(strip).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|line| shorten(line.as_ref())).collect::<Vec<_>>().join("\n")
 }
 
 fn hint(root: &Path, plan: &Plan, unit: Option<&Unit>, excerpt: &str) -> Option<String> {

@@ -10,6 +10,7 @@ use std::{
 use super::{
     End, RunOptions, Tally,
     history::{self, History, Past},
+    progress::Progress,
     scheduler::Demand,
     timings::{Step, Steps},
     worker::Forecast,
@@ -55,24 +56,17 @@ pub struct UnitForecast<'a> {
     unit: &'a Unit,
     peaks: &'a Peaks,
     options: &'a RunOptions,
+    progress: &'a Progress,
     /// Its last build, if that had the same command line.
     past: Option<&'a Past>,
     announced: std::sync::Once,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(plan: &'a Plan, native: &'a Native, wanted: Vec<bool>, folder: PathBuf) -> Self {
+    pub fn new(plan: &'a Plan, native: &'a Native, graph: Graph<'a>, wanted: Vec<bool>, folder: PathBuf) -> Self {
         let left = wanted.iter().filter(|&&is_wanted| is_wanted).count();
         let state = JobState { objects: vec![None; native.units.len()], left, ..JobState::default() };
-        Self {
-            plan,
-            native,
-            graph: Graph::new(plan, native),
-            history: History::default(),
-            wanted,
-            folder,
-            state: Mutex::new(state),
-        }
+        Self { plan, native, graph, history: History::default(), wanted, folder, state: Mutex::new(state) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, JobState> {
@@ -131,10 +125,16 @@ impl<'a> Job<'a> {
 }
 
 impl<'a> UnitForecast<'a> {
-    pub fn new(job: &'a Job, unit: &'a Unit, peaks: &'a Peaks, options: &'a RunOptions) -> Self {
+    pub fn new(
+        job: &'a Job,
+        unit: &'a Unit,
+        peaks: &'a Peaks,
+        options: &'a RunOptions,
+        progress: &'a Progress,
+    ) -> Self {
         let past = job.history.units.get(&unit.source);
         let past = past.filter(|past| past.command == history::command_of(job.plan, job.native, unit));
-        Self { job, unit, peaks, options, past, announced: std::sync::Once::new() }
+        Self { job, unit, peaks, options, progress, past, announced: std::sync::Once::new() }
     }
 
     /// Its own entry in the peaks, and that of its neighbours.
@@ -164,8 +164,9 @@ impl Forecast for UnitForecast<'_> {
         Demand { urgency, memory: self.memory(action), prefers_here: action.memory <= SMALL }
     }
 
-    fn announce(&self) {
+    fn announce(&self, action: &Action) {
         let Self { job, unit, .. } = self;
+        self.progress.start_step(&unit.source, &action.kind);
         self.announced.call_once(|| {
             let reason = match self.options.no_cache {
                 _ if !ui::is_verbose() => return,

@@ -19,6 +19,7 @@ mod session;
 mod staging;
 pub mod store;
 pub mod timings;
+pub mod warnings;
 mod worker;
 
 use std::{
@@ -28,12 +29,13 @@ use std::{
 
 use crate::plan::shard::Shard;
 use crate::{
-    plan::{Plan, Unit},
+    plan::{Plan, Precompile, Unit},
     support::Result,
     toolchain::{Network, Toolchains},
 };
 use nix::Nix;
 use timings::Steps;
+use warnings::Warnings;
 
 pub enum Engine {
     Host,
@@ -57,6 +59,8 @@ pub struct RunOptions {
     pub network: Network,
     pub no_cache: bool,
     pub print_logs: bool,
+    /// Only for plans that allow precompiled headers.
+    pub precompile: Option<Precompile>,
     /// Nix settings, by name.
     pub nix_options: Vec<(String, String)>,
 }
@@ -68,6 +72,7 @@ pub struct Request<'a> {
     pub plans: &'a [&'a Plan],
     pub options: &'a RunOptions,
     pub toolchains: &'a Toolchains<'a>,
+    pub warnings: &'a Warnings<'a>,
     /// Called with each library as soon as it is linked. Its files last until the call returns.
     pub deliver: &'a (dyn Fn(&Plan, &Linked, &Tally) -> Result<()> + Sync),
 }
@@ -89,6 +94,8 @@ pub struct Tally {
     /// Needed torch's full headers after all.
     pub fell_back: usize,
     pub steps: Steps,
+    /// What its compilers and its linker printed.
+    pub log: String,
     /// From the start of its first step to the end of its last.
     pub time: Duration,
     pub end: End,
@@ -114,6 +121,16 @@ impl RunOptions {
     /// Whether the build is to end with libraries.
     pub fn links(&self) -> bool {
         self.units.is_empty() && self.shard.is_none()
+    }
+}
+
+impl Request<'_> {
+    /// Takes what a compiler or linker that succeeded has printed, now or when it ran.
+    fn note_log(&self, log: &str, tally: &mut Tally) {
+        tally.log += log;
+        if !self.options.print_logs {
+            self.warnings.show(log);
+        }
     }
 }
 

@@ -27,7 +27,7 @@ use crate::run::store::shared::SharedStore;
 use crate::{
     action::{Outcome, Runner},
     cache::{Cache, Part},
-    plan::{Compiled, Plan, Unit, trim::Lender},
+    plan::{Compiled, Graph, Plan, Precompiling, Unit, trim::Lender},
     support::{Error, Result, digest::Sha256, files, parallel, process, size, ui},
     toolchain::{Check, catalogue::Component},
 };
@@ -54,7 +54,8 @@ pub fn run(request: &Request, executor: &dyn Executor) -> Result<Vec<Tally>> {
     let Request { root, options, toolchains, .. } = *request;
     let (cache, size_limit) = (toolchains.cache, Store::limit()?);
     let (scratch, store) = (cache.scratch()?, Store::new(cache.root()));
-    let shared = SharedStore::open(options.network)?;
+    // A precompiled header is large, and suits this machine's next edit alone.
+    let shared = if options.precompile.is_some() { None } else { SharedStore::open(options.network)? };
     let session =
         Session::new(executor, toolchains, &store, options, root, &scratch.folder)?.with_shared(shared.as_ref());
     let pipeline = Pipeline { request, session: &session, peaks: Peaks::default() };
@@ -65,7 +66,9 @@ pub fn run(request: &Request, executor: &dyn Executor) -> Result<Vec<Tally>> {
         let native = plan.native.as_deref().expect("a noarch plan gets no engine");
         let is_wanted = |unit| options.wants(unit) && share.as_ref().is_none_or(|share| share.has(plan, unit));
         let wanted = native.units.iter().map(is_wanted).collect();
-        jobs.push(Job::new(plan, native, wanted, scratch.folder.join(plan.variant.to_string())));
+        let graph =
+            Graph::new(plan, native).with_precompiling(options.precompile.map(|mode| Precompiling { root, mode }));
+        jobs.push(Job::new(plan, native, graph, wanted, scratch.folder.join(plan.variant.to_string())));
     }
     match &shared {
         Some(shared) => shared.upload_during(&store, || pipeline.work(&mut jobs))?,
@@ -141,6 +144,7 @@ impl Pipeline<'_> {
             if let Ok(compiled) = job.graph.compile(unit, &worker)
                 && compiled.outcome.failure.is_none()
             {
+                drop(self.check(job.plan, Some(unit), &compiled.outcome));
                 drop(self.accept(job, index, &compiled, &worker));
             }
         });
@@ -213,7 +217,7 @@ impl Pipeline<'_> {
         if let Some(index) = unit {
             let name = &job.native.units[index].source;
             progress.start(name);
-            left = self.compile(job, index);
+            left = self.compile(job, index, progress);
             progress.finish(name, seconds);
         }
         let done = match left {
@@ -237,17 +241,20 @@ impl Pipeline<'_> {
     }
 
     /// Returns how many of the job's units are left.
-    fn compile(&self, job: &Job, index: usize) -> Result<usize> {
+    fn compile(&self, job: &Job, index: usize, progress: &Progress) -> Result<usize> {
         let (unit, started) = (&job.native.units[index], Instant::now());
-        let forecast = UnitForecast::new(job, unit, &self.peaks, self.request.options);
+        let forecast = UnitForecast::new(job, unit, &self.peaks, self.request.options, progress);
         let worker = Worker::new(self.session, &unit.source, Some(&forecast), job.plan);
         let compiled = job.graph.compile(unit, &worker)?;
-        self.check(job.plan, Some(unit), &compiled.outcome)?;
+        if let Err(error) = self.check(job.plan, Some(unit), &compiled.outcome) {
+            job.state().tally.steps.add(worker.steps_so_far());
+            return Err(error);
+        }
         worker.open(&compiled.outcome.node.output(Plan::OBJECT))?;
 
         let steps = worker.steps_so_far();
         if steps.has_compiled() {
-            let how = compiled.fell_back.as_deref().map(diagnosis::first_error);
+            let how = compiled.fell_back.as_deref().map(|log| diagnosis::first_error(self.request.root, log));
             let how = how.map(|why| format!(", with full headers:\n{why}")).unwrap_or_default();
             let (seconds, memory) = (started.elapsed().as_secs_f64(), size::show(steps.peak_memory()));
             ui::detail(
@@ -266,6 +273,7 @@ impl Pipeline<'_> {
         let path = worker.open(&object)?;
         job.state().tally.fell_back += usize::from(compiled.fell_back.is_some());
         job.state().is_private |= worker.is_private();
+        self.request.note_log(&compiled.outcome.log, &mut job.state().tally);
         job.accept(index, &path, object.sha256()?, worker.steps_so_far())
     }
 
@@ -290,6 +298,7 @@ impl Pipeline<'_> {
         }
         let outcome = job.graph.link(objects, &mounts, &job.folder, &worker)?;
         self.check(plan, None, &outcome)?;
+        self.request.note_log(&outcome.log, &mut job.state().tally);
         let linked = Linked {
             library: worker.open(&outcome.node.output(&plan.library()))?,
             objects: job.native.units.iter().map(|unit| unit.source.clone()).zip(paths).collect(),

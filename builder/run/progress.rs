@@ -10,6 +10,8 @@ use crate::support::ui;
 
 const BAR_INTERVAL: Duration = Duration::from_millis(250);
 const NAMES_SHOWN: usize = 3;
+/// From then on a step's time is shown, so that a line which stays the same does not look like a hang.
+const LONG_STEP: Duration = Duration::from_secs(5);
 
 pub struct Progress {
     started: Instant,
@@ -25,7 +27,25 @@ struct Counts {
     cost_done: f64,
     /// When the last unit ended.
     measured_for: Duration,
-    running: Vec<String>,
+    running: Vec<Running>,
+}
+
+/// A unit in progress.
+struct Running {
+    name: String,
+    /// The kind of its latest long step, and when that began.
+    step: Option<(String, Instant)>,
+}
+
+impl Running {
+    fn summary(&self) -> String {
+        match &self.step {
+            Some((kind, began)) if began.elapsed() >= LONG_STEP => {
+                format!("{} ({kind} for {})", self.name, indicatif::HumanDuration(began.elapsed()))
+            }
+            _ => self.name.clone(),
+        }
+    }
 }
 
 impl Progress {
@@ -38,12 +58,18 @@ impl Progress {
     }
 
     pub fn start(&self, name: &str) {
-        self.state().running.push(name.to_owned());
+        self.state().running.push(Running { name: name.to_owned(), step: None });
+    }
+
+    pub fn start_step(&self, name: &str, kind: &str) {
+        if let Some(running) = self.state().running.iter_mut().find(|running| running.name == name) {
+            running.step = Some((kind.to_owned(), Instant::now()));
+        }
     }
 
     pub fn finish(&self, name: &str, cost: f64) {
         let mut state = self.state();
-        if let Some(index) = state.running.iter().position(|running| running == name) {
+        if let Some(index) = state.running.iter().position(|running| running.name == name) {
             state.running.remove(index);
         }
         state.done += 1;
@@ -85,7 +111,8 @@ impl Progress {
             }
         }
         if !state.running.is_empty() {
-            text += &format!(": {}", state.running[..state.running.len().min(NAMES_SHOWN)].join(", "));
+            let shown: Vec<String> = state.running.iter().take(NAMES_SHOWN).map(Running::summary).collect();
+            text += &format!(": {}", shown.join(", "));
         }
         if state.running.len() > NAMES_SHOWN {
             text += &format!(" and {} more", state.running.len() - NAMES_SHOWN);
@@ -106,5 +133,15 @@ mod tests {
         progress.finish("b", 1.0);
         progress.state().measured_for = Duration::from_secs(3600);
         assert_eq!(progress.summary(), "1/9 units, about 4 hours left: a, c, d and 1 more");
+    }
+
+    #[test]
+    fn a_long_step_is_named_with_its_time() {
+        let progress = Progress::new(1, 1.0);
+        progress.start("a.cu");
+        progress.start_step("a.cu", "ptxas");
+        assert_eq!(progress.summary(), "0/1 units: a.cu");
+        progress.state().running[0].step.as_mut().unwrap().1 -= Duration::from_secs(40);
+        assert_eq!(progress.summary(), "0/1 units: a.cu (ptxas for 40 seconds)");
     }
 }

@@ -30,7 +30,7 @@ pub trait Forecast: Sync {
     fn demand(&self, action: &Action) -> Demand;
 
     /// Called when a compiler is about to run.
-    fn announce(&self) {}
+    fn announce(&self, _action: &Action) {}
 
     fn learn(&self, _step: &Step) {}
 }
@@ -156,7 +156,7 @@ impl<'a> Worker<'a> {
         let (machine, started) = (permit.as_ref().map_or(0, Permit::machine), Instant::now());
         let is_compiler = is_tool && !action.kept.is_empty();
         if is_compiler {
-            forecast.announce();
+            forecast.announce(action);
         }
         let own = |log| {
             Execution::Ended(Ended { log, was_isolated: !matches!(action.program, Program::Trim), ..Ended::default() })
@@ -276,6 +276,10 @@ impl Runner for Worker<'_> {
 
     fn remembered(&self, topic: Sha256) -> Option<String> {
         Some(self.session.record(topic)?.log)
+    }
+
+    fn discard(&self, output: Sha256) -> Result<()> {
+        self.session.store().remove_output(output)
     }
 
     fn take_turn(&self, topic: Sha256) -> Turn<'_, Sha256> {

@@ -1,4 +1,4 @@
-//! Text as people save it.
+//! Text as people save it and read it.
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
@@ -10,4 +10,11 @@ pub fn without_mark(bytes: &[u8]) -> &[u8] {
 /// The byte-order mark, which may be empty, and the text after it.
 pub fn split_mark(text: &str) -> (&str, &str) {
     text.split_at(text.len() - without_mark(text.as_bytes()).len())
+}
+
+/// A C++ symbol as it is written in source. Any other stays as it is.
+pub fn demangled(symbol: &str) -> String {
+    // Without the prefix, a C function called `f` would read as the type `float`.
+    let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok());
+    parsed.flatten().unwrap_or_else(|| symbol.to_owned())
 }

@@ -1,10 +1,11 @@
 //! All printing. Status goes to stderr and data to stdout.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     io::{self, IsTerminal, Write},
     sync::{
-        LazyLock,
+        LazyLock, Mutex,
         atomic::{AtomicU8, Ordering},
     },
 };
@@ -16,6 +17,8 @@ use super::{Error, github, secrets};
 
 #[derive(Clone, Copy)]
 pub enum Verbosity {
+    /// For work in the background, of which even an error is not worth a word.
+    Silent,
     Quiet,
     Normal,
     Verbose,
@@ -25,6 +28,8 @@ pub enum Verbosity {
 pub const PLAIN_INTERVAL: std::time::Duration = std::time::Duration::from_secs(20);
 
 static VERBOSITY: AtomicU8 = AtomicU8::new(Verbosity::Normal as u8);
+/// Those given so far. `None` if they are muted.
+static NOTICES: Mutex<Option<BTreeSet<String>>> = Mutex::new(Some(BTreeSet::new()));
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub fn set_verbosity(verbosity: Verbosity) {
@@ -54,8 +59,10 @@ pub fn line(text: impl Display) {
 }
 
 fn to_stderr(text: impl Display) {
-    // A reader that went away must not stop a build.
-    BARS.suspend(|| drop(writeln!(io::stderr(), "{text}")));
+    if shows(Verbosity::Quiet) {
+        // A reader that went away must not stop a build.
+        BARS.suspend(|| drop(writeln!(io::stderr(), "{text}")));
+    }
 }
 
 /// A line on stdout.
@@ -90,10 +97,30 @@ pub fn detail(verb: &str, subject: impl Display) {
     }
 }
 
+/// Something that the user should know. It is said once.
 pub fn notice(text: impl Display) {
-    if shows(Verbosity::Normal) {
-        line(format_args!("note: {text}"));
+    let is_new = NOTICES.lock().expect("no holder panics").as_mut().is_some_and(|given| given.insert(text.to_string()));
+    if is_new {
+        remark(format_args!("note: {text}"));
     }
+}
+
+/// Gives no more notices, since an earlier run has given them.
+pub fn mute_notices() {
+    *NOTICES.lock().expect("no holder panics") = None;
+}
+
+/// Text that `-q` leaves out.
+pub fn remark(text: impl Display) {
+    if shows(Verbosity::Normal) {
+        line(text);
+    }
+}
+
+/// Another program's warning as it wrote it, so that editors know the form. `summary` is for CI's annotation.
+pub fn foreign_warning(text: impl Display, summary: &Error) {
+    line(text);
+    annotate("warning", summary);
 }
 
 pub fn warning(warning: &Error) {

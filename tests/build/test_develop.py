@@ -52,8 +52,12 @@ def test_the_tests_decide_the_exit_status(kernel):
     assert "1 passed" in chosen.stdout and f"Fresh {CPU}" in chosen.stderr
 
 
-def test_without_tests_the_import_is_still_checked(kernel):
-    assert "only its import was checked" in kernel_builder("test", kernel).stderr
+def test_a_missing_suite_is_a_failure_unless_it_is_allowed(kernel):
+    assert "has no tests in tests/ or test/" in kernel_builder("test", kernel, status=1).stderr
+    write_tree(kernel, {"test/helpers.py": ""})
+    assert "has no tests in tests/ or test/" in kernel_builder("test", kernel, status=1).stderr
+    assert "only its import was checked" in kernel_builder("test", kernel, "--allow-no-tests").stderr
+    assert "checks CUDA code" in kernel_builder("test", kernel, "--sanitize", status=1).stderr
     (kernel / "torch-ext/tiny/__init__.py").write_text("raise RuntimeError('half done')\n")
     told = kernel_builder("test", kernel, status=1).stderr
     assert "half done" in told and f"{CPU} does not load" in told

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import tomllib
-from harness import CPU, kernel_builder, read_tree, run
+from harness import CPU, kernel_builder, read_tree, run, write_tree
 
 
 @pytest.fixture
@@ -28,18 +28,16 @@ def test_a_new_kernel_passes_its_tests_and_runs_its_example(init, hub, tmp_path)
     # The torch that the other tests have downloaded.
     kernel_builder("lock", kernel, "--snapshot", "2026-09-02")
     tested = kernel_builder("test", kernel, **options)
-    assert f"Loaded {CPU}" in tested.stderr and "6 passed" in tested.stdout
+    assert f"Loaded {CPU}" in tested.stderr and "9 passed" in tested.stdout
 
-    script = """
-import runpy, torch
-example = runpy.run_path("example.py")
-benchmark = runpy.run_path("benchmarks/benchmark.py")["AddOne"]()
-benchmark.kernel = example["kernel"]
-benchmark.setup()
-benchmark.benchmark_add_one()
-assert torch.equal(benchmark.out, benchmark.verify_add_one())
-"""
-    shown = kernel_builder("testshell", "--", "python", "-c", script, cwd=kernel, **options)
+    timed = kernel_builder("bench", kernel, "--iterations", "3", "--json", **options).json
+    assert [it["name"] for it in timed] == ["AddOne.add_one"] and 0 < timed[0]["min_ms"] <= timed[0]["median_ms"]
+    assert "with `other` in its name" in kernel_builder("bench", kernel, "-k", "other", status=1, **options).stderr
+    benchmark = kernel / "benchmarks/benchmark.py"
+    benchmark.write_text(benchmark.read_text().replace("self.x + 1", "self.x + 2"))
+    assert "differ from their reference: AddOne.add_one" in kernel_builder("bench", kernel, status=1, **options).stderr
+
+    shown = kernel_builder("testshell", "--", "python", "example.py", cwd=kernel, **options)
     assert shown.stdout == "tensor([1., 2., 3., 4.])\n"
     assert "- `add_one`" in (kernel / "build/CARD.md").read_text()
     assert "??" not in run("git", "-C", kernel, "status", "--short").stdout
@@ -98,15 +96,22 @@ def test_the_owner_is_whoever_is_logged_in(init, hub, tmp_path):
     assert general(tmp_path / "here/op")["hub"]["repo-id"] == "user/op"
 
 
-def test_files_are_replaced_only_on_request(init, tmp_path):
-    kernel = tmp_path / "here"
-    (kernel / "example.py").write_text("mine")
-    (kernel / "notes.txt").write_text("mine")
-    assert "already has example.py" in init(".", "--name", "me/op", status=1).stderr
-    assert read_tree(kernel) == {"example.py": b"mine", "notes.txt": b"mine"}
+def test_an_existing_project_keeps_its_files(hub, tmp_path):
+    own = {"example.py": b"mine", "notes.txt": b"mine", "tests/pytest.ini": b"[pytest]"}
+    project = write_tree(tmp_path / "My Project", {**own, ".gitignore": b"*.log\r\n/build/\r\n"})
+    said = kernel_builder("init", ".", cwd=project, env=hub.env(HF_TOKEN=None)).stderr
+    assert "Kept example.py" in said and general(project)["name"] == "my-project"
+    assert own.items() <= read_tree(project).items()
+    assert (project / ".gitignore").read_bytes().startswith(b"*.log\r\n/build/\r\n/result\r\n")
+    assert "?? notes.txt" in run("git", "-C", project, "status", "--short").stdout
+
+
+def test_a_kernels_files_are_replaced_only_on_request(init, tmp_path):
+    kernel = write_tree(tmp_path / "here", {"build.toml": "mine"})
+    assert "already has build.toml" in init(".", "--name", "me/op", status=1).stderr
+    assert read_tree(kernel) == {"build.toml": b"mine"}
     init(".", "--name", "me/op", "--overwrite")
-    assert "get_kernel" in (kernel / "example.py").read_text()
-    assert "?? notes.txt" in run("git", "-C", kernel, "status", "--short").stdout
+    assert general(kernel)["name"] == "op"
 
 
 def test_inside_a_repository_no_second_one_is_started(init, tmp_path):

@@ -73,7 +73,7 @@ def conda(specs: list[str], only: str = ".*", system: str = X86, **extra: str) -
 
 def wheel(requirement: str, system: str = X86, **extra: str) -> Table:
     processor = system.removesuffix("-linux")
-    platforms = [f"--platform=manylinux{policy}_{processor}" for policy in ("_2_28", "_2_27", "2014")]
+    platforms = [f"--platform=manylinux{policy}_{processor}" for policy in ("_2_28", "_2_27", "_2_25", "2014", "2010")]
     with tempfile.TemporaryDirectory() as folder:
         download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--no-cache-dir", "-d", folder]
         subprocess.run([*download, "--python-version=3.12", *platforms, "--only-binary=:all:", requirement], check=True)
@@ -177,6 +177,20 @@ def add_cuda_libraries(version: str) -> None:
         add_component(f"{name}-cuda-{major}", partial(headers_of_wheel, requirement, name))
 
 
+def add_cuda_tools(system: str) -> None:
+    """What `inspect` and `test --sanitize` run. The newest of a major version reads the code of all of it."""
+    for name, programs in {"readers": ["cuobjdump", "nvdisasm"], "sanitizer": ["sanitizer-api"]}.items():
+        add_component(f"cuda-{name}-13-{system}", partial(cuda_13_tool, programs, system))
+        if system == X86:
+            specs = ["cuda-version=12.9", *(f"cuda-{program}" for program in programs)]
+            add_component(f"cuda-{name}-12-{system}", partial(tool, specs, "|".join(specs[1:])))
+
+
+def cuda_13_tool(programs: list[str], system: str) -> Table:
+    archives = [wheel(f"nvidia-cuda-{program}==13.*", system, inside="nvidia/cu13") for program in programs]
+    return {"skip": ["*include/*", "*docs/*"], "archives": archives}
+
+
 def rust(version: str) -> Table:
     keep = ["bin/cargo", "bin/rustc", "lib/*.so*", "lib/rustlib/*/lib/*"]
     archives = conda([f"rust={version}"], "rust|rust-std-.*|libgcc|libzlib")
@@ -257,6 +271,7 @@ def add_tools(system: str) -> None:
     add_component(f"micromamba-{system}", lambda: tool(["micromamba"], "micromamba", system))
     add_component(f"glibc-{system}", lambda: glibc(system))
     add_component(f"tvm-ffi-{TVM_FFI}-{system}", lambda: tvm_ffi(system))
+    add_cuda_tools(system)
     if system == X86:
         add_component(f"bubblewrap-{system}", lambda: tool(["bubblewrap"], "bubblewrap|libcap"))
         add_component(f"rust-{RUST}-{system}", lambda: rust(RUST))

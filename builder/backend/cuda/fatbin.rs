@@ -10,7 +10,7 @@
 //! | entry     | kind u16  | header size u32 |                 | content size u64 | architecture u32 | flags u64 |
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     io::{Read, Seek, SeekFrom},
     ops::Range,
 };
@@ -29,8 +29,13 @@ const FLAG_FAMILY: u64 = 1 << 21;
 const CONTAINER_ALIGNMENT: u64 = 8;
 
 /// The images in the bytes `section` of `file`. One with `ptx` set stands for the PTX alone.
-pub fn read(mut file: impl Read + Seek, section: Range<u64>) -> Result<BTreeSet<Capability>, Damage> {
-    let mut images = BTreeSet::new();
+pub fn read(file: impl Read + Seek, section: Range<u64>) -> Result<BTreeSet<Capability>, Damage> {
+    Ok(sizes(file, section)?.into_keys().collect())
+}
+
+/// The same, each with the bytes of all its entries.
+pub fn sizes(mut file: impl Read + Seek, section: Range<u64>) -> Result<BTreeMap<Capability, u64>, Damage> {
+    let mut images = BTreeMap::new();
     let mut at = section.start;
     while at < section.end {
         if header::<8>(&mut file, at..section.end)? == [0; 8] {
@@ -45,8 +50,11 @@ pub fn read(mut file: impl Read + Seek, section: Range<u64>) -> Result<BTreeSet<
         at = entries.start;
         while at < entries.end {
             let entry = header::<48>(&mut file, at..entries.end)?;
-            images.extend(image(&entry));
-            at = content(&entry, 4..8, at..entries.end)?.end;
+            let end = content(&entry, 4..8, at..entries.end)?.end;
+            if let Some(image) = image(&entry) {
+                *images.entry(image).or_default() += end - at;
+            }
+            at = end;
         }
     }
     Ok(images)

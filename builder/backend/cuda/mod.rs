@@ -3,10 +3,12 @@
 mod archs;
 mod editor;
 mod fatbin;
+mod functions;
 pub mod gpus;
 mod nvcc;
 mod recipes;
 mod toolkit;
+mod tools;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,7 +19,12 @@ use std::{
 
 use super::{
     Compile, Group, Language, PlanContext, Recipe, Remarks, ShellSettings, SourceTable, Support, Target, Template,
-    Toolchain, TorchSource, context::cxx_language, images::Damage, installed::FoundToolkit, pinned::Parts,
+    Toolchain, TorchSource,
+    context::cxx_language,
+    images::Damage,
+    inspection::{GpuCode, Inspection},
+    installed::FoundToolkit,
+    pinned::Parts,
 };
 use crate::{
     action::{Action, Outcome, Runner},
@@ -25,6 +32,7 @@ use crate::{
     platform::{Backend, Capability, Compute, System, Version, amd},
     support::{Error, Result},
     toolchain::{
+        Toolchains,
         catalogue::Catalogue,
         installed::{environment::Environment, python::Torch},
     },
@@ -36,6 +44,17 @@ const INDEX_CUDA: [(Version, Version); 4] = [
     (Version::new(2, 11), Version::new(13, 0)),
     (Version::new(2, 8), Version::new(12, 8)),
     (Version::new(2, 7), Version::new(12, 6)),
+];
+/// The names that torch takes for architectures.
+const GENERATIONS: [(&str, &str); 8] = [
+    ("Maxwell", "5.0 5.2+PTX"),
+    ("Pascal", "6.0 6.1+PTX"),
+    ("Volta", "7.0+PTX"),
+    ("Turing", "7.5+PTX"),
+    ("Ampere", "8.0 8.6+PTX"),
+    ("Ada", "8.9+PTX"),
+    ("Hopper", "9.0+PTX"),
+    ("Blackwell", "10.0 10.3 12.0 12.1+PTX"),
 ];
 /// What ptxas says of an instruction, nvcc of an intrinsic that its headers leave out, and libcu++ of itself.
 const NEEDS_NEWER_GPU: [&str; 5] =
@@ -90,6 +109,15 @@ impl Support for Cuda {
 
     fn adapt(&self, recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
         recipes::adapt(recipe, group, context, remarks)
+    }
+
+    fn debug_flags(&self, recipe: &Recipe, is_full: bool) -> Option<&'static [&'static str]> {
+        let is_for_msvc = recipe.flags.iter().any(|flag| flag == "--use-local-env");
+        (recipe.language == Language::Cuda).then_some(match (is_full, is_for_msvc) {
+            (true, _) => &["-O0", "-g", "-G"],
+            (false, true) => &["-lineinfo", "-Xcompiler=/Z7"],
+            (false, false) => &["-lineinfo", "-Xcompiler=-g1"],
+        })
     }
 
     fn check(&self, recipes: &[Recipe]) -> Result<()> {
@@ -156,7 +184,12 @@ impl Support for Cuda {
         if amd::is_meant(word) {
             return None;
         }
-        Some(word.parse().map(|arch: Capability| vec![arch.to_string()]))
+        let list = GENERATIONS.iter().find(|(name, _)| *name == word).map_or(word, |(_, list)| list);
+        Some(list.split(' ').map(|arch| arch.parse().map(|arch: Capability| arch.to_string())).collect())
+    }
+
+    fn archs_variable(&self) -> Option<&'static str> {
+        Some("TORCH_CUDA_ARCH_LIST")
     }
 
     fn archs(&self, recipe: &Recipe) -> Vec<String> {
@@ -176,6 +209,14 @@ impl Support for Cuda {
     fn compare_images(&self, images: &BTreeSet<String>, archs: &[String]) -> Option<Error> {
         let unlinked = archs.iter().filter(|arch| images.contains(&format!("{UNLINKED}{arch}")));
         fatbin::compare(&recipes::parsed(images.iter().chain(unlinked)).into_iter().collect(), archs)
+    }
+
+    fn inspect(&self, request: &Inspection) -> Option<Result<GpuCode>> {
+        Some(functions::read(request))
+    }
+
+    fn sanitizer(&self, toolchains: &Toolchains, compute: Compute) -> Option<Result<PathBuf>> {
+        Some(tools::sanitizer(toolchains, compute))
     }
 
     fn template(&self) -> Template {

@@ -100,6 +100,10 @@ impl Support for Rocm {
         amd::is_meant(word).then(|| amd::expand(word))
     }
 
+    fn archs_variable(&self) -> Option<&'static str> {
+        Some("PYTORCH_ROCM_ARCH")
+    }
+
     fn archs(&self, recipe: &Recipe) -> Vec<String> {
         recipes::archs(recipe)
     }

@@ -177,9 +177,3 @@ fn examine(folder: &Path, files: &[String], claims: &Claims, policy: &Policy, li
     }
     Error::all(findings)
 }
-
-fn demangled(symbol: &str) -> String {
-    // Without the prefix, a C function called `f` would read as the type `float`.
-    let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok());
-    parsed.flatten().unwrap_or_else(|| symbol.to_owned())
-}

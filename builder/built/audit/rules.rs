@@ -3,9 +3,9 @@
 use super::{
     Manylinux, Policy,
     binary::{Format, Import, Library, elf},
-    demangled,
     tables::{PYTHON_SYMBOLS, Preloaded, TORCH_LIBRARIES, TORCH_SHIMS},
 };
+use crate::support::text::demangled;
 use crate::{
     backend,
     platform::{Backend, VariantName, Version},

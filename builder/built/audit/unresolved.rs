@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Link,
     binary::{Format, Library, elf},
-    demangled,
     rules::is_python_symbol,
     tables::Preloaded,
 };
+use crate::support::text::demangled;
 use crate::{
     platform::VariantName,
     support::{Error, Result, files},

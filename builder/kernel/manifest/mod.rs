@@ -27,4 +27,4 @@ pub use model::*;
 pub use read::FILE as FILE_NAME;
 pub use settings::*;
 pub use settings_file::FILE as SETTINGS_FILE_NAME;
-pub use values::{kernel_name, repo_id_problem};
+pub use values::{kernel_name, nearest_kernel_name, repo_id_problem};

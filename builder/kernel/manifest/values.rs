@@ -12,11 +12,16 @@ pub fn kernel_name(text: &str) -> Result<String, Error> {
     if is_name(&name) {
         return Ok(name);
     }
-    let lower = name.to_lowercase();
-    let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let error = Error::new(format!("`{text}` is not a kernel's name"))
         .note("a name has two or more of a-z, 0-9 and `-`; it starts with a letter and does not end with `-`");
-    Err(suggest(error, Some(words.join("-")).filter(|meant| text.is_ascii() && is_name(meant))))
+    Err(suggest(error, nearest_kernel_name(text)))
+}
+
+/// `my-kernel` for `My Kernel`.
+pub fn nearest_kernel_name(text: &str) -> Option<String> {
+    let lower = text.to_lowercase();
+    let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    Some(words.join("-")).filter(|meant| text.is_ascii() && is_name(meant))
 }
 
 pub fn name(field: &Field) -> Option<String> {

@@ -24,8 +24,11 @@ use crate::{
         provenance,
     },
     kernel::Kernel,
-    plan::Plan,
-    run::{End, Linked, Request, RunOptions, Tally},
+    plan::{Plan, Precompile},
+    run::{
+        End, Linked, Request, RunOptions, Tally,
+        warnings::{self, Warnings},
+    },
     support::{Error, Result, ui},
     toolchain::path_pin,
 };
@@ -43,6 +46,15 @@ pub struct BuildOptions {
     pub out: Option<PathBuf>,
     /// In place of the one that git reports.
     pub revision: Option<Revision>,
+}
+
+impl BuildOptions {
+    /// Has the engine use precompiled headers if the plan allows them. Nix would copy each into its store.
+    pub fn with_precompiling(mut self) -> Self {
+        let is_used = self.wanted.plan.may_precompile && matches!(self.engine, EngineChoice::Local);
+        self.run.precompile = is_used.then_some(Precompile::Use);
+        self
+    }
 }
 
 /// Variants that fail are shown as they fail and listed in the report. An error is one that stopped them all.
@@ -63,9 +75,10 @@ pub fn build(context: &Context, kernel: &Kernel, options: &BuildOptions) -> Resu
     let names: Vec<_> = plans.iter().map(|plan| plan.variant).collect();
     let installer = Installer::open(KernelState::new(kernel, sources, revision)?, &report.folder, &names)?;
     let may_keep = !options.run.no_cache && options.run.links() && options.wanted.plan.unique_id.is_none();
-    let mut stale = Vec::new();
+    let (mut stale, warnings) = (Vec::new(), Warnings::new(&manifest.root));
     for plan in plans {
         if may_keep && installer.keep_if_fresh(plan)? {
+            warnings.repeat(plan)?;
             ui::status("Fresh", plan.variant);
             report.set_fresh(plan);
         } else {
@@ -92,11 +105,18 @@ pub fn build(context: &Context, kernel: &Kernel, options: &BuildOptions) -> Resu
         let engine = options.engine.choose(context, kernel, &options.run)?;
         report.engine = Some(engine.name());
         let deliver = |plan: &Plan, linked: &Linked, tally: &Tally| {
+            warnings::keep(context.cache()?, plan, &tally.log)?;
             install(&installer, &manifest.root, plan, Some(linked), tally)
         };
         let toolchains = &context.toolchains(options.run.network)?;
-        let request =
-            Request { root: &manifest.root, plans: &compiled, options: &options.run, toolchains, deliver: &deliver };
+        let request = Request {
+            root: &manifest.root,
+            plans: &compiled,
+            options: &options.run,
+            toolchains,
+            warnings: &warnings,
+            deliver: &deliver,
+        };
         for (plan, tally) in compiled.iter().zip(engine.run(&request)?) {
             report.set_tally(plan.variant, tally);
         }

@@ -1,4 +1,4 @@
-//! Has a Python load a variant, and run pytest on it.
+//! Has a Python load a variant, and run the kernel's tests or benchmarks on it.
 
 use std::{
     ffi::OsString,
@@ -6,28 +6,41 @@ use std::{
     process::Command,
 };
 
-use super::shell::Shell;
-use crate::support::{Error, IoContext, Result, assets, children, files, ui};
+use super::{EditLoop, shell::Shell};
+use crate::{
+    backend,
+    platform::VariantName,
+    support::{Error, IoContext, Result, assets, children, files, ui},
+};
 
 /// pytest's exit status when it finds or selects no test.
 const NO_TESTS: i32 = 5;
+/// The exit status that the sanitizer is told to have when it finds something. pytest has none like it.
+const FINDINGS: i32 = 86;
+pub const TEST_FOLDERS: [&str; 2] = ["tests", "test"];
 
 #[derive(Debug)]
 pub struct Interpreter {
     pub program: PathBuf,
 }
 
-impl Interpreter {
-    fn command(&self, shell: &Shell) -> Result<Command> {
-        let mut command = shell.command(&self.program)?;
-        children::end_in_foreground_with_us(&mut command);
-        Ok(command)
-    }
+/// What pytest has come to, unless a test has failed.
+pub enum Suite {
+    Passed,
+    Missing,
+}
 
+/// compute-sanitizer, with the tool that it is to use.
+pub struct Sanitizer {
+    program: PathBuf,
+    tool: String,
+}
+
+impl Interpreter {
     /// Loads the variant in `folder` with the `kernels` loader.
     pub fn load(&self, shell: &Shell, folder: &Path) -> Result<()> {
         let name = files::name(folder);
-        let mut command = self.command(shell)?;
+        let mut command = foreground(shell, &self.program)?;
         command.args(["-c", assets::text("python/load_variant.py")]).arg(files::absolute(folder)?);
         let status = command.status().doing("run", &self.program)?;
         if !status.success() {
@@ -37,8 +50,14 @@ impl Interpreter {
         Ok(())
     }
 
-    /// Runs pytest in the kernel's folder: on `tests/` and `test/`, unless an argument names a file or folder.
-    pub fn pytest(&self, shell: &Shell, root: &Path, arguments: &[OsString]) -> Result<()> {
+    /// Runs pytest in the kernel's folder: on [`TEST_FOLDERS`], unless an argument names a file or folder.
+    pub fn pytest(
+        &self,
+        shell: &Shell,
+        root: &Path,
+        arguments: &[OsString],
+        sanitizer: Option<&Sanitizer>,
+    ) -> Result<Suite> {
         let is_path = |word: &OsString| {
             word.to_string_lossy().split("::").next().is_some_and(|path| !path.is_empty() && root.join(path).exists())
         };
@@ -46,24 +65,77 @@ impl Interpreter {
         let takes_value = |word: &OsString| ["-k", "-m", "-c", "--ignore", "--deselect"].iter().any(|it| word == it);
         let names_tests = (arguments.iter().enumerate())
             .any(|(index, word)| is_path(word) && !arguments[..index].last().is_some_and(takes_value));
-        let folders: Vec<&str> =
-            ["tests", "test"].into_iter().filter(|it| !names_tests && root.join(it).is_dir()).collect();
-        let status = if names_tests || !folders.is_empty() {
-            let mut command = self.command(shell)?;
-            command.current_dir(root).args(["-m", "pytest"]).args(folders).args(arguments);
-            command.status().doing("run", &self.program)?.code()
-        } else {
-            Some(NO_TESTS)
+        let folders: Vec<&str> = TEST_FOLDERS.into_iter().filter(|it| !names_tests && root.join(it).is_dir()).collect();
+        if !names_tests && folders.is_empty() {
+            return Ok(Suite::Missing);
+        }
+        let mut command = match sanitizer {
+            Some(sanitizer) => sanitizer.around(&self.program, shell)?,
+            None => foreground(shell, &self.program)?,
         };
-        match status {
-            Some(0) => Ok(()),
-            Some(NO_TESTS) if arguments.is_empty() => {
-                ui::notice("the kernel has no tests in tests/, so only its import was checked");
-                Ok(())
-            }
+        command.current_dir(root).args(["-m", "pytest"]).args(folders).args(arguments);
+        match command.status().doing("run", Path::new(command.get_program()))?.code() {
+            Some(0) => Ok(Suite::Passed),
+            Some(NO_TESTS) if arguments.is_empty() => Ok(Suite::Missing),
             Some(NO_TESTS) => Err(Error::new("no test matches pytest's arguments")),
+            Some(FINDINGS) if sanitizer.is_some() => Err(Error::new("compute-sanitizer has found errors")
+                .hint("its reports, which start with =========, name the file and the line")),
             Some(code) => Err(Error::new(format!("the tests failed (pytest's exit status is {code})"))),
             None => Err(Error::new("the tests crashed: a signal ended pytest")),
         }
     }
+
+    /// Times the benchmarks of the kernel in `root` on the variant in `folder`. `options` are the script's.
+    pub fn benchmarks(&self, shell: &Shell, root: &Path, folder: &Path, options: &[String]) -> Result<()> {
+        let mut command = foreground(shell, &self.program)?;
+        command.args(["-c", assets::text("python/run_benchmarks.py")]).arg(files::absolute(folder)?);
+        let status = command.args(options).current_dir(root).status().doing("run", &self.program)?;
+        if status.success() { Ok(()) } else { Err(Error::new(format!("the benchmarks failed ({status})"))) }
+    }
+}
+
+impl Suite {
+    pub fn check(self, may_be_missing: bool) -> Result<()> {
+        match self {
+            Self::Passed => {}
+            Self::Missing if may_be_missing => ui::notice("the kernel has no tests, so only its import was checked"),
+            Self::Missing => {
+                return Err(Error::new("the kernel loads, but has no tests in tests/ or test/")
+                    .hint("pytest takes files named test_*.py; name others after `--`")
+                    .hint("to check only that it loads, give --allow-no-tests"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Sanitizer {
+    /// The one for the variant in `folder`.
+    pub fn find(edit_loop: &EditLoop, folder: &Path, tool: String) -> Result<Self> {
+        let name = files::name(folder);
+        let toolchains = edit_loop.context.toolchains(edit_loop.run.network)?;
+        let compute = name.parse::<VariantName>().ok().map(VariantName::compute);
+        let found = compute.and_then(|compute| backend::of(compute.backend)?.sanitizer(&toolchains, compute));
+        let unsupported = || {
+            Error::new(format!("--sanitize checks CUDA code, and {name} has none"))
+                .hint("name a CUDA variant with --variant")
+        };
+        Ok(Self { program: found.ok_or_else(unsupported)??, tool })
+    }
+
+    fn around(&self, python: &Path, shell: &Shell) -> Result<Command> {
+        let mut command = foreground(shell, &self.program)?;
+        command.args(["--tool", &self.tool, "--error-exitcode", &FINDINGS.to_string(), "--target-processes", "all"]);
+        // The host's stack is Python's own, and a failed call is either handled or fails the test.
+        command.args(["--show-backtrace", "device", "--report-api-errors", "no", "--print-limit", "10"]).arg(python);
+        // Torch cuts tensors out of large blocks, within which an overrun would pass unseen.
+        command.env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1");
+        Ok(command)
+    }
+}
+
+fn foreground(shell: &Shell, program: &Path) -> Result<Command> {
+    let mut command = shell.command(program)?;
+    children::end_in_foreground_with_us(&mut command);
+    Ok(command)
 }

@@ -8,6 +8,7 @@ mod once;
 pub mod python;
 pub mod scaffold;
 pub mod shell;
+pub mod watch;
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,7 @@ use super::{
     planning::Wanted,
 };
 use crate::{
-    backend::{Archs, PlanOptions},
+    backend::{self, Archs, PlanOptions},
     built::discover,
     kernel::Kernel,
     ops,
@@ -42,6 +43,16 @@ pub struct EditLoop<'a> {
     pub run: RunOptions,
 }
 
+/// A variant that is built, and a Python that has loaded it.
+pub struct Ready {
+    pub python: Interpreter,
+    /// In this environment the Python finds the variant.
+    pub shell: Shell,
+    pub folder: PathBuf,
+    /// How it was built.
+    pub options: BuildOptions,
+}
+
 /// Where a shell gets the variant that its Python loads.
 pub enum Loaded {
     /// It loads whatever the user builds there.
@@ -58,40 +69,43 @@ impl EditLoop<'_> {
         Ok(choice)
     }
 
-    /// Builds the chosen variant if need be, and returns its folder.
-    fn build_choice(&self, choice: &Choice, engine: EngineChoice) -> Result<PathBuf> {
+    /// Builds the chosen variant if need be.
+    fn build_choice(&self, choice: &Choice, engine: EngineChoice) -> Result<(PathBuf, BuildOptions)> {
         // A current build for all GPUs serves this one too, and is not replaced by a trial.
-        let archs = if choice.is_built_in_full(&self.kernel) { Archs::new() } else { choice.archs.clone() };
+        let is_served = !self.plan.is_trial() && choice.is_built_in_full(&self.kernel);
+        let archs = if is_served { Archs::new() } else { backend::archs_for_edit_loop(choice.archs.clone())? };
         self.build(choice.selection(), archs, engine, None)
     }
 
-    /// `archs` are this machine's, and count unless the user has named others.
+    /// `archs` are this machine's, and count unless `--archs` names others. Returns the variant's folder.
     fn build(
         &self,
         selection: Selection,
         archs: Archs,
         engine: EngineChoice,
         python: Option<&Path>,
-    ) -> Result<PathBuf> {
+    ) -> Result<(PathBuf, BuildOptions)> {
         let mut plan = self.plan.clone();
         if plan.archs.is_empty() {
             plan.archs = archs;
         }
         let engine = engine.for_edit_loop();
         let wanted = Wanted { selection, plan, supply: engine.supply(python) };
-        let options = BuildOptions { wanted, engine, run: self.run.clone(), out: None, revision: None };
+        let options =
+            BuildOptions { wanted, engine, run: self.run.clone(), out: None, revision: None }.with_precompiling();
         let report = ops::build::build(self.context, &self.kernel, &options)?;
         report.check()?;
-        report.folders().pop().ok_or_else(|| Error::new("no variant was built"))
+        Ok((report.folders().pop().ok_or_else(|| Error::new("no variant was built"))?, options))
     }
 
     /// The environment of `devshell` and `testshell`.
     pub fn shell(&self, loaded: Loaded) -> Result<Shell> {
-        let (kernel, choice) = (&self.kernel, self.choose(Choice::for_editing)?);
+        let (kernel, mut choice) = (&self.kernel, self.choose(Choice::for_editing)?);
+        choice.archs.extend(self.plan.archs.clone());
         let mut shell = Shell::default();
         let built = match &loaded {
             Loaded::Later => None,
-            Loaded::BuiltNow => Some(self.build_choice(&choice, EngineChoice::Local)?),
+            Loaded::BuiltNow => Some(self.build_choice(&choice, EngineChoice::Local)?.0),
             Loaded::Given(folder) => Some(folder.clone()),
         };
         if !matches!(loaded, Loaded::Given(_)) {
@@ -112,15 +126,15 @@ impl EditLoop<'_> {
     }
 
     /// Builds a variant and loads it, in the Python that is `named` or else in one that we make.
-    /// Returns that Python, with an environment in which it finds the variant.
-    pub fn load(&self, named: Option<&Path>, engine: EngineChoice) -> Result<(Interpreter, Shell)> {
+    pub fn load(&self, named: Option<&Path>, engine: EngineChoice) -> Result<Ready> {
         let mut shell = Shell::default();
-        let (folder, program) = if engine.is_host() {
+        let ((folder, options), program) = if engine.is_host() {
             let (python, runtime) = Python::find_with_runtime(named)?;
             let (mut selection, archs) = choice::installed(&self.kernel, &runtime);
             if self.variant != AUTO {
                 selection = Selection::named(selection.system, self.variant);
             }
+            let archs = backend::archs_for_edit_loop(archs)?;
             (self.build(selection, archs, engine, Some(&python.executable))?, python.executable)
         } else if named.is_some() {
             let (python, runtime) = Python::find_with_runtime(named)?;
@@ -128,14 +142,14 @@ impl EditLoop<'_> {
             (self.build_choice(&choice, engine)?, python.executable)
         } else {
             let choice = self.choose(Choice::suited)?;
-            let folder = self.build_choice(&choice, engine)?;
+            let built = self.build_choice(&choice, engine)?;
             let environment = PythonEnvironment::get(self.context, &self.kernel, choice.target, self.run.network)?;
             shell.add_python(&environment);
-            (folder, environment.python())
+            (built, environment.python())
         };
         shell.add_variant(&self.kernel, &folder)?;
         let python = Interpreter { program };
         python.load(&shell, &folder)?;
-        Ok((python, shell))
+        Ok(Ready { python, shell, folder, options })
     }
 }

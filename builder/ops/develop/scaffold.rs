@@ -8,9 +8,11 @@ use crate::{
     backend::{self, Template},
     kernel::manifest::Manifest,
     platform::Backend,
-    support::{Error, Result, assets, files, git},
+    support::{Error, Result, assets, files, ui},
     toolchain::catalogue::Catalogue,
 };
+
+const IGNORE_FILE: &str = ".gitignore";
 
 pub fn backends() -> impl Iterator<Item = Backend> {
     backend::ALL.into_iter().map(|support| support.backend())
@@ -43,7 +45,7 @@ impl Scaffold {
 
         let fixed = [
             (".gitattributes", "templates/kernel/gitattributes.in"),
-            (".gitignore", "templates/kernel/gitignore.in"),
+            (IGNORE_FILE, "templates/kernel/gitignore.in"),
             ("CARD.md", "templates/kernel/CARD.md.in"),
             ("benchmarks/benchmark.py", "templates/kernel/benchmark.py.in"),
             ("build.toml", "templates/kernel/build.toml.in"),
@@ -62,18 +64,43 @@ impl Scaffold {
         Ok(scaffold)
     }
 
-    /// Writes nothing if a file is in the way, unless `overwrite`.
-    pub fn write(&self, folder: &Path, overwrite: bool) -> Result<()> {
-        let present: Vec<&str> =
-            self.0.keys().filter(|path| folder.join(path).symlink_metadata().is_ok()).map(String::as_str).collect();
-        if !present.is_empty() && !overwrite {
-            return Err(Error::new(format!("{} already has {}", folder.display(), present.join(", ")))
+    /// Writes the files, and returns their paths. A project's own files stay as they are unless `overwrite`, but its
+    /// `.gitignore` gets our lines. Nothing is written if the kernel would need one of them to be ours.
+    pub fn write(&self, folder: &Path, overwrite: bool) -> Result<Vec<&String>> {
+        let is_present = |path: &&String| !overwrite && folder.join(path).symlink_metadata().is_ok();
+        let (present, written): (Vec<&String>, Vec<&String>) = self.0.keys().partition(is_present);
+        let in_the_way: Vec<&str> =
+            present.iter().map(|path| path.as_str()).filter(|path| is_essential(path)).collect();
+        if !in_the_way.is_empty() {
+            return Err(Error::new(format!("{} already has {}", folder.display(), in_the_way.join(", ")))
                 .hint("name another folder, or replace these files with --overwrite"));
         }
-        self.0.iter().try_for_each(|(path, text)| files::write_atomic(&folder.join(path), text))
+        written.iter().try_for_each(|&path| files::write_atomic(&folder.join(path), &self.0[path]))?;
+        for path in present {
+            if path == IGNORE_FILE {
+                add_missing_lines(&folder.join(path), &self.0[path])?;
+            } else {
+                ui::status("Kept", path);
+            }
+        }
+        Ok(written)
     }
+}
 
-    pub fn track(&self, folder: &Path) -> Result<()> {
-        git::track(folder, self.0.keys())
+/// Whether the kernel is built from the file.
+fn is_essential(path: &str) -> bool {
+    let is_accessory = [".git", "tests/", "benchmarks/", "CARD.md", "example.py", "flake.nix"];
+    !is_accessory.iter().any(|start| path.starts_with(start))
+}
+
+fn add_missing_lines(path: &Path, ours: &str) -> Result<()> {
+    let (mut bytes, theirs) = (files::read(path)?, files::read_text(path)?);
+    let ending = if bytes.ends_with(b"\r\n") { "\r\n" } else { "\n" };
+    for line in ours.lines().filter(|line| !theirs.lines().any(|own| own.trim() == *line)) {
+        if bytes.last().is_some_and(|last| *last != b'\n') {
+            bytes.extend(ending.bytes());
+        }
+        bytes.extend([line, ending].concat().bytes());
     }
+    files::rewrite(path, bytes)
 }

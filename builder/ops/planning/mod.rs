@@ -11,14 +11,14 @@ use std::{
 
 use super::Context;
 use crate::{
-    backend::{PlanOptions, Provision},
+    backend::{self, PlanOptions, Provision},
     kernel::Kernel,
     plan::{
         Plan, Planner, Sources,
         matrix::{self, Candidate, Exclusion, Selection, Variant},
     },
     platform::{Compute, System},
-    support::{Error, Result, ui},
+    support::{Error, Result, ui, variables},
     toolchain::Network,
 };
 
@@ -165,6 +165,14 @@ pub fn show_notices(plans: &[&Plan]) {
     for (notice, computes) in notices {
         let computes: Vec<String> = computes.iter().map(ToString::to_string).collect();
         ui::notice(format_args!("{}: {notice}", computes.join(", ")));
+    }
+    for plan in plans.iter().filter(|plan| plan.native.is_some() && !plan.package.trial) {
+        let variable = backend::of(plan.variant.backend()).and_then(|support| support.archs_variable());
+        if let Some(name) = variable.filter(|name| variables::text(name).is_some()) {
+            ui::notice(format_args!(
+                "{name} is ignored: a release has the architectures of build.toml, and --archs makes a trial"
+            ));
+        }
     }
     for warning in plans.iter().flat_map(|plan| &plan.warnings).collect::<BTreeSet<_>>() {
         ui::warning(&Error::new(warning));

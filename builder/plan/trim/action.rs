@@ -14,12 +14,19 @@ use crate::{
 
 /// The folder that a compile has in place of torch's headers.
 pub const OVERLAY: &str = "overlay";
+/// With this variable, the action only says whether the unit needs the full headers for the name or header in it.
+pub const QUESTION: &str = "MISSING";
 /// The bytes that trimming is taken to need.
 pub const MEMORY: u64 = 64 << 20;
 
 /// `inputs` says where the action's inputs are. Returns why the unit needs the full headers, or else nothing.
 pub fn run(action: &Action, inputs: &BTreeMap<String, PathBuf>, lender: &Lender, out: &Path) -> Result<String> {
-    let Overlay { files, why_full } = lender.overlay(&inputs["torch"], &names(action, inputs)?)?;
+    let (torch, names) = (&inputs["torch"], names(action, inputs)?);
+    if let Some(missing) = action.environment.get(QUESTION) {
+        let may_hide = lender.lend(torch, |headers| headers.may_hide(&names, missing))?;
+        return Ok(if may_hide { format!("the full headers may have {missing}") } else { String::new() });
+    }
+    let Overlay { files, why_full } = lender.lend(torch, |headers| headers.overlay(&names))?;
     for (name, text) in files {
         files::write(&out.join(OVERLAY).join(name), text)?;
     }

@@ -8,6 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::{lex::lex, words::Dictionary};
 use crate::support::{IoContext, Result, files, relative};
 
 /// Where a unit's compiler finds headers other than torch's and the kernel's.
@@ -143,6 +144,24 @@ impl Closure<'_> {
     /// The macros that they may define or undefine.
     pub fn macros(&self) -> impl Iterator<Item = &[u8]> {
         self.foreign.definers.keys().map(|name| &**name).filter(|name| self.changes(name))
+    }
+
+    /// Whether one of them has `word` outside its comments and strings.
+    pub fn mentions(&self, word: &[u8]) -> Result<bool> {
+        for ((root, path), id) in &self.foreign.by_place {
+            if !id.is_some_and(|id| self.members.contains(&id)) {
+                continue;
+            }
+            let text = files::read(&self.foreign.roots[*root].join(path))?;
+            if memchr::memmem::find(&text, word).is_some() {
+                let mut dictionary = Dictionary::default();
+                lex(&text, &mut dictionary);
+                if dictionary.find(word).is_some() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// The names in their conditions.

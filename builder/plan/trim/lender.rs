@@ -5,10 +5,7 @@ use std::{
     sync::{Arc, Condvar, Mutex},
 };
 
-use crate::{
-    plan::trim::{Headers, Names, Overlay},
-    support::Result,
-};
+use crate::{plan::trim::Headers, support::Result};
 
 /// By torch's folder, least recently borrowed first.
 type Open = Vec<(PathBuf, Arc<Headers>)>;
@@ -28,8 +25,9 @@ impl Lender {
     /// No snapshot has more releases.
     pub const MOST: usize = 3;
 
-    pub fn overlay(&self, torch: &Path, names: &Names) -> Result<Overlay> {
-        self.borrow(torch)?.headers.as_ref().expect("a loan has them until it is dropped").overlay(names)
+    /// Has `work` done with the headers of the torch in that folder.
+    pub fn lend<T>(&self, torch: &Path, work: impl FnOnce(&Headers) -> Result<T>) -> Result<T> {
+        work(self.borrow(torch)?.headers.as_ref().expect("a loan has them until it is dropped"))
     }
 
     /// Waits while that many other releases are lent out.

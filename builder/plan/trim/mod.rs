@@ -41,12 +41,16 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-pub use action::{MEMORY, OVERLAY, run};
+pub use action::{MEMORY, OVERLAY, QUESTION, run};
 pub use lender::Lender;
 pub use lex::{Token, tokens};
 pub use names::Names;
 
-use self::{index::Index, stand_ins::Chooser};
+use self::{
+    index::{API_FOLDER, Index},
+    item::{Item, Kind},
+    stand_ins::Chooser,
+};
 use crate::support::{IoContext, Result};
 
 /// The headers of one torch. They are read when a unit first includes them.
@@ -86,5 +90,30 @@ impl Headers {
         let mut files = renderer.render(&roots)?;
         complete::complete(&mut files, index, names)?;
         Ok(Overlay { files, why_full: None })
+    }
+
+    /// Whether the full headers may have a name or a header, called `missing`, that the unit's overlay lacks.
+    pub fn may_hide(&self, names: &Names, missing: &str) -> Result<bool> {
+        let (index, chooser) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if index.has(missing) || index.has(&format!("{API_FOLDER}{missing}")) {
+            return Ok(true);
+        }
+        let roots = index.load(names.headers.iter().map(String::as_str))?;
+        let (probes, included) = (names.probes(), index.included(&roots, names));
+        let reached = reach::reach(index, &included, names, &probes);
+        if let Some(word) = index.dictionary.find(missing.as_bytes()) {
+            // A macro call may declare any name that it is given.
+            let declares = |item: &Item| match item.kind {
+                Kind::Macro => false,
+                Kind::Group => item.name == word || item.mentions.iter().any(|mention| mention.word == word),
+                _ => item.name == word,
+            };
+            let mut items = index.files_among(&included).flat_map(|file| file.items.clone());
+            if items.any(|id| !reached.needed[id] && declares(&index.items[id])) {
+                return Ok(true);
+            }
+        }
+        let stand_ins = chooser.choose(index, &included, &reached, names, &probes)?;
+        chooser.may_hide(&stand_ins, names, missing)
     }
 }

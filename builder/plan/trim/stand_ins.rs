@@ -71,6 +71,12 @@ impl Chooser {
         Ok(chosen)
     }
 
+    /// Whether the headers that `stand_ins` replace have `word` anywhere in their code.
+    pub fn may_hide(&mut self, stand_ins: &[StandIn], names: &Names, word: &str) -> Result<bool> {
+        let replaced = stand_ins.iter().flat_map(|stand_in| stand_in.headers.iter().copied());
+        self.foreign(&names.system)?.closure(replaced)?.mentions(word.as_bytes())
+    }
+
     fn foreign(&mut self, folders: &ForeignFolders) -> Result<&mut Foreign> {
         Ok(match self.0.entry(folders.clone()) {
             Entry::Occupied(known) => known.into_mut(),

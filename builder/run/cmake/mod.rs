@@ -9,6 +9,7 @@ pub mod render;
 use std::{
     io::{self, BufRead, BufReader},
     path::Path,
+    process::ExitStatus,
     time::{Instant, SystemTime},
 };
 
@@ -73,7 +74,14 @@ fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &
         ninja = ninja.arguments(&chosen);
     }
     let before = times();
-    let (status, output) = follow(&ninja, options.print_logs).doing("run", &installed.ninja)?;
+    let NinjaRun { status, output, logs } = follow(&ninja, options.print_logs).doing("run", &installed.ninja)?;
+    // Ninja keeps no output, and a unit's warnings are to be shown even when it does not run again.
+    let log_of = |object: &str| folder.join(object).with_added_extension("log");
+    for (step, log) in &logs {
+        if let Some(object) = objects.iter().find(|object| step.replace("/./", "/").ends_with(*object)) {
+            files::write(&log_of(object), project.with_plain_paths(log))?;
+        }
+    }
     tally.compiled = before.iter().zip(times()).filter(|(old, new)| new.is_some() && *old != new).count();
     tally.time = started.elapsed();
     if !status.success() {
@@ -81,6 +89,9 @@ fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &
         return Err(failure(request.root, plan, &project, &objects, &output));
     }
     tally.cached = chosen.len() - tally.compiled;
+    for object in &chosen {
+        request.note_log(&files::read_text(&log_of(object)).unwrap_or_default(), tally);
+    }
     if !options.links() {
         tally.end = End::UnitsOnly;
         return Ok(());
@@ -138,14 +149,22 @@ fn ninja(plan: &Plan, installed: &Installed, limits: Limits, folder: &Path) -> C
     Command { folder: Some(folder.to_owned()), supervises: true, ..ninja }
 }
 
-/// Runs Ninja and shows its steps. Returns how it ended, and what the compilers printed.
-fn follow(ninja: &Command, print_logs: bool) -> io::Result<(std::process::ExitStatus, String)> {
+struct NinjaRun {
+    status: ExitStatus,
+    /// All that the compilers printed.
+    output: String,
+    /// The same by step, which Ninja names when it has ended.
+    logs: Vec<(String, String)>,
+}
+
+/// Runs Ninja and shows its steps.
+fn follow(ninja: &Command, print_logs: bool) -> io::Result<NinjaRun> {
     let (reader, writer) = io::pipe()?;
     let mut command = ninja.prepare();
     command.stdout(writer.try_clone()?).stderr(writer);
     let mut child = command.spawn()?;
     drop(command);
-    let mut output = String::new();
+    let (mut output, mut logs) = (String::new(), Vec::new());
     for line in BufReader::new(reader).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         match line.strip_prefix(STATUS).and_then(|status| status.split_once(' ')) {
@@ -155,16 +174,20 @@ fn follow(ninja: &Command, print_logs: bool) -> io::Result<(std::process::ExitSt
                 if let Some((source, _)) = source {
                     ui::status("Compiling", format_args!("{count} {source}"));
                 }
+                logs.push((step, String::new()));
             }
             None => {
                 if print_logs {
                     ui::line(&line);
                 }
                 output.extend([line.as_str(), "\n"]);
+                if let Some((_, log)) = logs.last_mut() {
+                    log.extend([line.as_str(), "\n"]);
+                }
             }
         }
     }
-    Ok((child.wait()?, output))
+    Ok(NinjaRun { status: child.wait()?, output, logs })
 }
 
 fn failure(root: &Path, plan: &Plan, project: &Project, objects: &[String], output: &str) -> Error {
@@ -174,8 +197,7 @@ fn failure(root: &Path, plan: &Plan, project: &Project, objects: &[String], outp
     let failed = lines.next().unwrap_or_default().replace('\\', "/");
     let unit = plan.units().iter().zip(objects).find(|(_, object)| failed.contains(*object)).map(|(unit, _)| unit);
     let said = if failed.is_empty() { output.to_owned() } else { lines.skip(1).collect::<Vec<_>>().join("\n") };
-    let said = said.replace(&format!("{}{}", project.folder.display(), std::path::MAIN_SEPARATOR), "");
-    let error = diagnosis::explain(root, plan, unit, &said);
+    let error = diagnosis::explain(root, plan, unit, &project.with_plain_paths(&said));
     match files::write(&log, output) {
         Ok(()) => error.hint(format!("the whole output is in {}", log.display())),
         Err(_) => error,

@@ -39,6 +39,11 @@ impl Project {
         self.folder.join("build")
     }
 
+    /// A compiler's output, with the kernel's files named as they are in an action.
+    pub fn with_plain_paths(&self, output: &str) -> String {
+        output.replace(&format!("{}{}", self.folder.display(), std::path::MAIN_SEPARATOR), "")
+    }
+
     /// `mounts` are the toolchain's folders.
     pub fn write(&self, root: &Path, plan: &Plan, native: &Native, mounts: &BTreeMap<String, PathBuf>) -> Result<()> {
         let (staged, sources) = (self.folder.join("staged"), self.folder.join("src"));

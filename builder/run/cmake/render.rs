@@ -137,6 +137,7 @@ fn lists(plan: &Plan, native: &Native, tracking: Tracking) -> Result<String> {
         library => plan.library(),
         mounts => mounts.iter().map(|mount| variable(mount)).collect::<Vec<_>>(),
         mapped => mounts.iter().chain(&["src", "generated"]).map(|mount| (variable(mount), mount.to_string())).collect::<Vec<_>>(),
+        keeps_real_paths => plan.recipes.iter().any(|recipe| !recipe.real_folders.is_empty()),
         is_pinned => plan.installed.is_none(),
         is_for_windows => plan.is_for_windows(),
         has_long_lines,

@@ -76,6 +76,10 @@ impl Store {
         files::remove(&twin)
     }
 
+    pub fn remove_output(&self, sha256: Sha256) -> Result<()> {
+        files::remove(&self.folder.join(name(sha256, OUTPUT)))
+    }
+
     pub fn put_record(&self, key: Sha256, record: &Record, scratch: &Path) -> Result<()> {
         let mut file = files::unfinished(&scratch.join(RECORD))?;
         file.write_all(&encode(key, record)).doing("write in", scratch)?;

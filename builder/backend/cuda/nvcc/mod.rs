@@ -8,6 +8,7 @@
 mod cicc;
 mod device_link;
 mod fingerprint;
+mod source_paths;
 mod steps;
 
 use std::{
@@ -158,7 +159,8 @@ fn run_step(step: &ListedStep, compile: &Compile, earlier: &[Product], runner: &
         }
     };
     let mut products = Vec::new();
-    for output in outputs {
+    for output in outputs.into_iter().filter(|_| outcome.failure.is_none()) {
+        let output = source_paths::made_real(output, &compile.recipe.real_folders, runner)?;
         let own = format!("{OUT}/{}", output.name);
         let original = named.iter().find(|word| plain_name(word).as_ref() == Some(&own));
         products.push(Product { path: original.cloned().unwrap_or(own), output });
@@ -177,7 +179,9 @@ fn action_of(step: &ListedStep, compile: &Compile, earlier: &[Product]) -> Actio
     if !reads_sources(step, compile) {
         keep_only_programs(&mut action);
     }
-    if kind != "compile" {
+    if kind == "compile" {
+        action.words.extend(compile.recipe.real_folder_options());
+    } else {
         action.kept.clear();
     }
     match kind {

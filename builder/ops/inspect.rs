@@ -1,0 +1,191 @@
+//! What a built variant's library holds: its GPU functions, and what makes it large.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use object::{Object, ObjectSection, SectionKind};
+use serde::Serialize;
+
+use super::Context;
+use crate::{
+    backend::{
+        self,
+        inspection::{Function, GpuCode, Inspection, Listing, Resources},
+    },
+    built::{discover, metadata},
+    platform::{Backend, Capability, VariantName},
+    support::{Error, Result, files, ui},
+    toolchain::Network,
+};
+
+/// What is asked of a variant.
+pub struct Question<'a> {
+    /// Only the functions whose name or symbol has this text.
+    pub function: &'a str,
+    pub listing: Option<Listing>,
+    pub network: Network,
+}
+
+#[derive(Serialize)]
+pub struct Inspected {
+    pub variant: String,
+    /// By name, and then by architecture.
+    pub functions: Vec<Function>,
+    /// The bytes of its libraries.
+    pub size: u64,
+    /// What those consist of, the largest first.
+    pub parts: Vec<Part>,
+    #[serde(skip)]
+    pub listing: String,
+}
+
+#[derive(Serialize)]
+pub struct Part {
+    pub name: String,
+    pub bytes: u64,
+}
+
+/// A function that differs between two builds. The one that lacks it has `None`.
+#[derive(Serialize)]
+pub struct Change {
+    pub name: String,
+    pub arch: String,
+    pub before: Option<Resources>,
+    pub after: Option<Resources>,
+}
+
+/// Whether `dir` is a variant, or has some.
+pub fn is_build(dir: &Path) -> bool {
+    dir.join(metadata::FILE_NAME).is_file() || discover::variants(dir).is_ok()
+}
+
+/// The folder of the variant that `glob` names in `dir`. Of several it is the newest one for a GPU.
+pub fn find(dir: &Path, glob: Option<&glob::Pattern>) -> Result<PathBuf> {
+    if dir.join(metadata::FILE_NAME).is_file() {
+        return files::absolute(dir);
+    }
+    let all = discover::variants(dir)?.variants;
+    let matching: Vec<&PathBuf> =
+        all.iter().filter(|it| glob.is_none_or(|glob| glob.matches(&files::name(it)))).collect();
+    let rank = |folder: &&&PathBuf| {
+        let backend = files::name(folder).parse().ok().map(VariantName::backend);
+        (backend == Some(Backend::Cuda), folder.join(metadata::FILE_NAME).metadata().and_then(|it| it.modified()).ok())
+    };
+    let Some(&chosen) = matching.iter().max_by_key(rank) else {
+        let names: String = all.iter().map(|folder| format!("\n{}", files::name(folder))).collect();
+        return Err(Error::new(format!("no variant in {} matches --variant", dir.display()))
+            .hint(format!("these are built:{names}")));
+    };
+    if matching.len() > 1 {
+        ui::notice(format_args!("{} has {} variants; --variant chooses another", dir.display(), matching.len()));
+    }
+    Ok(chosen.clone())
+}
+
+pub fn inspect(context: &Context, folder: &Path, question: &Question) -> Result<Inspected> {
+    let variant = files::name(folder);
+    let name: VariantName = variant.parse().map_err(|_| Error::new(format!("`{variant}` is not a variant's name")))?;
+    let (toolchains, compute) = (&context.toolchains(question.network)?, name.compute());
+    let mut found = Inspected { variant, functions: Vec::new(), size: 0, parts: Vec::new(), listing: String::new() };
+    let mut parts = BTreeMap::new();
+    let libraries: Vec<String> =
+        files::walk(folder)?.into_iter().filter(|it| it.ends_with(".so") || it.ends_with(".pyd")).collect();
+    if libraries.is_empty() {
+        return Err(Error::new(format!("{} has no compiled code to inspect", found.variant)));
+    }
+    for library in libraries {
+        let Question { function, listing, .. } = *question;
+        let request = Inspection { library: &folder.join(library), compute, function, listing, toolchains };
+        let code = backend::of(compute.backend).and_then(|support| support.inspect(&request)).transpose()?;
+        if code.is_none() && compute.backend != Backend::Cpu {
+            ui::notice(format_args!("the functions of {} code cannot be listed, only its size", compute.backend));
+        }
+        let GpuCode { functions, stored, listing } = code.unwrap_or_default();
+        found.size += add_parts(request.library, stored, &mut parts)?;
+        found.functions.extend(functions);
+        found.listing += &listing;
+    }
+    found.functions = without_copies(found.functions);
+    found.parts = parts.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| Part { name, bytes }).collect();
+    found.parts.sort_by_key(|part| Reverse(part.bytes));
+    Ok(found)
+}
+
+/// Adds the library's bytes to `parts`, and returns their number. `gpu_code` is by architecture, if that is known.
+fn add_parts(library: &Path, gpu_code: BTreeMap<String, u64>, parts: &mut BTreeMap<String, u64>) -> Result<u64> {
+    let bytes = files::read(library)?;
+    let file = object::File::parse(&*bytes)
+        .map_err(|cause| Error::new(format!("cannot read {}: {cause}", library.display())))?;
+    let mut rest = bytes.len() as u64;
+    let mut add = |name: &str, size: u64| {
+        *parts.entry(name.to_owned()).or_default() += size;
+        rest = rest.saturating_sub(size);
+    };
+    for section in file.sections() {
+        let part = match (section.name().unwrap_or_default(), section.kind()) {
+            (name, _) if name.starts_with(".nv_fatb") => continue,
+            (name, _) if name.contains("fatbin") || name.contains("OFFLOAD") => "GPU code",
+            (name, _) if name.starts_with(".debug") => "debug information",
+            (".symtab" | ".strtab" | ".dynsym" | ".dynstr", _) => "symbols",
+            (_, SectionKind::Text) => "host code",
+            (".rodata" | ".rdata" | ".data", _) => "host data",
+            _ => continue,
+        };
+        add(part, section.file_range().map_or(0, |(_, size)| size));
+    }
+    for (image, size) in gpu_code {
+        add(&format!("GPU code for {image}"), size);
+    }
+    *parts.entry("tables and padding".to_owned()).or_default() += rest;
+    Ok(bytes.len() as u64)
+}
+
+/// Each source that uses a template has its own copy.
+fn without_copies(mut functions: Vec<Function>) -> Vec<Function> {
+    functions.sort_by_cached_key(|it| (it.name.clone(), it.arch.parse::<Capability>().ok(), it.resources.code));
+    functions.dedup_by(|later, first| {
+        let is_copy = (&later.name, &later.arch, later.resources) == (&first.name, &first.arch, first.resources);
+        first.copies += u64::from(is_copy);
+        is_copy
+    });
+    functions
+}
+
+impl Inspected {
+    /// Each template or function with the number and the bytes of its compiled forms, the largest first.
+    pub fn templates(&self) -> Vec<(&str, u64, u64)> {
+        let mut totals: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
+        for Function { name, copies, resources, .. } in &self.functions {
+            let unqualified = name.rsplit_once("(anonymous namespace)::").filter(|(head, _)| !head.contains('<'));
+            let name = unqualified.map_or(name.as_str(), |(_, rest)| rest).trim_start_matches("void ");
+            let total = totals.entry(name.split(['<', '(']).next().unwrap_or(name)).or_default();
+            *total = (total.0 + copies, total.1 + copies * resources.code);
+        }
+        let mut totals: Vec<_> = totals.into_iter().map(|(name, (count, bytes))| (name, count, bytes)).collect();
+        totals.sort_by_key(|&(.., bytes)| Reverse(bytes));
+        totals
+    }
+
+    /// The functions that are new, gone or different since `earlier`.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
+        let (before, after) = (earlier.by_identity(), self.by_identity());
+        let identities: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+        let changes = identities.into_iter().map(|identity @ (name, arch, _)| Change {
+            name: (*name).to_owned(),
+            arch: (*arch).to_owned(),
+            before: before.get(identity).copied(),
+            after: after.get(identity).copied(),
+        });
+        changes.filter(|change| change.before != change.after).collect()
+    }
+
+    /// Static functions of different sources may have one name, and are then numbered.
+    fn by_identity(&self) -> BTreeMap<(&str, &str, usize), Resources> {
+        let namesakes = self.functions.chunk_by(|a, b| (&a.name, &a.arch) == (&b.name, &b.arch));
+        let numbered = namesakes.flat_map(|namesakes| namesakes.iter().enumerate());
+        numbered.map(|(number, it)| ((it.name.as_str(), it.arch.as_str(), number), it.resources)).collect()
+    }
+}

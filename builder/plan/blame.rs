@@ -1,0 +1,142 @@
+//! Tells from a failed compile whether another attempt, with more headers, could succeed.
+//!
+//! Only the first error counts, since a missing name sets off others of every kind. An error that is not listed here
+//! may be our doing.
+
+use crate::action::messages::{self, Message};
+
+/// No declaration that is added can cure these. They are GCC's and Clang's words, and then nvcc's.
+const AUTHORS_OWN: [&str; 34] = [
+    "expected ';'",
+    "expected ',' or ';'",
+    "expected '}'",
+    "expected ']'",
+    "expected ')' before ';'",
+    "expected ')' before '{'",
+    "expected primary-expression before ';'",
+    "expected initializer before",
+    "expected declaration before '}'",
+    "a function-definition is not allowed here",
+    "stray '",
+    "missing terminating",
+    "unterminated ",
+    "invalid preprocessing directive",
+    "invalid suffix",
+    "redefinition of",
+    "redeclaration of",
+    "conflicting declaration",
+    "of read-only ",
+    "static assertion failed",
+    "#error",
+    "expected a \";\"",
+    "expected a \"}\"",
+    "expected a \"]\"",
+    "expected a \")\"",
+    "expected a declaration",
+    "unrecognized token",
+    "missing closing quote",
+    "has already been declared",
+    "has already been defined",
+    "must be a modifiable lvalue",
+    "calling a __host__ function",
+    "calling a __device__ function",
+    "must be configured",
+];
+/// The words before and after a name that is not found.
+const NOT_FOUND: [(&str, &str); 13] = [
+    ("error: '", "' was not declared in this scope"),
+    ("error: '", "' is not a member of"),
+    ("error: '", "' does not name a type"),
+    ("error: '", "' has not been declared"),
+    ("error: '", "' in namespace "),
+    (" member named '", "'"),
+    (" that depend on a template parameter, so a declaration of '", "'"),
+    ("undeclared identifier '", "'"),
+    ("unknown type name '", "'"),
+    ("no type named '", "'"),
+    ("identifier \"", "\" is undefined"),
+    (" has no member \"", "\""),
+    (" to function '", "("),
+];
+const MISMATCHES: [&str; 5] =
+    ["invalid conversion from", "cannot convert", "is incompatible with", "cannot be assigned to", "to initialize"];
+const BUILT_IN_TYPES: &str = "const volatile void bool char short int long unsigned signed float double __restrict__";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The kernel's own text is wrong, whatever the headers hold.
+    Author,
+    /// It is wrong unless trimming has cut this name.
+    Name(String),
+    /// It is wrong unless a file of this name was withheld.
+    Header(String),
+    Unknown,
+}
+
+pub fn of(log: &str) -> Blame {
+    let errors = messages::errors(log);
+    let Some(first @ Message { words, .. }) = errors.first() else { return Blame::Unknown };
+    // The C++ was accepted, and so has the meaning that it has with all headers.
+    if words.starts_with("ptxas") && !words.contains("Unresolved") && !words.contains("open") {
+        return Blame::Author;
+    }
+    if first.own_place().is_none() {
+        return Blame::Unknown;
+    }
+    if let Some(header) = between(words, "fatal error: ", ": No such file or directory") {
+        return Blame::Header(header.to_owned());
+    }
+    if let Some(name) = NOT_FOUND.iter().find_map(|(before, after)| between(words, before, after)) {
+        let name = name.rsplit([':', ' ', '*', '&']).next().unwrap_or_default();
+        let is_name = !name.is_empty() && name.chars().all(is_in_name);
+        return if is_name { Blame::Name(name.to_owned()) } else { Blame::Unknown };
+    }
+    let is_own = AUTHORS_OWN.iter().any(|phrase| words.contains(phrase)) || is_mismatch_of_built_in_types(words);
+    if is_own { Blame::Author } else { Blame::Unknown }
+}
+
+fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
+    Some(text.split_once(before)?.1.split_once(after)?.0)
+}
+
+fn is_in_name(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_'
+}
+
+fn is_mismatch_of_built_in_types(words: &str) -> bool {
+    let quoted: Vec<&str> = words.split(['\'', '"']).skip(1).step_by(2).collect();
+    let is_built_in = |word: &str| word.is_empty() || BUILT_IN_TYPES.split(' ').any(|known| known == word);
+    MISMATCHES.iter().any(|phrase| words.contains(phrase))
+        && quoted.len() == 2
+        && quoted.iter().all(|name| name.split(|letter| !is_in_name(letter)).all(is_built_in))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_error_in_the_kernels_own_file_is_judged() {
+        let name = |name: &str| Blame::Name(name.to_owned());
+        for (log, blame) in [
+            ("src/a.cpp:1:2: error: expected ';' before '}' token", Blame::Author),
+            ("src/a.cpp:1:2: error: 'cuont' was not declared in this scope; did you mean 'count'?", name("cuont")),
+            ("src/a.cpp:1:2: error: 'class at::Tensor' has no member named 'numl'", name("numl")),
+            ("src/a.cpp:1:2: error: too few arguments to function 'const int* ns::f(int)'", name("f")),
+            (
+                "src/a.cu(1): error: namespace \"std\" has no member \"vectr\"\nsrc/a.cu(1): error: expected a \";\"",
+                name("vectr"),
+            ),
+            ("src/a.cpp:1:2: error: cannot convert 'const float*' to 'int*' in initialization", Blame::Author),
+            ("src/a.cpp:1:2: error: cannot convert 'at::A*' to 'at::B*' in initialization", Blame::Unknown),
+            ("src/a.cpp:1:2: error: expected ')' before 'x'\nsrc/a.cpp:2:2: error: expected ';'", Blame::Unknown),
+            ("torch/include/a.h:1:2: error: expected ';' before 'x'", Blame::Unknown),
+            ("src/a.cpp:1:10: fatal error: b/c.h: No such file or directory", Blame::Header("b/c.h".to_owned())),
+            ("ptxas error   : Entry function 'k' uses too much shared data", Blame::Author),
+            ("ptxas fatal   : Unresolved extern function 'f'", Blame::Unknown),
+            ("Segmentation fault", Blame::Unknown),
+        ] {
+            assert_eq!(of(log), blame, "{log}");
+        }
+    }
+}

@@ -1,7 +1,7 @@
 {
   description = "Compile PyTorch kernels on a pinned toolchain and ship them to the Hugging Face Hub";
 
-  # Only to compile kernel-builder itself. Kernels and their toolchains use none of it.
+  # Only to compile kernel-builder itself, which takes Nix 2.18 or later. Kernels and their toolchains use none of it.
   inputs.nixpkgs.url = "github:NixOS/nixpkgs/ec1a11210589d294f0ac99d3290a27e6c73dfa1d";
 
   outputs =
@@ -9,6 +9,14 @@
     let
       inherit (import ./lib/nix/utilities.nix) forEach systems;
       cargo = (builtins.fromTOML (builtins.readFile ./Cargo.toml)).package;
+      # All that the program and its unit tests are compiled from. .ci/flake-sources holds it to that.
+      sources = [
+        ./Cargo.toml
+        ./Cargo.lock
+        ./builder
+        ./lib
+        ./tools/fuzz.rs
+      ];
       forSystems = make: forEach systems (system: make system nixpkgs.legacyPackages.${system});
     in
     {
@@ -27,13 +35,7 @@
             # A change to the docs or the tests must not recompile every kernel.
             src = pkgs.lib.fileset.toSource {
               root = ./.;
-              fileset = pkgs.lib.fileset.unions [
-                ./Cargo.toml
-                ./Cargo.lock
-                ./builder
-                ./lib
-                ./tools/fuzz.rs
-              ];
+              fileset = pkgs.lib.fileset.unions sources;
             };
             cargoLock.lockFile = ./Cargo.lock;
             doCheck = false;

@@ -91,6 +91,7 @@ impl Machine {
         let mut environment = self.environment_for_compilers()?;
         let support =
             super::of(backend).ok_or_else(|| Error::new(format!("the {backend} backend is not supported")))?;
+        support.supply(&mut environment, target, toolchains)?;
         let found = support.find(&mut environment, self.system, &python.torch)?;
         let mut folders = Folders::default();
         let mut versions: BTreeMap<String, String> =

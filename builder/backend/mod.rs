@@ -7,6 +7,7 @@ pub mod images;
 pub mod inspection;
 pub mod installed;
 pub mod instructions;
+pub mod locking;
 mod msvc;
 pub mod pinned;
 mod recipe;
@@ -31,6 +32,7 @@ use self::{
     images::Damage,
     inspection::{GpuCode, Inspection},
     installed::FoundToolkit,
+    locking::{LockedToolkit, ToolkitRequest},
     pinned::Parts,
 };
 use crate::{
@@ -59,11 +61,6 @@ pub trait Support: Sync {
         None
     }
 
-    /// Why we cannot build this kind of kernel for the backend, if so.
-    fn why_unsupported(&self, _kernel: &Kernel) -> Option<String> {
-        None
-    }
-
     // The pinned toolchain.
 
     /// How an author pins the toolkit, if they can.
@@ -79,6 +76,26 @@ pub trait Support: Sync {
     /// What would give `target` a toolchain, where the catalogue has no row for it.
     fn how_to_pin(&self, _catalogue: &Catalogue, _target: Target) -> Option<String> {
         None
+    }
+
+    /// The name of torch's build for this toolkit on PyTorch's own index, such as `cu134`.
+    fn torch_build(&self, _compute: Compute) -> String {
+        self.backend().to_string()
+    }
+
+    /// Whether its kernels need that very build. Otherwise the package index's torch has all that is compiled against.
+    fn needs_own_torch(&self) -> bool {
+        false
+    }
+
+    /// Pins a toolkit that no row has, out of its maker's wheels. `None` if the author has pinned it otherwise.
+    fn lock_toolkit(&self, _request: &ToolkitRequest) -> Result<Option<LockedToolkit>> {
+        Ok(None)
+    }
+
+    /// Sees to it that [`Self::find`] has a toolkit to find, where we can supply one.
+    fn supply(&self, _environment: &mut Environment, _target: Target, _toolchains: &Toolchains) -> Result<()> {
+        Ok(())
     }
 
     /// Checks an unpacked archive against its claim, if the claim is one of this backend's.
@@ -281,8 +298,8 @@ pub enum TorchSource {
     PackageIndex,
     /// The package index's torch will do, though it brings gigabytes that are not needed.
     OversizedFromIndex,
-    /// PyTorch's own index, with uv's name for the build.
-    PyTorch(String),
+    /// PyTorch's own index.
+    PyTorch,
 }
 
 pub struct ShellSettings {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Compiler, Flavour, Pinned, Provision, Sdk, Target, Toolchain, Toolkit, toolchain::words};
+use super::{Compiler, Flavour, Pinned, Provision, Sdk, Target, Toolchain, Toolkit, locking, toolchain::words};
 use crate::{
     kernel::{Kernel, manifest::SdkPin},
     platform::Compute,
@@ -32,6 +32,18 @@ impl Parts<'_> {
         let Some(component) = self.kernel.catalogue.component(name, self.target.system) else { return false };
         self.components.insert(mount.to_owned(), component.clone());
         true
+    }
+
+    /// An error unless it has the toolkit `mount`. A row of `[lock]` may count on an `[sdk]` that is gone.
+    pub fn need(&self, mount: &str) -> Result<(), String> {
+        let lacking = || {
+            format!(
+                "nothing in kernel-builder.toml pins {}: run {} again",
+                self.target.compute,
+                locking::command_for(self.target)
+            )
+        };
+        if self.components.contains_key(mount) { Ok(()) } else { Err(lacking()) }
     }
 
     /// An author's programs are made to run on a Linux distribution, and find the libraries of one in `libraries/`.
@@ -74,7 +86,8 @@ pub fn toolchain(kernel: &Kernel, target: Target) -> Result<Toolchain, String> {
         Some((_, pin)) if pin.torch.contains_key(&torch) => {
             catalogue.rows.iter().find(|row| (row.compute, row.system) == (Compute::CPU, system))
         }
-        Some((sdk, _)) => catalogue.row(torch, Compute::CPU, system).filter(|_| sdk.takes_any_torch),
+        Some((sdk, _)) => (catalogue.row(torch, compute, system).filter(|row| row.is_locked))
+            .or_else(|| catalogue.row(torch, Compute::CPU, system).filter(|_| sdk.takes_any_torch)),
     };
     let Some(row) = row else {
         return Err(support.how_to_pin(catalogue, target).filter(|_| system == Sdk::SYSTEM).unwrap_or_else(lacking));
@@ -98,7 +111,10 @@ pub fn toolchain(kernel: &Kernel, target: Target) -> Result<Toolchain, String> {
     }
     let mut torch_libraries = "torch/lib".to_owned();
     if kernel.is_tvm_ffi() {
-        parts.components.retain(|mount, _| mount != "torch" && mount != "python");
+        // Torch's wheel also has what converts sources.
+        if !support.needs_own_torch() {
+            parts.components.retain(|mount, _| mount != "torch" && mount != "python");
+        }
         parts.add("tvm-ffi", &format!("tvm-ffi-{TVM_FFI_RELEASE}"));
         parts.includes = words(["tvm-ffi/include"]);
         torch_libraries = "tvm-ffi/lib".to_owned();

@@ -25,5 +25,6 @@ pub fn run(context: &Context, Arguments { folder }: Arguments) -> Result<()> {
     let usable = settings.clone().unwrap_or_default();
     let pin = Pin::read(context.catalogue(), &folder, &usable).map(|pin| pin.warning.iter().for_each(ui::warning));
     let manifest = manifest.and_then(|manifest| usable.check_against(&manifest));
-    Error::all([manifest, settings.map(drop), pin].into_iter().filter_map(Result::err))
+    let locked = context.catalogue().with_locked(&usable.locked).map(drop);
+    Error::all([manifest, settings.map(drop), pin, locked].into_iter().filter_map(Result::err))
 }

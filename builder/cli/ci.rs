@@ -6,6 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::flags::commit;
 use crate::publish::ci::groups;
+use crate::publish::ci::workflow::{BuilderFile, BuilderSource};
 use crate::{
     ops::Context,
     platform::{Backend, System},
@@ -61,7 +62,10 @@ enum CiCommand {
         /// Upload as a trusted publisher of the Hub, with no token to keep
         #[arg(long)]
         trusted_publishing: bool,
-        /// The git repository that the workflow installs kernel-builder from
+        /// A wheel or an archive of kernel-builder for the jobs, as URL#sha256=HASH. Once for each system
+        #[arg(long = "builder-file", value_name = "URL", conflicts_with = "builder_git")]
+        builder_files: Vec<BuilderFile>,
+        /// Or else the git repository that the workflow compiles kernel-builder from
         #[arg(long, value_name = "URL", requires = "builder_rev")]
         builder_git: Option<String>,
         /// The full commit to install
@@ -91,15 +95,20 @@ pub fn run(context: &Context, Arguments { action }: Arguments) -> Result<()> {
             kernels: Kernels { dir, systems },
             wheels,
             trusted_publishing,
+            builder_files,
             builder_git,
             builder_rev,
             overwrite,
         } => {
-            let builder = builder_git.zip(builder_rev);
+            let builder = match builder_git.zip(builder_rev) {
+                Some((git, commit)) => BuilderSource::Git(git, commit),
+                None if builder_files.is_empty() => BuilderSource::Unknown,
+                None => BuilderSource::Files(builder_files),
+            };
             let options = workflow::WorkflowOptions { systems, wheels, trusted_publishing, builder, overwrite };
             ui::status("Wrote", workflow::write(&dir, &options)?.display());
-            if options.builder.is_none() {
-                let hint = "fill in BUILDER_GIT and BUILDER_REV at its top, or give --builder-git and --builder-rev";
+            if matches!(options.builder, BuilderSource::Unknown) {
+                let hint = "fill in BUILDER_GIT and BUILDER_REV at its top, or give --builder-file";
                 ui::warning(&Error::new("the workflow does not say where kernel-builder comes from").hint(hint));
             }
             ui::notice(if trusted_publishing {

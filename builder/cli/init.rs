@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(long, default_value = "Apache-2.0")]
     license: String,
     /// Any of cpu, cuda, rocm and xpu, or all
-    #[arg(long, num_args = 1.., value_delimiter = ',', value_parser = backends, default_value = "cuda")]
+    #[arg(long, num_args = 1.., value_delimiter = ',', value_parser = backends, default_value = "cpu,cuda")]
     backends: Vec<Backends>,
     /// Replace files of the same names, which otherwise stay as they are
     #[arg(long)]

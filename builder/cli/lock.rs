@@ -5,9 +5,14 @@ use std::path::PathBuf;
 use clap::{Args, builder::FalseyValueParser};
 
 use crate::{
-    ops::{self, Context, lock::Move},
+    backend::locking::NIGHTLY,
+    ops::{
+        self, Context,
+        lock::{Move, OtherTorch},
+    },
+    platform::{Backend, Compute, System, Version},
     run::nix,
-    support::Result,
+    support::{Result, http},
 };
 
 #[derive(Args)]
@@ -21,9 +26,37 @@ pub struct Arguments {
     /// Move to this snapshot, such as 2026-09-02
     #[arg(long, value_name = "NAME", conflicts_with = "update")]
     snapshot: Option<String>,
+    /// Also pin this torch: a release such as 2.17, a whole version such as 2.16.1, or `nightly`
+    #[arg(long, value_name = "VERSION", value_parser = torch_version)]
+    torch: Option<String>,
+    /// With this CUDA. Repeatable [default: those that the release usually has]
+    #[arg(long, value_name = "VERSION", requires = "torch")]
+    cuda: Vec<Version>,
+    /// With this ROCm, from AMD's wheels. Repeatable
+    #[arg(long, value_name = "VERSION", requires = "torch")]
+    rocm: Vec<Version>,
+    /// With this oneAPI. Repeatable
+    #[arg(long, value_name = "VERSION", requires = "torch")]
+    xpu: Vec<Version>,
+    /// Take torch and the toolkit from this package index [default: the usual one, or PyTorch's and AMD's own]
+    #[arg(long, value_name = "URL", requires = "torch", value_parser = index)]
+    index: Option<String>,
+    /// The system that --torch is pinned for [default: this machine's if it runs Linux, else x86_64-linux]
+    #[arg(long, requires = "torch")]
+    system: Option<System>,
     /// Leave flake.lock as it is, even where Nix is installed
     #[arg(long, env = "KERNEL_BUILDER_NO_FLAKE_LOCK", value_parser = FalseyValueParser::new())]
     no_flake_lock: bool,
+}
+
+fn torch_version(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_version = text.parse::<pep440_rs::Version>().is_ok() && Version::leading(text).is_some();
+    if is_version || text == NIGHTLY { Ok(text.to_owned()) } else { Err("write it like 2.17, 2.16.1 or nightly") }
+}
+
+fn index(text: &str) -> Result<String, &'static str> {
+    http::origin(text).map(|_| text.to_owned()).ok_or("write an https or http address")
 }
 
 pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
@@ -33,6 +66,20 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
         None => Move::Stay,
     };
     ops::lock::snapshot(context, &arguments.dir, &choice)?;
+    if let Some(version) = arguments.torch {
+        let toolkits =
+            [(Backend::Cuda, arguments.cuda), (Backend::Rocm, arguments.rocm), (Backend::Xpu, arguments.xpu)];
+        let computes = toolkits
+            .iter()
+            .flat_map(|(backend, all)| all.iter().map(|&it| Compute { backend: *backend, toolkit: Some(it) }));
+        let here = Some(System::host()).filter(|system| system.is_linux());
+        let system = arguments.system.or(here).unwrap_or(System::X86_64Linux);
+        ops::lock::torch(
+            context,
+            &arguments.dir,
+            &OtherTorch { version, computes: computes.collect(), index: arguments.index, system },
+        )?;
+    }
     ops::lock::crates(context, &arguments.dir)?;
     if arguments.no_flake_lock {
         return Ok(());

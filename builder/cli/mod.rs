@@ -3,6 +3,7 @@
 mod build;
 mod build_and_upload;
 mod cache;
+mod catalogue;
 mod check_abi;
 mod check_config;
 mod ci;
@@ -77,7 +78,7 @@ enum Operation {
     ListVariants(plan::ListArguments),
     /// Print every command line of a build, or write it as a CMake project
     Plan(plan::Arguments),
-    /// Record or move the kernel's snapshot of the toolchain catalogue
+    /// Record or move the kernel's snapshot of the toolchain catalogue, or pin a torch that it lacks
     Lock(lock::Arguments),
     /// Download the kernel's toolchains, for building offline
     Fetch(fetch::Arguments),
@@ -89,6 +90,9 @@ enum Operation {
     /// What the flake's build-and-copy runs
     #[command(hide = true)]
     CopyBundle(nix::CopyArguments),
+    /// Print entries for the catalogue
+    #[command(hide = true)]
+    Catalogue(catalogue::Arguments),
     /// Show or prune the cache
     Cache(cache::Arguments),
     /// Write setup.py, pyproject.toml and CMakeLists.txt, which build with the installed torch
@@ -150,6 +154,7 @@ impl Operation {
             Self::ExportFlake(arguments) => nix::export(arguments),
             Self::CopyBundle(arguments) => nix::copy_bundle(context, arguments),
             Self::Derivation(arguments) => nix::derivation(context, arguments),
+            Self::Catalogue(arguments) => catalogue::run(context, arguments),
             Self::Cache(arguments) => cache::run(arguments),
             Self::CreatePyproject(arguments) => pyproject::create(context, arguments),
             Self::CleanPyproject(arguments) => pyproject::clean(arguments),

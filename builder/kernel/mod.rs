@@ -24,7 +24,7 @@ pub struct Kernel {
     pub manifest: Manifest,
     pub settings: Settings,
     pub pin: Pin,
-    /// The catalogue in which the pin was looked up.
+    /// The catalogue in which the pin was looked up, with the rows that `lock` has added for this kernel.
     pub catalogue: &'static Catalogue,
 }
 
@@ -46,6 +46,7 @@ impl Kernel {
     pub fn with_manifest(catalogue: &'static Catalogue, manifest: Manifest) -> Result<Self> {
         let settings = Settings::read(&manifest.root)?;
         let pin = Pin::read(catalogue, &manifest.root, &settings)?;
+        let catalogue = catalogue.with_locked(&settings.locked)?;
         Ok(Self { manifest, settings, pin, catalogue })
     }
 
@@ -62,8 +63,7 @@ impl Kernel {
                 catalogue::Origin::Path(std::path::absolute(&path).unwrap_or(path))
             }
         };
-        let archive = Archive { origin, size: None, sha256: pin.sha256, inside: None, into: None };
-        Component { name: name.to_owned(), archives: vec![archive], ..Component::default() }
+        Component { name: name.to_owned(), archives: vec![Archive::new(origin, pin.sha256)], ..Component::default() }
     }
 
     /// What the kernel and its tests need beside torch.

@@ -4,13 +4,16 @@ use std::path::Path;
 
 use super::Context;
 use crate::{
+    backend::locking::TorchRequest,
     kernel::{
         Kernel,
         manifest::{Manifest, Settings},
         pin::{self, Pin},
     },
-    support::{Result, digest::Sha256, ui},
-    toolchain::Network,
+    plan::matrix,
+    platform::{Backend, Compute, System},
+    support::{Error, Result, digest::Sha256, ui},
+    toolchain::{Network, catalogue::Locked},
 };
 
 /// Which snapshot is recorded.
@@ -45,4 +48,63 @@ pub fn crates(context: &Context, root: &Path) -> Result<()> {
     Settings::record(root, "crates", &Sha256::of_nar(&folder)?.to_string())?;
     ui::status("Locked", "the crates of Cargo.lock");
     Ok(())
+}
+
+/// What `lock --torch` is given.
+pub struct OtherTorch {
+    pub version: String,
+    /// With none, those that the release is usually built for.
+    pub computes: Vec<Compute>,
+    pub index: Option<String>,
+    pub system: System,
+}
+
+/// Records rows for a torch or a toolkit that the catalogue lacks. Nothing is written unless all of them unpack.
+pub fn torch(context: &Context, root: &Path, wanted: &OtherTorch) -> Result<()> {
+    let kernel = &Kernel::with_manifest(context.catalogue(), Manifest::read(root)?)?;
+    let has = |compute: &Compute| kernel.manifest.backends.contains(&compute.backend);
+    if let Some(other) = wanted.computes.iter().find(|compute| !has(compute)) {
+        return Err(Error::new(format!("the kernel has no {} backend", other.backend))
+            .hint("add it to `backends` in build.toml"));
+    }
+    let (toolchains, system) = (&context.toolchains(Network::Online)?, wanted.system);
+    let request = TorchRequest { kernel, toolchains, version: &wanted.version, index: wanted.index.as_deref(), system };
+    let mut locked = kernel.settings.locked.clone();
+    let mut computes = wanted.computes.clone();
+    if computes.is_empty() {
+        computes = usual_computes(&request, &mut locked)?.into_iter().filter(has).collect();
+    }
+    if computes.is_empty() {
+        return Err(
+            Error::new("no toolkit of the kernel's backends follows from --torch").hint("add --cuda, --rocm or --xpu")
+        );
+    }
+    let mut lines = Vec::new();
+    for compute in computes {
+        lines.push(format!("torch {} for {compute} on {system}", request.lock(compute, &mut locked)?));
+    }
+    locked.rows.retain(|row| has(&row.compute));
+    locked.drop_unused();
+    Settings::record_locked(root, &locked)?;
+    lines.iter().for_each(|line| ui::status("Locked", line));
+    Ok(())
+}
+
+/// The CPU, and the CUDA versions that the release has in the pin, else in the catalogue, else its wheel's own.
+fn usual_computes(request: &TorchRequest, locked: &mut Locked) -> Result<Vec<Compute>> {
+    let (kernel, system) = (request.kernel, request.system);
+    // Any other index has one build, which may be for the CPU alone.
+    let Some(release) = request.release().filter(|_| request.index.is_none()) else { return Ok(vec![Compute::CPU]) };
+    let pinned = matrix::pinned_targets(kernel, system).unwrap_or_default();
+    let mut computes: Vec<Compute> = pinned.iter().filter(|it| it.torch == release).map(|it| it.compute).collect();
+    if computes.is_empty() {
+        computes = kernel.catalogue.computes(release, system);
+    }
+    let has_row = |compute: Compute| kernel.catalogue.row(release, compute, system).is_some();
+    computes.retain(|&compute| [Backend::Cpu, Backend::Cuda].contains(&compute.backend) && has_row(compute));
+    if computes.is_empty() {
+        request.lock(Compute::CPU, locked)?;
+        computes = [Compute::CPU].into_iter().chain(request.own_cuda(locked)?).collect();
+    }
+    Ok(computes)
 }

@@ -16,6 +16,7 @@ pub mod retry;
 pub mod secrets;
 pub mod size;
 pub mod text;
+pub mod toml;
 pub mod turns;
 pub mod ui;
 pub mod variables;

@@ -89,7 +89,7 @@ fn from_github(toolchains: &Toolchains, component: &Component, tree: &Tree, fold
     let archive = folder.with_extension("tar");
     let server = variables::text("KERNEL_BUILDER_GITHUB").unwrap_or_else(|| "https://github.com".to_owned());
     let url = http::join(&server, &format!("{}/archive/{}.tar.gz", tree.github, tree.commit));
-    download::fetch(&Address { url, setting: hint(tree) }, &name, None, None, &archive)?;
+    download::fetch(&Address { url, setting: hint(tree) }, &name, download::Expected::default(), &archive)?;
     Unpacker::new(component, folder, Some("*"), None)?.archive(&archive)?;
     files::remove(&archive)
 }

@@ -1,15 +1,44 @@
 //! Finds an archive's address. Wheels are found by a pinned `uv`, so the user's index settings apply.
 
-use std::{env, path::Path, sync::OnceLock};
+use std::{collections::BTreeMap, env, path::Path, sync::Mutex};
 
+use serde::Deserialize;
 use url::Url;
 
-use super::{Toolchains, catalogue::Origin, download::Address};
-use crate::support::{Error, Result, files, http, process::Command, secrets, variables};
+use super::{
+    Toolchains,
+    catalogue::{Archive, Origin},
+    download::Address,
+    installed::{environment::Environment, python::Python},
+};
+use crate::{
+    platform::System,
+    support::{Error, Result, digest::Sha256, files, http, process::Command, secrets, variables},
+};
 
 const CHANNEL_VARIABLE: &str = "KERNEL_BUILDER_CONDA_CHANNEL";
 const INDEX_HINT: &str =
     "for another package index, set UV_DEFAULT_INDEX or PIP_INDEX_URL (credentials go in the address)";
+
+/// A package index. Without an address it is the user's own.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Index(pub Option<String>);
+
+/// A wheel on an index.
+#[derive(Clone)]
+pub struct Wheel {
+    pub file: String,
+    pub url: String,
+    /// What the index says, if anything.
+    pub sha256: Option<Sha256>,
+}
+
+/// Whether the requirements of what is asked for are looked up too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Named,
+    WithDependencies,
+}
 
 /// conda-forge, or the user's mirror of it.
 pub fn conda_channel() -> String {
@@ -17,13 +46,16 @@ pub fn conda_channel() -> String {
     channel.trim_end_matches('/').to_owned()
 }
 
-pub fn locate(toolchains: &Toolchains, origin: &Origin) -> Result<Address> {
-    Ok(match origin {
+pub fn locate(toolchains: &Toolchains, archive: &Archive) -> Result<Address> {
+    Ok(match &archive.origin {
         Origin::Conda(path) => Address {
             url: http::join(&conda_channel(), path),
             setting: format!("for a mirror of conda-forge, set {CHANNEL_VARIABLE} (credentials go in the address)"),
         },
-        Origin::Wheel(file) => Address { url: wheel_url(toolchains, file)?, setting: INDEX_HINT.to_owned() },
+        Origin::Wheel(file) => {
+            let index = Index(archive.index.clone());
+            Address { url: wheel_url(toolchains, file, &index)?, setting: index.hint().to_owned() }
+        }
         Origin::Url(url) => Address { url: url.clone(), setting: "check its `url` in kernel-builder.toml".to_owned() },
         Origin::Path(path) => return Err(Error::new(format!("{} is not a download", path.display()))),
     })
@@ -54,58 +86,149 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
     Ok(uv)
 }
 
-fn wheel_url(toolchains: &Toolchains, file: &str) -> Result<String> {
-    /// What uv said when the index stayed silent. Other wheels do not wait for it again.
-    static SILENCE: OnceLock<String> = OnceLock::new();
-    let failure = |what: &str, said: &str| {
-        Error::new(format!("cannot find {file}: {what}")).note(secrets::hide_in_mirrors(said.trim())).hint(INDEX_HINT)
-    };
-    let silent = |said: &String| {
-        failure("the package index does not answer", said)
-            .hint(format!("{} sets the seconds to wait", http::TIMEOUT_VARIABLE))
-    };
-    if let Some(said) = SILENCE.get() {
-        return Err(silent(said));
-    }
-    let python = toolchains.tool("python-3.12")?.join("bin/python3.12");
-    let scratch = toolchains.cache.scratch()?;
-    let (wanted, answer) = (scratch.folder.join("wanted.txt"), scratch.folder.join("pylock.toml"));
+fn wheel_url(toolchains: &Toolchains, file: &str, index: &Index) -> Result<String> {
     let mut parts = file.split('-');
-    files::write(&wanted, format!("{}=={}", parts.next().unwrap_or_default(), parts.next().unwrap_or_default()))?;
-    let platform = if file.contains("aarch64") { "aarch64-manylinux_2_28" } else { "x86_64-manylinux_2_28" };
-
-    let finished = uv(toolchains)?
-        .arguments([
-            "pip",
-            "compile",
-            "--quiet",
-            "--no-deps",
-            "--no-cache",
-            "--no-build",
-            "--python-platform",
-            platform,
-        ])
-        .arguments([wanted, "--python".into(), python, "--output-file".into(), answer.clone()])
-        .run()?;
-    if !finished.status.success() && finished.output.contains("timed out") {
-        return Err(silent(SILENCE.get_or_init(|| finished.output)));
+    let requirement = format!("{}=={}", parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    if toolchains.catalogue.tool("uv").is_err() {
+        return pips_url(&requirement).map_err(|error| error.context(format_args!("cannot find {file}")));
     }
-    let failure = |what: &str| failure(what, &finished.output);
-    if !finished.status.success() {
-        return Err(failure("the package index did not give it"));
-    }
-    let lock: toml_edit::DocumentMut =
-        files::read_text(&answer)?.parse().map_err(|_| failure("uv's answer is not TOML"))?;
-    let wheels = lock.get("packages").and_then(|packages| packages.get(0)?.get("wheels")?.as_array());
-    let urls = wheels.into_iter().flatten().filter_map(|wheel| {
-        let text = |key| wheel.as_inline_table()?.get(key)?.as_str();
-        text("url")
-            .map(str::to_owned)
-            .or_else(|| Some(format!("file://{}", scratch.folder.join(text("path")?).display())))
+    let system = match file {
+        _ if file.contains("win_amd64") => System::X86_64Windows,
+        _ if file.contains("aarch64") => System::Aarch64Linux,
+        _ => System::X86_64Linux,
+    };
+    let found = index.wheels(toolchains, &requirement, system, Depth::Named).and_then(|wheels| {
+        let other = || Error::new("the package index has other builds of that version only").hint(index.hint());
+        wheels.into_iter().find(|wheel| wheel.file == file).ok_or_else(other)
     });
-    let mut urls = urls.filter(|url| http::percent_decode(&http::redact(url)).ends_with(&format!("/{file}")));
-    let url = urls.next().ok_or_else(|| failure("the package index has other builds of that version only"))?;
-    Ok(with_credentials(&url, &index().unwrap_or_default()))
+    Ok(found.map_err(|error| error.context(format_args!("cannot find {file}")))?.url)
+}
+
+/// Where the catalogue has no uv, as on Windows, the host engine's Python is asked which file pip would install.
+fn pips_url(requirement: &str) -> Result<String> {
+    let environment = Environment::users();
+    let pip = environment.command(&Python::find(&environment, None)?.executable).arguments(["-m", "pip", "install"]);
+    let options =
+        ["--quiet", "--disable-pip-version-check", "--dry-run", "--no-deps", "--ignore-installed", "--report=-"];
+    let finished = pip.arguments(options).arguments([requirement]).run()?;
+    let report = finished.output.find('{').map_or("", |start| &finished.output[start..]);
+    let report =
+        serde_json::Deserializer::from_str(report).into_iter::<serde_json::Value>().next().and_then(Result::ok);
+    let url = report.and_then(|report| Some(report.pointer("/install/0/download_info/url")?.as_str()?.to_owned()));
+    let failure =
+        || Error::new("pip did not give it").note(secrets::hide_in_mirrors(finished.output.trim())).hint(INDEX_HINT);
+    Ok(with_credentials(&url.ok_or_else(failure)?, &index().unwrap_or_default()))
+}
+
+impl Index {
+    /// One of PyTorch's own, which has one build of torch, such as `cu134` or `nightly/rocm7.14`.
+    pub fn of_pytorch(build: &str) -> Self {
+        Self(Some(format!("https://download.pytorch.org/whl/{build}")))
+    }
+
+    /// Its address, with the credentials of the user's own index if that is on the same server.
+    pub fn address(&self) -> Option<String> {
+        match &self.0 {
+            Some(url) if http::redact(url) == *url => Some(with_credentials(url, &index().unwrap_or_default())),
+            Some(url) => Some(url.clone()),
+            None => index(),
+        }
+    }
+
+    pub fn hint(&self) -> &'static str {
+        match self.0 {
+            None => INDEX_HINT,
+            Some(_) => {
+                "`lock --index URL` names another index; give one that needs credentials as UV_DEFAULT_INDEX too"
+            }
+        }
+    }
+
+    /// The pinned `uv`, set to this index.
+    pub fn uv(&self, toolchains: &Toolchains) -> Result<Command> {
+        let mut uv = uv(toolchains)?;
+        if let Some(address) = self.address().filter(|_| self.0.is_some()) {
+            // An extra index of the user's would come first.
+            uv.environment.retain(|(name, _)| name != "UV_INDEX" && name != "UV_EXTRA_INDEX_URL");
+            uv = uv.variable("UV_DEFAULT_INDEX", address).variable("UV_NO_CONFIG", "1");
+        }
+        Ok(uv)
+    }
+
+    /// The wheels of the newest version that meets `requirement` on `system`. Other systems' may be among them.
+    pub fn wheels(
+        &self,
+        toolchains: &Toolchains,
+        requirement: &str,
+        system: System,
+        depth: Depth,
+    ) -> Result<Vec<Wheel>> {
+        /// What uv said of each index that stayed silent. Other wheels do not wait for it again.
+        static SILENT: Mutex<Vec<(Index, String)>> = Mutex::new(Vec::new());
+        let failure =
+            |what: &str, said: &str| Error::new(what).note(secrets::hide_in_mirrors(said.trim())).hint(self.hint());
+        let silent = |said: &str| {
+            failure("the package index does not answer", said)
+                .hint(format!("{} sets the seconds to wait", http::TIMEOUT_VARIABLE))
+        };
+        if let Some((_, said)) = SILENT.lock().expect("no holder panics").iter().find(|(index, _)| index == self) {
+            return Err(silent(said));
+        }
+        let scratch = toolchains.cache.scratch()?;
+        let (wanted, answer) = (scratch.folder.join("wanted.txt"), scratch.folder.join("pylock.toml"));
+        files::write(&wanted, requirement)?;
+        let platform = if system.is_windows() { "pc-windows-msvc" } else { "manylinux_2_28" };
+        let python = toolchains.tool("python-3.12")?.join("bin/python3.12");
+        let finished = (self.uv(toolchains)?)
+            .arguments(["pip", "compile", "--quiet", "--no-cache", "--no-build"])
+            .arguments(requirement.contains(".dev").then_some("--prerelease=allow"))
+            .arguments(match depth {
+                Depth::Named => {
+                    vec!["--no-deps".to_owned(), format!("--python-platform={}-{platform}", system.processor())]
+                }
+                // uv calls Windows's processor otherwise than Python does, and would leave out what depends on that.
+                Depth::WithDependencies => vec!["--universal".to_owned()],
+            })
+            .arguments([wanted, "--python".into(), python, "--output-file".into(), answer.clone()])
+            .run()?;
+        if !finished.status.success() && finished.output.contains("timed out") {
+            SILENT.lock().expect("no holder panics").push((self.clone(), finished.output.clone()));
+            return Err(silent(&finished.output));
+        }
+        if !finished.status.success() {
+            return Err(failure("the package index did not give it", &finished.output));
+        }
+        let lock: Pylock = toml_edit::de::from_str(&files::read_text(&answer)?)
+            .map_err(|it| failure("uv's answer is unclear", it.message()))?;
+        let wheel = |ListedWheel { url, path, mut hashes }| {
+            let url = url.or_else(|| Some(format!("file://{}", scratch.folder.join(path?).display())))?;
+            let file = files::name(Path::new(&http::percent_decode(&http::redact(&url))));
+            let sha256 = hashes.remove("sha256").and_then(|hash| hash.parse().ok());
+            Some(Wheel { file, url: with_credentials(&url, &self.address().unwrap_or_default()), sha256 })
+        };
+        Ok(lock.packages.into_iter().flat_map(|package| package.wheels).filter_map(wheel).collect())
+    }
+}
+
+/// What we read of the `pylock.toml` that uv writes.
+#[derive(Deserialize)]
+struct Pylock {
+    #[serde(default)]
+    packages: Vec<ListedPackage>,
+}
+
+#[derive(Deserialize)]
+struct ListedPackage {
+    #[serde(default)]
+    wheels: Vec<ListedWheel>,
+}
+
+#[derive(Deserialize)]
+struct ListedWheel {
+    url: Option<String>,
+    path: Option<String>,
+    #[serde(default)]
+    hashes: BTreeMap<String, String>,
 }
 
 /// uv leaves the index's credentials out of its answer. They go back in for that origin alone.

@@ -4,12 +4,14 @@ pub mod catalogue;
 mod checkout;
 mod crates;
 mod download;
+pub mod excerpt;
 pub mod index;
 pub mod installed;
 pub mod interpreter;
 pub mod path_pin;
 mod stub;
 pub mod unpack;
+pub mod wheels;
 
 use std::{
     collections::BTreeMap,
@@ -156,8 +158,11 @@ impl<'a> Toolchains<'a> {
 
     /// The component's archives on this machine, checked against their hashes.
     pub fn archives(&self, component: &Component) -> Result<Vec<PathBuf>> {
-        let missing = component.archives.iter().filter(|archive| !self.download_path(archive).exists());
-        let bytes: u64 = missing.filter_map(|archive| archive.size).sum();
+        let missing = component
+            .archives
+            .iter()
+            .filter(|it| !self.download_path(it).exists() && !self.download_named(it.sha256).exists());
+        let bytes: u64 = missing.filter_map(Archive::download_size).sum();
         if bytes > 0 && self.network == Network::Online {
             ui::status("Downloading", format_args!("{} ({})", component.name, size::show(bytes)));
         }
@@ -166,25 +171,40 @@ impl<'a> Toolchains<'a> {
 
     /// Where `archive` is kept once it is downloaded.
     pub fn download_path(&self, archive: &Archive) -> PathBuf {
-        self.cache.root().join(Part::Downloads.name()).join(archive.sha256.to_string())
+        self.download_named(archive.download_sha256())
     }
 
+    fn download_named(&self, sha256: Sha256) -> PathBuf {
+        self.cache.root().join(Part::Downloads.name()).join(sha256.to_string())
+    }
+
+    /// The archive, or its excerpt if it has one.
     pub fn archive(&self, archive: &Archive) -> Result<PathBuf> {
         if let Origin::Path(path) = &archive.origin {
             return path_pin::check(path, archive.sha256);
         }
         let path = self.download_path(archive);
-        let name = archive.file_name();
+        let (name, sha256) = (archive.file_name(), archive.download_sha256());
         let _lock = Lock::exclusive(&path.with_extension("lock"), &format!("another download of {name}"))?;
         if path.exists() {
-            if Sha256::of_file(&path)? == archive.sha256 {
+            if Sha256::of_file(&path)? == sha256 {
                 return Ok(path);
             }
             ui::notice(format_args!("{name} is damaged in the cache, and is downloaded again"));
             files::remove(&path)?;
         }
+        let (excerpt, whole, part) =
+            (archive.excerpt.as_ref(), self.download_named(archive.sha256), path.with_extension("part"));
+        if let Some(excerpt) = excerpt.filter(|_| whole.exists()) {
+            excerpt.cut(&whole, &part)?;
+            if Sha256::of_file(&part)? == sha256 {
+                return files::rename(&part, &path).map(|()| path);
+            }
+            files::remove(&part)?;
+        }
         self.need_network(&name)?;
-        download::fetch(&index::locate(self, &archive.origin)?, &name, archive.size, Some(archive.sha256), &path)?;
+        let expected = download::Expected { size: archive.download_size(), sha256: Some(sha256), excerpt };
+        download::fetch(&index::locate(self, archive)?, &name, expected, &path)?;
         Ok(path)
     }
 

@@ -4,7 +4,7 @@
 use std::{fs::File, path::Path};
 
 use object::{
-    Endianness, ReadCache, StringTable, elf,
+    Endianness, ReadCache, ReadRef, StringTable, elf,
     read::elf::{Dyn, FileHeader, SectionHeader, Sym},
     write::elf as writing,
 };
@@ -14,25 +14,50 @@ use crate::{
     support::{Error, IoContext, Result},
 };
 
+type Header = elf::FileHeader64<Endianness>;
+
 const ENDIAN: Endianness = Endianness::Little;
 
 /// The stub of the little-endian 64-bit library at `path`.
 pub fn of(path: &Path) -> Result<Vec<u8>> {
     let data = ReadCache::new(File::open(path).doing("read", path)?);
-    reduce(&data).ok_or_else(|| Error::new(format!("{} is not a shared library", path.display())))
+    let stub = || {
+        let (places, soname) = locate(&data)?;
+        let [header, symbols, names] = places.map(|(offset, length)| data.read_bytes_at(offset, length).ok());
+        of_tables(header?, symbols?, names?, &soname)
+    };
+    stub().ok_or_else(|| not_a_library(path))
 }
 
-fn reduce(data: &ReadCache<File>) -> Option<Vec<u8>> {
-    let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
-    let sections = header.section_headers(ENDIAN, data).ok()?;
-    let of_type = |kind| sections.iter().find(|section| section.sh_type(ENDIAN) == kind);
-    let table = of_type(elf::SHT_DYNSYM)?;
-    let strings: StringTable = StringTable::new(sections.get(table.sh_link(ENDIAN) as usize)?.data(ENDIAN, data).ok()?);
-    let (entries, _) = of_type(elf::SHT_DYNAMIC)?.dynamic(ENDIAN, data).ok()??;
-    let soname = entries.iter().find(|entry| entry.d_tag(ENDIAN) == elf::DT_SONAME)?.string(ENDIAN, strings).ok()?;
+/// The offset and the length of all that the stub of the library at `path` is made of: its header, its symbols, and their
+/// names.
+pub fn tables(path: &Path) -> Result<[(u64, u64); 3]> {
+    let data = ReadCache::new(File::open(path).doing("read", path)?);
+    locate(&data).map(|(places, _)| places).ok_or_else(|| not_a_library(path))
+}
 
+fn not_a_library(path: &Path) -> Error {
+    Error::new(format!("{} is not a shared library", path.display()))
+}
+
+/// The places of the [`tables`], and the library's own name.
+fn locate(data: &ReadCache<File>) -> Option<([(u64, u64); 3], String)> {
+    let sections = Header::parse(data).ok()?.section_headers(ENDIAN, data).ok()?;
+    let of_type = |kind| sections.iter().find(|section| section.sh_type(ENDIAN) == kind);
+    let symbols = of_type(elf::SHT_DYNSYM)?;
+    let names = sections.get(symbols.sh_link(ENDIAN) as usize)?;
+    let (entries, _) = of_type(elf::SHT_DYNAMIC)?.dynamic(ENDIAN, data).ok()??;
+    let strings: StringTable = StringTable::new(names.data(ENDIAN, data).ok()?);
+    let soname = entries.iter().find(|entry| entry.d_tag(ENDIAN) == elf::DT_SONAME)?.string(ENDIAN, strings).ok()?;
+    let places = [(0, size_of::<Header>() as u64), symbols.file_range(ENDIAN)?, names.file_range(ENDIAN)?];
+    Some((places, String::from_utf8_lossy(soname).into_owned()))
+}
+
+/// The stub of a library that has these [`tables`].
+pub fn of_tables(header: &[u8], symbols: &[u8], names: &[u8], soname: &str) -> Option<Vec<u8>> {
+    let strings: StringTable = StringTable::new(names);
     let mut exported = Vec::new();
-    for symbol in table.data_as_array::<elf::Sym64<Endianness>, _>(ENDIAN, data).ok()? {
+    for symbol in object::slice_from_all_bytes::<elf::Sym64<Endianness>>(symbols).ok()? {
         if symbol.st_bind() != elf::STB_LOCAL && !symbol.is_undefined(ENDIAN) {
             let kept = writing::Sym {
                 st_other: symbol.st_other(),
@@ -43,7 +68,7 @@ fn reduce(data: &ReadCache<File>) -> Option<Vec<u8>> {
             exported.push((symbol.name(ENDIAN, strings).ok()?, kept));
         }
     }
-    write(header.e_machine(ENDIAN), soname, exported).ok()
+    write(Header::parse(header).ok()?.e_machine(ENDIAN), soname.as_bytes(), exported).ok()
 }
 
 /// A library for `system` that exports `functions`.

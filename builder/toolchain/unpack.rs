@@ -2,13 +2,18 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read, Seek},
     path::{Component as Part, Path, PathBuf},
 };
 
 use glob::Pattern;
 
-use super::{Settle, catalogue::Component, stub};
+use super::{
+    Settle,
+    catalogue::{Archive, Component},
+    excerpt::Excerpt,
+    stub,
+};
 use crate::{
     platform::System,
     support::{Error, IoContext, Result, files, relative::join},
@@ -21,7 +26,7 @@ const MOST_LINKS: u32 = 40;
 pub fn component(component: &Component, archives: &[PathBuf], folder: &Path, settle: Settle) -> Result<()> {
     files::create_dir(folder)?;
     for (archive, path) in component.archives.iter().zip(archives) {
-        let unpacker = Unpacker::new(component, folder, archive.inside.as_deref(), archive.into.as_deref())?;
+        let unpacker = Unpacker::of(component, archive, folder)?;
         let done = if path.is_dir() { unpacker.folder(path) } else { unpacker.archive(path) };
         done.map_err(|error| error.context(archive.file_name()))?;
     }
@@ -61,6 +66,18 @@ pub struct Unpacker<'a> {
     into: Option<&'a str>,
     keep: Vec<Pattern>,
     skip: Vec<Pattern>,
+    stubs: Vec<Pattern>,
+    /// The member of a zip that holds the files, if they are not the zip's own.
+    tar: Vec<Pattern>,
+    excerpt: Option<&'a Excerpt>,
+}
+
+fn patterns(globs: &[String]) -> Result<Vec<Pattern>> {
+    globs.iter().map(|glob| Pattern::new(glob).map_err(|_| Error::new(format!("`{glob}` is not a glob")))).collect()
+}
+
+fn matches(patterns: &[Pattern], name: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name))
 }
 
 impl<'a> Unpacker<'a> {
@@ -70,38 +87,71 @@ impl<'a> Unpacker<'a> {
         inside: Option<&'a str>,
         into: Option<&'a str>,
     ) -> Result<Self> {
-        let patterns = |globs: &[String]| -> Result<Vec<Pattern>> {
-            globs
-                .iter()
-                .map(|glob| Pattern::new(glob).map_err(|_| Error::new(format!("`{glob}` is not a glob"))))
-                .collect()
-        };
-        Ok(Self { component, root, inside, into, keep: patterns(&component.keep)?, skip: patterns(&component.skip)? })
+        let (keep, skip, stubs) = (patterns(&component.keep)?, patterns(&component.skip)?, patterns(&component.stubs)?);
+        Ok(Self { component, root, inside, into, keep, skip, stubs, tar: Vec::new(), excerpt: None })
     }
 
-    /// A zip, a conda package, or a tar that is plain or compressed with gzip, bzip2 or zstd.
+    /// For one of the component's own archives.
+    pub fn of(component: &'a Component, archive: &'a Archive, root: &'a Path) -> Result<Self> {
+        let plain = Self::new(component, root, archive.inside.as_deref(), archive.into.as_deref())?;
+        Ok(Self { tar: patterns(archive.tar.as_slice())?, excerpt: archive.excerpt.as_ref(), ..plain })
+    }
+
+    /// A zip or its excerpt, a conda package, or a tar that is plain or compressed.
     pub fn archive(&self, path: &Path) -> Result<()> {
-        let mut reader = BufReader::new(File::open(path).doing("read", path)?);
-        if !reader.fill_buf().doing("read", path)?.starts_with(b"PK") {
-            return self.tar(reader);
+        if let Some(excerpt) = self.excerpt {
+            return self.zip(BufReader::new(excerpt.open(path)?), path);
         }
+        let mut reader = BufReader::new(File::open(path).doing("read", path)?);
+        if reader.fill_buf().doing("read", path)?.starts_with(b"PK") {
+            self.zip(reader, path)
+        } else {
+            self.tar(reader)
+        }
+    }
+
+    fn zip(&self, reader: impl Read + Seek, path: &Path) -> Result<()> {
         let mut zip = zip::ZipArchive::new(reader).map_err(unreadable)?;
-        for index in 0..zip.len() {
+        let is_executable = |mode: Option<u32>| mode.is_some_and(|mode| mode & 0o100 != 0);
+        for (index, name) in self.wanted_members(&zip)? {
+            if let Some(stub) = self.excerpt.map(|excerpt| excerpt.stub(path, &name)).transpose()?.flatten() {
+                let mode = zip.by_index_data(index).map_err(unreadable)?.unix_mode();
+                self.file(&name, &mut stub.as_slice(), is_executable(mode))?;
+                continue;
+            }
             let mut entry = zip.by_index(index).map_err(unreadable)?;
-            let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
-            if name.starts_with("pkg-") && name.ends_with(".tar.zst") {
+            if self.is_inner_tar(&name) {
                 self.tar(BufReader::new(entry))?;
             } else if entry.is_symlink() {
                 self.link(&name, &io::read_to_string(entry.take(4096)).map_err(unreadable)?)?;
-            } else if entry.is_file()
-                && name != "metadata.json"
-                && !(name.starts_with("info-") && name.ends_with(".tar.zst"))
-            {
-                let executable = entry.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
-                self.file(&name, &mut entry, executable)?;
+            } else if entry.is_file() {
+                let mode = entry.unix_mode();
+                self.file(&name, &mut entry, is_executable(mode))?;
             }
         }
         Ok(())
+    }
+
+    fn is_inner_tar(&self, name: &str) -> bool {
+        (name.starts_with("pkg-") && name.ends_with(".tar.zst")) || matches(&self.tar, name)
+    }
+
+    /// The indexes and names of the members that are unpacked.
+    pub fn wanted_members(&self, zip: &zip::ZipArchive<impl Read + Seek>) -> Result<Vec<(usize, String)>> {
+        let mut wanted = Vec::new();
+        for (index, name) in zip.file_names_raw().enumerate() {
+            let name = String::from_utf8_lossy(name).into_owned();
+            let is_condas = name == "metadata.json" || (name.starts_with("info-") && name.ends_with(".tar.zst"));
+            if self.is_inner_tar(&name) || (!is_condas && !name.ends_with('/') && self.place(&name)?.is_some()) {
+                wanted.push((index, name));
+            }
+        }
+        Ok(wanted)
+    }
+
+    /// Whether only the symbols of the member `name` are kept.
+    pub fn is_stub(&self, name: &str) -> Result<bool> {
+        Ok(self.place(name)?.is_some_and(|place| matches(&self.stubs, &place)))
     }
 
     /// Copies a folder, under the same rules.
@@ -122,6 +172,7 @@ impl<'a> Unpacker<'a> {
         let decoded: Box<dyn Read> = match reader.fill_buf().map_err(unreadable)? {
             [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),
             [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(reader)),
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new(reader, true)),
             [0x28, 0xb5, 0x2f, 0xfd, ..] => {
                 Box::new(ruzstd::decoding::StreamingDecoder::new(reader).map_err(unreadable)?)
             }
@@ -167,9 +218,8 @@ impl<'a> Unpacker<'a> {
         };
         let place = inner.and_then(|inner| join(self.into.unwrap_or_default(), inner));
         Ok(place.filter(|place| {
-            let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(place));
-            let is_kept = self.keep.is_empty() || matches(&self.keep) || self.component.stubs.contains(place);
-            !place.is_empty() && is_kept && !matches(&self.skip)
+            let is_kept = self.keep.is_empty() || matches(&self.keep, place) || matches(&self.stubs, place);
+            !place.is_empty() && is_kept && !matches(&self.skip, place)
         }))
     }
 
@@ -197,7 +247,7 @@ impl<'a> Unpacker<'a> {
         let mut file = io::BufWriter::with_capacity(256 * 1024, files::create(&path)?);
         io::copy(content, &mut file).doing("unpack", &path)?;
         let mut file = file.into_inner().map_err(io::IntoInnerError::into_error).doing("unpack", &path)?;
-        if self.component.stubs.contains(&place) {
+        if matches(&self.stubs, &place) && !self.excerpt.is_some_and(|excerpt| excerpt.tables.contains_key(name)) {
             let stub = stub::of(&path)?;
             file = files::create(&path)?;
             io::Write::write_all(&mut file, &stub).doing("write", &path)?;
@@ -209,6 +259,10 @@ impl<'a> Unpacker<'a> {
 
     fn link(&self, name: &str, target: &str) -> Result<()> {
         let Some(place) = self.place(name)? else { return Ok(()) };
+        // Such a tar has a link for each file of its sibling wheels, which are unpacked into this same folder.
+        if !self.tar.is_empty() && target.starts_with("../") && target.ends_with(&format!("/{place}")) {
+            return Ok(());
+        }
         join(place.rsplit_once('/').map_or("", |(folder, _)| folder), target).ok_or_else(|| leads_outside(name))?;
         files::symlink(Path::new(target), &self.clear(&place)?)
     }
@@ -268,7 +322,7 @@ fn leads_outside(name: &str) -> Error {
         .hint("use an archive without such paths or links")
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> Error {
+pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(format!("the archive cannot be read: {cause}"))
-        .hint("it must be a zip, or a tar that is plain or compressed with gzip, bzip2 or zstd")
+        .hint("it must be a zip, or a tar that is plain or compressed with gzip, bzip2, xz or zstd")
 }

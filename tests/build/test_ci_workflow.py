@@ -1,5 +1,6 @@
 """`ci init`: the workflow passes the linters, and its steps run."""
 
+import hashlib
 import os
 import sys
 import threading
@@ -8,7 +9,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import CPU, CUDA, build, commit, kernel_builder, read_tree, run, tiny_kernel, write_tree
+from faulty_mirror import serving, tar, zipped
+from harness import CPU, CUDA, ROOT, build, commit, kernel_builder, read_tree, run, tiny_kernel, write_tree
 from installed import cosign, workflow_programs
 from mock_hub import official
 from workflow import GitHub
@@ -26,7 +28,13 @@ SOURCES = {"answer.cpp": 'extern "C" int answer() { return 42; }\n', "other.cpp"
 SETTINGS = 'snapshot = "2026-09-02"\n[matrix]\ntorch = ["2.13"]\n'
 
 
-@pytest.mark.parametrize("flags", [[], ["--wheels", "--trusted-publishing", *BUILDER], ["--system", "aarch64-linux"]])
+RELEASED = ["kernel_builder-1-py3-none-win_amd64.whl", "k-1-x86_64-linux.tar.gz", "k-1-aarch64-linux.tar.gz"]
+FILES = [f"--builder-file=https://example.org/{name}#sha256={'a' * 64}" for name in RELEASED]
+
+
+@pytest.mark.parametrize(
+    "flags", [[], FILES, ["--wheels", "--trusted-publishing", *BUILDER], ["--system", "aarch64-linux"]]
+)
 def test_the_workflow_passes_the_linters(tmp_path, flags):
     commit(tiny_kernel(tmp_path / FOLDER).parent)
     kernel_builder("ci", "init", tmp_path / FOLDER, *flags)
@@ -55,11 +63,41 @@ def test_nothing_is_lost_and_no_text_becomes_an_expression(tmp_path):
         (["--overwrite", "--system", "aarch64-darwin"], 1, "cannot build for aarch64-darwin"),
         (["--overwrite", "--builder-git", "${{ secrets.X }}", *BUILDER[2:]], 1, "cannot hold"),
         (["--overwrite", *BUILDER[:3], "main"], 2, "hex digits"),
+        (["--overwrite", *FILES[:2]], 1, "no --builder-file is for aarch64-linux"),
+        (["--overwrite", FILES[0].partition("#")[0]], 2, "end it in #sha256="),
     ]:
         assert message in kernel_builder("ci", "init", kernel, *flags, status=status).stderr
         assert (kernel / WORKFLOW).read_text() == "mine"
     assert "fill in BUILDER_GIT" in kernel_builder("ci", "init", kernel, "--overwrite").stderr
     assert yaml.safe_load((kernel / WORKFLOW).read_text())["env"]["KERNELS"] == "."
+
+
+def test_the_projects_release_workflow_passes_the_linters():
+    programs, workflow = workflow_programs(), ".github/workflows/release.yml"
+    run(programs / "actionlint", "-shellcheck", programs / "shellcheck", workflow, cwd=ROOT)
+    run(Path(sys.executable).with_name("zizmor"), "--offline", "--persona", "auditor", workflow, cwd=ROOT)
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("kernel_builder-1-py3-none-manylinux_2_28_x86_64.whl", zipped({"k.data/scripts/kernel-builder": "released"})),
+        ("kernel-builder-1-x86_64-linux.tar.gz", tar({"kernel-builder-1/kernel-builder": "released"})),
+    ],
+    ids=["wheel", "archive"],
+)
+def test_the_jobs_take_a_released_builder_only_with_its_hash(tmp_path, name, content):
+    with serving() as server:
+        file = f"{server.url}/{name}#sha256={hashlib.sha256(content).hexdigest()}"
+        kernel_builder("ci", "init", tiny_kernel(tmp_path), "--system", "x86_64-linux", "--builder-file", file)
+        workflow = yaml.safe_load((tmp_path / WORKFLOW).read_text())
+        step = workflow["jobs"]["builder"]["steps"][0]
+        assert "cargo" not in str(workflow)
+        for served, status, installed in [(content + b"\0", 1, {}), (content, 0, {"kernel-builder": b"released"})]:
+            server.content = served
+            variables = {**workflow["env"], **step["env"], "RUNNER_TEMP": tmp_path / str(status), "no_proxy": "127.0.0.1"}
+            run("bash", "-eo", "pipefail", "-c", step["run"], env=variables, status=status)
+            assert read_tree(tmp_path / str(status) / "installed/bin") == installed
 
 
 @pytest.fixture

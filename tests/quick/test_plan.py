@@ -140,3 +140,14 @@ def test_the_ops_name_follows_the_inputs_and_not_the_folder(tmp_path):
         write_tree(second, {path: "\n\n"})
         others.append(plan(second, CPU))
     assert len({name, *(other["id"] for other in others)}) == 6
+
+
+@pytest.mark.parametrize(
+    "bounds, twelve", [("", "cu126"), ('[general.cuda]\nminver = "12.7"', "cu128"), ('[general.cuda]\nminver = "13"', "")]
+)
+def test_a_stable_abi_kernel_gets_every_cuda_major_that_its_torches_have(tmp_path, bounds, twelve):
+    manifest = tiny_kernel(tmp_path, {"a.cu": ""}, backend="cuda", general=bounds) / "build.toml"
+    manifest.write_text(manifest.read_text().replace("[torch]", '[torch]\nstable-abi = "2.10"'))
+    (tmp_path / "kernel-builder.toml").write_text('snapshot = "2026-12-30"\n')
+    toolkits = [name.split("-")[3] for name in kernel_builder("list-variants", tmp_path).stdout.split()]
+    assert sorted(toolkits) == [*twelve.split(), "cu130", "cu132", "cu134"]

@@ -116,6 +116,10 @@ class Mirror(http.server.ThreadingHTTPServer):
         archives = [archive for component in components.values() for archive in component.get("archives", [])]
         self.files = {archive.get("conda") or archive["wheel"]: downloads / archive["sha256"] for archive in archives}
         self.served = []
+        # The cache has only these parts of a large wheel.
+        by_component = tomllib.loads((ROOT / "lib/toolchains/excerpts.toml").read_text())
+        self.excerpts = {name: excerpt for wheels in by_component.values() for name, excerpt in wheels.items()}
+        self.downloads = downloads
 
         certificate, key = self_signed(folder)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -158,6 +162,8 @@ class MirrorHandler(http.server.BaseHTTPRequestHandler):
             body = body.encode()
         elif name.endswith(".whl.metadata"):
             body = "Metadata-Version: 2.1\nName: {}\nVersion: {}\n".format(*name.split("-")).encode()
+        elif name in self.server.excerpts:
+            return self.reply_with_range(name)
         elif name in files and files[name].exists():
             body = files[name]
         else:
@@ -165,6 +171,17 @@ class MirrorHandler(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(body.stat().st_size if isinstance(body, Path) else len(body)))
+        self.end_headers()
+        return body
+
+    def reply_with_range(self, name):
+        excerpt, asked = self.server.excerpts[name], self.headers["Range"]
+        index = [f"bytes={start}-{end - 1}" for start, end in excerpt["ranges"]].index(asked)
+        lengths = [end - start for start, end in excerpt["ranges"]]
+        body = (self.server.downloads / excerpt["sha256"]).read_bytes()[sum(lengths[:index]) :][: lengths[index]]
+        self.server.served.append(f"{name} {asked}")
+        self.send_response(206)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         return body
 

@@ -4,7 +4,7 @@
     python tools/catalogue/add_row.py 2.13.0 xpu-2025.3
     python tools/catalogue/add_row.py 2.16.0 cpu --system aarch64-linux [--cross]
 
-Needs micromamba and pip. Nothing that is already in lib/toolchains/ is changed.
+Needs cargo, micromamba and pip. Nothing that is already in lib/toolchains/ is changed.
 """
 
 import argparse
@@ -22,8 +22,9 @@ from typing import Any
 import tomllib
 
 CATALOGUE = Path(__file__).resolve().parents[2] / "lib/toolchains"
-X86, ARM = "x86_64-linux", "aarch64-linux"
+X86, ARM, WINDOWS = "x86_64-linux", "aarch64-linux", "x86_64-windows"
 SUBDIRS = {X86: "linux-64", ARM: "linux-aarch64"}
+NEWEST_CUDA_ON_CONDA_FORGE = [13, 3]
 TVM_FFI = "0.1.9"
 RUST = "1.95"
 # By CUDA's major version, the oldest cuDNN and NCCL that come with a torch. Every later one has their functions.
@@ -41,12 +42,22 @@ def toml_value(value: Any) -> str:
 
 
 def append(file: str, header: str, table: Table) -> None:
-    with (CATALOGUE / file).open("a") as out:
-        out.write(f"\n{header}\n" + "".join(f"{key} = {toml_value(value)}\n" for key, value in table.items()))
+    append_text(file, header + "".join(f"\n{key} = {toml_value(value)}" for key, value in table.items()))
 
 
 def read(file: str) -> Table:
     return tomllib.loads((CATALOGUE / file).read_text())
+
+
+def builder(*arguments: str) -> str:
+    """What kernel-builder prints, with the catalogue as it is now."""
+    command = ["cargo", "run", "--quiet", "--", *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=CATALOGUE).stdout.strip()
+
+
+def append_text(file: str, text: str) -> None:
+    with (CATALOGUE / file).open("a") as out:
+        out.write(f"\n{text}\n" * bool(text))
 
 
 def micromamba(prefix: Path, *arguments: str) -> Table:
@@ -136,21 +147,6 @@ def cuda(version: str) -> Table:
     }
 
 
-def cuda_for_aarch64(version: str) -> Table:
-    """NVIDIA's wheels have the programs from CUDA 13 on. The headers are those for x86-64, which are the same."""
-    target = f"targets/{ARM}"
-    archives = read("components.toml")[add_component(f"cuda-{version}-{X86}", lambda: cuda(version))]["archives"]
-    names = " ".join(archive["conda"] for archive in archives)
-    (nvcc,), (cudart,) = (
-        re.findall(rf"/{name}-([\d.]+)-", names) for name in ("cuda-nvcc-tools", "cuda-cudart_linux-64")
-    )
-    programs = [wheel(f"nvidia-{name}=={nvcc}", ARM, inside="nvidia/cu13") for name in ("cuda-nvcc", "nvvm")]
-    runtime = wheel(f"nvidia-cuda-runtime=={cudart}", ARM, inside="nvidia/cu13", into=target)
-    places = {"inside": f"targets/{X86}/include", "into": f"{target}/include"}
-    headers = [archive | places for archive in archives if re.search("-dev[-_]|cccl|profiler", archive["conda"])]
-    return {"skip": ["*libnvvm*", "*.a"], "archives": [*headers, *programs, runtime]}
-
-
 def cuda_headers(version: str, package: str) -> Table:
     """The headers of a library that few kernels use. They are the same on every processor.
 
@@ -199,11 +195,8 @@ def rust(version: str) -> Table:
 
 def cuda_archs(version: str) -> list[str]:
     """What this release of nvcc lists as its real architectures."""
-    with tempfile.TemporaryDirectory() as folder:
-        micromamba(Path(folder, "env"), f"cuda-version={version}", "cuda-nvcc-tools")
-        text = subprocess.run(
-            [Path(folder, "env/bin/nvcc"), "--help"], check=True, capture_output=True, text=True
-        ).stdout
+    nvcc = Path(builder("fetch", "--tool", f"cuda-{version}"), "bin/nvcc")
+    text = subprocess.run([nvcc, "--help"], check=True, capture_output=True, text=True).stdout
     found = {(int(major), int(minor), suffix) for major, minor, suffix in re.findall(r"'sm_(\d+)(\d)([af]?)'", text)}
     return [f"{major}.{minor}{suffix}" for major, minor, suffix in sorted(found)]
 
@@ -234,6 +227,18 @@ def glibc(system: str) -> Table:
 def add_component(name: str, make: Callable[[], Table]) -> str:
     if name not in read("components.toml"):
         append("components.toml", f'["{name}"]', make())
+        append_text("excerpts.toml", builder("catalogue", "excerpts", name))
+    return name
+
+
+def add_cuda(version: str, system: str) -> str:
+    """conda-forge's toolkit for x86-64 Linux while it has one, and otherwise NVIDIA's wheels."""
+    name = f"cuda-{version}-{system}"
+    if system == X86 and [*map(int, version.split("."))] <= NEWEST_CUDA_ON_CONDA_FORGE:
+        add_cuda_libraries(version)
+        return add_component(name, lambda: cuda(version))
+    if name not in read("components.toml"):
+        append_text("components.toml", builder("catalogue", "cuda", version, system))
     return name
 
 
@@ -253,10 +258,9 @@ def add_row(release: str, compute: str, system: str, host: str) -> None:
     row |= {"triple": triple(system), "mounts": mounts}
     backend, _, version = compute.partition("-")
     if backend == "cuda":
-        mounts["cuda"] = add_component(
-            f"{compute}-{system}", lambda: (cuda if system == X86 else cuda_for_aarch64)(version)
-        )
-        add_cuda_libraries(version)
+        mounts["cuda"] = add_cuda(version, system)
+        if system == X86 and not version.startswith("12."):
+            add_cuda(version, WINDOWS)
         known = [other["archs"] for other in rows if other["compute"] == compute]
         row["archs"] = known[0] if known else cuda_archs(version)
     elif backend == "xpu":

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The newest torch that conda-forge is known to have. Later ones are asked for all the same.
-const NEWEST_ON_CONDA_FORGE: Version = Version::new(2, 13);
+const NEWEST_ON_CONDA_FORGE: Version = Version::new(2, 14);
 
 pub struct Cpu;
 

@@ -9,6 +9,7 @@ mod nvcc;
 mod recipes;
 mod toolkit;
 mod tools;
+pub mod wheels;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,6 +25,7 @@ use super::{
     images::Damage,
     inspection::{GpuCode, Inspection},
     installed::FoundToolkit,
+    locking::{LockedToolkit, ToolkitRequest},
     pinned::Parts,
 };
 use crate::{
@@ -89,6 +91,18 @@ impl Support for Cuda {
 
     fn pin(&self, parts: &mut Parts) -> Result<(), String> {
         toolkit::pin(parts)
+    }
+
+    fn torch_build(&self, compute: Compute) -> String {
+        compute.tag()
+    }
+
+    fn lock_toolkit(&self, request: &ToolkitRequest) -> Result<Option<LockedToolkit>> {
+        wheels::lock(request).map(Some)
+    }
+
+    fn supply(&self, environment: &mut Environment, target: Target, toolchains: &Toolchains) -> Result<()> {
+        toolkit::supply(environment, target, toolchains)
     }
 
     fn find(&self, environment: &mut Environment, system: System, torch: &Torch) -> Result<Option<FoundToolkit>> {
@@ -227,7 +241,7 @@ impl Support for Cuda {
         let Some(wanted) = compute.toolkit else { return TorchSource::PackageIndex };
         match INDEX_CUDA.iter().find(|(first, _)| torch >= *first) {
             Some((_, cuda)) if cuda.major == wanted.major && *cuda >= wanted => TorchSource::PackageIndex,
-            _ => TorchSource::PyTorch(compute.tag()),
+            _ => TorchSource::PyTorch,
         }
     }
 

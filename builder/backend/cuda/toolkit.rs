@@ -1,10 +1,11 @@
 //! Where CUDA's programs, headers and libraries are: pinned, installed, or on Windows.
 
 use crate::{
-    backend::{Toolchain, Toolkit, installed::FoundToolkit, pinned::Parts},
+    backend::{Target, Toolchain, Toolkit, installed::FoundToolkit, pinned::Parts},
     platform::{Capability, Features, System, Version},
     support::{Result, files},
     toolchain::{
+        Check, Toolchains,
         catalogue::Catalogue,
         installed::{
             environment::Environment,
@@ -23,6 +24,7 @@ const CUDA_LIBRARIES: [&str; 9] =
 
 pub fn pin(parts: &mut Parts) -> Result<(), String> {
     let version = parts.target.compute.toolkit.expect("a CUDA variant has a toolkit version");
+    parts.need("cuda")?;
     if let Some(&other) = parts.kernel.settings.ptxas.get(&version)
         && other != version
         && !parts.add(OTHER_RELEASE, &format!("cuda-{other}"))
@@ -62,15 +64,31 @@ fn includes(folder: &str, version: Version) -> Vec<String> {
     includes
 }
 
-pub fn find(environment: &mut Environment, system: System, torch: &Torch) -> Result<FoundToolkit> {
-    let search = Search {
+fn search() -> Search<'static> {
+    Search {
         title: "CUDA toolkit",
         variables: &["CUDA_HOME", "CUDA_PATH"],
+        preferred: Vec::new(),
         telltales: &["nvcc"],
         usual: "/usr/local/cuda".into(),
         compilers: &["bin/nvcc"],
-    };
-    let (root, compiler) = search.run(environment)?;
+    }
+}
+
+/// A Windows machine without a toolkit gets the catalogue's, since no other engine can build there.
+pub fn supply(environment: &mut Environment, target: Target, toolchains: &Toolchains) -> Result<()> {
+    let is_named = search().variables.iter().any(|name| environment.path(name).is_some());
+    if !target.system.is_windows() || is_named || search().run(environment).is_ok() {
+        return Ok(());
+    }
+    if let Some(component) = toolchains.catalogue.component(&target.compute.to_string(), target.system) {
+        environment.set("CUDA_PATH", toolchains.get(component, Check::Intact)?);
+    }
+    Ok(())
+}
+
+pub fn find(environment: &mut Environment, system: System, torch: &Torch) -> Result<FoundToolkit> {
+    let (root, compiler) = search().run(environment)?;
     let version = version_after(", V", &compiler, environment)?;
     let toolkit = Version::leading(&version).unwrap_or(Version::new(0, 0));
     let target = if system == System::Aarch64Linux { "targets/sbsa-linux" } else { "targets/x86_64-linux" };
@@ -113,7 +131,7 @@ pub fn find(environment: &mut Environment, system: System, torch: &Torch) -> Res
 }
 
 /// nvcc lists only the plain architectures.
-fn capabilities(listed: &str, toolkit: Version) -> Vec<Capability> {
+pub fn capabilities(listed: &str, toolkit: Version) -> Vec<Capability> {
     let numbers = listed.split_whitespace().filter_map(|word| word.strip_prefix("sm_")?.parse::<u32>().ok());
     let mut all = Vec::new();
     for version in numbers.map(|number| Version::new(number / 10, number % 10)) {

@@ -3,6 +3,7 @@
 mod bundles;
 mod recipes;
 mod toolkit;
+mod wheels;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,11 +18,11 @@ use super::{
     context::cxx_language,
     images::{self, Damage},
     installed::FoundToolkit,
+    locking::{self, LockedToolkit, ToolkitRequest},
     pinned::Parts,
 };
 use crate::{
-    kernel::Kernel,
-    platform::{Backend, System, amd},
+    platform::{Backend, Compute, System, amd},
     support::{Error, Result},
     toolchain::{
         catalogue::{Catalogue, Claim},
@@ -48,24 +49,39 @@ impl Support for Rocm {
         Backend::Rocm
     }
 
-    fn why_unsupported(&self, kernel: &Kernel) -> Option<String> {
-        kernel.is_tvm_ffi().then(|| "tvm-ffi has no ROCm variants".to_owned())
-    }
-
     fn sdk(&self) -> Option<Sdk> {
         Some(Sdk { mount: "rocm", claim: Claim::Rocm, device: "hip", takes_any_torch: false })
     }
 
     fn pin(&self, parts: &mut Parts) -> Result<(), String> {
         toolkit::pin(parts);
-        Ok(())
+        parts.need("rocm")
     }
 
-    fn how_to_pin(&self, _: &Catalogue, Target { compute, .. }: Target) -> Option<String> {
+    fn how_to_pin(&self, _: &Catalogue, target: Target) -> Option<String> {
+        let compute = target.compute;
+        if compute.toolkit >= Some(wheels::FIRST_RELEASE) {
+            return Some(format!(
+                "ROCm is not pinned yet: {} takes it from AMD's wheels",
+                locking::command_for(target)
+            ));
+        }
         Some(format!(
-            "the catalogue has no ROCm: give `--engine host` where ROCm and its torch are installed, \
+            "AMD has no wheels of this ROCm: give `--engine host` where ROCm and its torch are installed, \
              or pin an SDK archive and torch's wheel as [sdk.\"{compute}\"] in kernel-builder.toml"
         ))
+    }
+
+    fn torch_build(&self, compute: Compute) -> String {
+        compute.to_string().replace('-', "")
+    }
+
+    fn needs_own_torch(&self) -> bool {
+        true
+    }
+
+    fn lock_toolkit(&self, request: &ToolkitRequest) -> Result<Option<LockedToolkit>> {
+        wheels::lock(request)
     }
 
     fn settle(&self, claim: Claim, folder: &Path) -> Result<()> {
@@ -125,8 +141,8 @@ impl Support for Rocm {
         super::cuda::Cuda.template()
     }
 
-    fn torch_source(&self, target: Target) -> TorchSource {
-        TorchSource::PyTorch(target.compute.to_string().replace('-', ""))
+    fn torch_source(&self, _: Target) -> TorchSource {
+        TorchSource::PyTorch
     }
 
     fn shell(&self, mounts: &BTreeMap<String, PathBuf>, _: System, _: &Path) -> Option<ShellSettings> {

@@ -8,7 +8,7 @@ use crate::{
         context::{add_cxx_flags, device_flags},
     },
     kernel::manifest::Section,
-    platform::{Backend, amd},
+    platform::{Backend, Version, amd},
     support::{Error, Result},
 };
 
@@ -18,6 +18,13 @@ const ARCH_OPTION: &str = "--offload-arch=";
 
 pub fn adapt(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
     recipe.defines.extend(["ROCM_KERNEL", "USE_ROCM=1", "__HIP_PLATFORM_AMD__=1", "HIPBLAS_V2"].map(str::to_owned));
+    // Torch's headers test these, which its CMake defines. From ROCm 10 on, HIP has numbers of its own.
+    let Version { major, minor } = context.toolchain.target.compute.toolkit.expect("a ROCm variant has a version");
+    let hip =
+        if major < 10 { (major * 100 + minor).to_string() } else { "(HIP_VERSION_MAJOR*100+HIP_VERSION_MINOR)".into() };
+    recipe
+        .defines
+        .extend([format!("ROCM_VERSION={}", major * 10000 + minor * 100), format!("TORCH_HIP_VERSION={hip}")]);
     // Torch's ROCm build names its templates as GCC does, which Clang has not done since version 18.
     recipe.flags.push("-fclang-abi-compat=17".to_owned());
     if group.language != Language::Hip {

@@ -11,7 +11,7 @@ use crate::{
         toolchain::words,
     },
     platform::{Backend, Compute, System, Version},
-    support::{Result, files},
+    support::{Error, Result, files},
     toolchain::{
         catalogue::Claim,
         installed::{
@@ -22,9 +22,10 @@ use crate::{
     },
 };
 
+const VARIABLES: [&str; 3] = ["ROCM_PATH", "ROCM_HOME", "HIP_PATH"];
 const HIP_VERSION: &str = "include/hip/hip_version.h";
 /// The libraries of ROCm that torch loads, beside its runtime.
-const LIBRARIES: [&str; 17] = [
+pub const LIBRARIES: [&str; 17] = [
     "hiprtc",
     "hipblas",
     "hipblaslt",
@@ -45,6 +46,7 @@ const LIBRARIES: [&str; 17] = [
 ];
 
 pub fn pin(parts: &mut Parts) {
+    parts.add_system_libraries();
     parts.compiler = Compiler::driver(Flavour::Clang, "rocm/lib/llvm/bin/clang++");
     parts.toolkit = Toolkit {
         includes: words(["rocm/include"]),
@@ -80,9 +82,16 @@ pub fn settle(claim: Claim, folder: &Path) -> Result<()> {
 }
 
 pub fn find(environment: &mut Environment, system: System, torch: &Torch) -> Result<FoundToolkit> {
+    let beside_torch = |name: &str| torch.folder.with_file_name(name);
+    let is_named = VARIABLES.iter().any(|name| environment.path(name).is_some());
+    if !is_named && beside_torch("_rocm_sdk_core").is_dir() && !beside_torch("_rocm_sdk_devel").is_dir() {
+        return Err(Error::new("the wheels of ROCm beside torch lack the headers of its libraries")
+            .hint("install `rocm[devel]` of the same version from AMD's index, and run `rocm-sdk init`"));
+    }
     let search = Search {
         title: "ROCm or HIP SDK",
-        variables: &["ROCM_PATH", "ROCM_HOME", "HIP_PATH"],
+        preferred: vec![beside_torch("_rocm_sdk_devel")],
+        variables: &VARIABLES,
         telltales: &["hipcc", "hipconfig"],
         usual: "/opt/rocm".into(),
         compilers: &["llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/clang++"],

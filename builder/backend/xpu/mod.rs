@@ -16,6 +16,7 @@ use super::{
     context::cxx_language,
     images::{self, Damage},
     installed::FoundToolkit,
+    locking::{LockedToolkit, ToolkitRequest},
     pinned::Parts,
 };
 use crate::{
@@ -43,11 +44,22 @@ impl Support for Xpu {
 
     fn pin(&self, parts: &mut Parts) -> Result<(), String> {
         toolkit::pin(parts);
-        Ok(())
+        parts.need("oneapi")
     }
 
     fn how_to_pin(&self, catalogue: &Catalogue, target: Target) -> Option<String> {
         Some(toolkit::how_to_pin(catalogue, target))
+    }
+
+    fn lock_toolkit(&self, request: &ToolkitRequest) -> Result<Option<LockedToolkit>> {
+        if request.is_pinned_by_author {
+            return Ok(None);
+        }
+        Err(Error::new(format!("the catalogue has no oneAPI {}, and no wheel has Intel's compiler", request.version()))
+            .hint(format!(
+                "pin its archive as [sdk.\"{}\"] in kernel-builder.toml, and run this again",
+                request.compute
+            )))
     }
 
     fn settle(&self, claim: Claim, folder: &Path) -> Result<()> {
@@ -100,7 +112,7 @@ impl Support for Xpu {
     }
 
     fn torch_source(&self, _: Target) -> TorchSource {
-        TorchSource::PyTorch("xpu".to_owned())
+        TorchSource::PyTorch
     }
 
     fn shell(&self, mounts: &BTreeMap<String, PathBuf>, _: System, _: &Path) -> Option<ShellSettings> {

@@ -40,7 +40,9 @@ pub fn pin(parts: &mut Parts) {
         possible_libraries: LIBRARIES.map(|name| format!("oneapi/lib/lib{name}.so")).into(),
         ..Toolkit::default()
     };
-    if parts.components.get("torch").is_some_and(|torch| !torch.is_authors()) && parts.add(TORCH_XPU, TORCH_XPU) {
+    if parts.components.get("torch").is_some_and(|torch| !torch.stubs.iter().any(|it| it.contains("xpu")))
+        && parts.add(TORCH_XPU, TORCH_XPU)
+    {
         parts.includes.push(format!("{TORCH_XPU}/include"));
         parts.toolkit.torch_libraries = Some(format!("{TORCH_XPU}/lib"));
     }
@@ -105,6 +107,7 @@ pub fn find(environment: &mut Environment, system: System) -> Result<FoundToolki
     let search = Search {
         title: "oneAPI compiler",
         variables: &["CMPLR_ROOT"],
+        preferred: Vec::new(),
         telltales: &[program],
         usual: suite.join("compiler/latest"),
         compilers: &[compiler],

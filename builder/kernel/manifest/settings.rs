@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use crate::{
     platform::{Backend, Compute, System, Version},
     support::{digest::Sha256, error::Place},
+    toolchain::catalogue::Locked,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +32,8 @@ pub struct Settings {
     /// `crates`: the NAR hash of the crates that the kernel's `Cargo.lock` names.
     pub crates: Option<Sha256>,
     pub ci: CiSettings,
+    /// `[lock]`.
+    pub locked: Locked,
 }
 
 impl Settings {

@@ -16,11 +16,13 @@ use crate::{
     support::{
         Error, IoContext, Result,
         error::{Place, nearest},
-        files, text,
+        files, text, toml,
     },
+    toolchain::catalogue::Locked,
 };
 
 pub const FILE: &str = "kernel-builder.toml";
+const LOCK: &str = "lock";
 
 impl Settings {
     /// The settings in `root`; the defaults if it has none.
@@ -40,6 +42,7 @@ impl Settings {
             sdks: file.get("sdk").iter().flat_map(Field::members).filter_map(pins::sdk).collect(),
             ocloc: file.get("ocloc").and_then(|field| field.table(pins::archive)?),
             ci: file.get("ci").and_then(|field| field.table(ci)).unwrap_or_default(),
+            locked: file.get(LOCK).and_then(|field| locked(&field, &root.join(FILE), text)).unwrap_or_default(),
             crates: file.get("crates").and_then(|field| pins::sha256(&field)),
             requires: file
                 .get("python")
@@ -89,6 +92,36 @@ impl Settings {
         }
         files::rewrite(&path, after)
     }
+
+    /// Replaces `[lock]`, which goes last. The rest of the file keeps its text and its line endings.
+    pub fn record_locked(root: &Path, locked: &Locked) -> Result<()> {
+        let path = root.join(FILE);
+        let before = fs::read_to_string(&path).doing("read", &path)?;
+        let (mark, text) = text::split_mark(&before);
+        let mut document = document::parse(&path, text)?.into_mut();
+        document.remove(LOCK);
+        let own = toml::tables(&BTreeMap::from([(LOCK, locked)]));
+        let after = format!(
+            "{}\n\n# `kernel-builder lock --torch` writes all from here on.\n{own}",
+            document.to_string().trim_end()
+        );
+        let after = if text.contains("\r\n") { after.replace("\r\n", "\n").replace('\n', "\r\n") } else { after };
+        files::rewrite(&path, format!("{mark}{after}"))
+    }
+}
+
+/// A program writes this table, so its first fault is enough.
+fn locked(field: &Field, path: &Path, text: &str) -> Option<Locked> {
+    #[derive(serde::Deserialize)]
+    struct File {
+        lock: Locked,
+    }
+    let refuse = |cause: toml_edit::de::Error| {
+        let line = cause.span().map_or(1, |span| Place::new(path, text, span).line);
+        let error = Error::new(format!("[lock] is damaged in line {line}: {}", cause.message()));
+        field.refuse(|| error.hint("remove it, and run `kernel-builder lock --torch` again"))
+    };
+    toml_edit::de::from_str::<File>(text).map_or_else(refuse, |file| Some(file.lock))
 }
 
 fn is_absent(path: &Path) -> bool {

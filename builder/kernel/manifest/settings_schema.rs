@@ -32,6 +32,8 @@ struct SettingsFile {
     /// The hash of the crates of a Rust section, which `nix build` needs; `kernel-builder lock` writes it
     #[schemars(pattern(r"^[0-9a-f]{64}$"))]
     crates: Option<String>,
+    /// Toolchains that the catalogue lacks; `kernel-builder lock --torch` writes it
+    lock: Option<BTreeMap<String, Value>>,
     link: Option<LinkTable>,
     python: Option<PythonTable>,
     test: Option<TestTable>,

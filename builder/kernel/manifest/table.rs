@@ -278,8 +278,9 @@ impl<'a> Table<'a> {
                 } else {
                     format!("unknown key `{key}` in {title}")
                 };
-                // A key that this table refuses is no cure.
-                Error::new(message).hint(offer(slip_for(key, &self.known), &self.known))
+                // A key that this table refuses is no cure, unless it is the very one that was meant.
+                let respelled = meant.filter(|meant| meant.replace('_', "-") == key.replace('_', "-"));
+                Error::new(message).hint(offer(respelled.or(slip_for(key, &self.known)), &self.known))
             });
         }
         for (key, example) in self.missing {

@@ -26,7 +26,11 @@ use crate::{
         process::{Command, Finished},
         secrets, ui, variables,
     },
-    toolchain::{Network, Toolchains, index},
+    toolchain::{
+        Network, Toolchains,
+        catalogue::Catalogue,
+        index::{self, Index},
+    },
 };
 
 const PYTHON: &str = "python=3.12";
@@ -41,7 +45,8 @@ pub struct PythonEnvironment {
 impl PythonEnvironment {
     /// Made on first use.
     pub fn get(context: &Context, kernel: &Kernel, target: Target, network: Network) -> Result<Self> {
-        Self::with(context, target, &kernel.test_requirements(target.compute.backend)?, Sdists::Built, network)
+        let requirements = kernel.test_requirements(target.compute.backend)?;
+        Self::with(context, target, own_torch(kernel.catalogue, target), &requirements, Sdists::Built, network)
     }
 
     /// One for running a stranger's script in the sandbox. Installing its `requirements` runs none of their code.
@@ -51,19 +56,20 @@ impl PythonEnvironment {
         requirements: &BTreeSet<String>,
         network: Network,
     ) -> Result<Self> {
-        Self::with(context, target, requirements, Sdists::Refused, network)
+        Self::with(context, target, own_torch(context.catalogue(), target), requirements, Sdists::Refused, network)
     }
 
     fn with(
         context: &Context,
         target: Target,
+        own: Option<OwnTorch>,
         requirements: &BTreeSet<String>,
         sdists: Sdists,
         network: Network,
     ) -> Result<Self> {
         let cache = context.cache()?;
         let Target { torch, compute: Compute { backend, .. }, .. } = target;
-        let hash = Sha256::of_value(&(PYTHON, torch_backend(target), requirements));
+        let hash = Sha256::of_value(&(PYTHON, own.as_ref().map(|it| (&it.index.0, &it.requirement)), requirements));
         let prefix = once::folder(cache, &format!("torch{torch}-{backend}-{}", hash.short(12)), |prefix| {
             if network == Network::Offline {
                 return Err(Error::new(format!("there is no Python environment for torch {torch} yet"))
@@ -75,6 +81,7 @@ impl PythonEnvironment {
             Maker { toolchains: context.toolchains(network)?, packages, scratch: &scratch.folder, sdists }.make(
                 prefix,
                 target,
+                own.as_ref(),
                 requirements,
             )
         })?;
@@ -100,6 +107,12 @@ impl PythonEnvironment {
     }
 }
 
+/// A torch that only one index has.
+struct OwnTorch {
+    index: Index,
+    requirement: String,
+}
+
 /// What happens to a package that has no wheel.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sdists {
@@ -117,11 +130,17 @@ struct Maker<'a> {
 }
 
 impl Maker<'_> {
-    fn make(&self, prefix: &Path, target: Target, requirements: &BTreeSet<String>) -> Result<()> {
+    fn make(
+        &self,
+        prefix: &Path,
+        target: Target,
+        own: Option<&OwnTorch>,
+        requirements: &BTreeSet<String>,
+    ) -> Result<()> {
         let _lock = Lock::exclusive(&self.packages.with_extension("lock"), "another Python environment to be made")?;
         let torch = target.torch;
         let mut made = None;
-        if target.compute.backend == Backend::Cpu {
+        if target.compute.backend == Backend::Cpu && own.is_none() {
             made = Some(self.micromamba(prefix, &[&format!("pytorch={torch}.*=cpu_generic*"), "numpy"])?);
             if made.take_if(|finished| is_unsolvable(finished)).is_some() {
                 ui::notice(format_args!("conda-forge has no torch {torch}: taking the package index's, with its CUDA"));
@@ -131,23 +150,38 @@ impl Maker<'_> {
         succeeded(&made, "cannot install Python from conda-forge")
             .map_err(|error| error.hint("for a mirror of conda-forge, set KERNEL_BUILDER_CONDA_CHANNEL"))?;
 
-        let mut uv = index::uv(&self.toolchains)?
-            .variable("UV_CACHE_DIR", self.folder_for(&index::index().unwrap_or_default()).join("uv"))
-            // A package without a wheel is built, which takes the user's compiler.
-            .inheriting(|name| name == "PATH")
-            .arguments(["pip", "install", "--python"])
-            .arguments([prefix.join("bin/python")])
-            .arguments(torch_backend(target).map(|backend| format!("--torch-backend={backend}")))
-            .arguments((self.sdists == Sdists::Refused).then_some("--no-build"))
-            .arguments([format!("torch=={torch}.*")])
-            .arguments(requirements);
-        // Otherwise the project that we happen to be in would configure it.
-        uv.folder = Some(prefix.to_owned());
-        succeeded(&uv.run()?, "cannot install the Python packages").map_err(|error| {
+        // In a step of its own, since such an index also has old versions of other packages.
+        if let Some(OwnTorch { index, requirement }) = own {
+            let installed = self.install(prefix, index, [requirement])?;
+            succeeded(&installed, "cannot install torch")
+                .map_err(|error| error.hint("--python takes one that is installed"))?;
+        }
+        let torch = own.is_none().then(|| format!("torch=={torch}.*"));
+        let installed = self.install(prefix, &Index(None), torch.iter().chain(requirements))?;
+        succeeded(&installed, "cannot install the Python packages").map_err(|error| {
             error
                 .hint(format!("check `[test] packages` in kernel-builder.toml, and {PACKAGES_VARIABLE}"))
                 .hint("for another package index, set UV_DEFAULT_INDEX or PIP_INDEX_URL")
         })
+    }
+
+    fn install<'r>(
+        &self,
+        prefix: &Path,
+        index: &Index,
+        requirements: impl IntoIterator<Item = &'r String>,
+    ) -> Result<Finished> {
+        let mut uv = (index.uv(&self.toolchains)?)
+            .variable("UV_CACHE_DIR", self.folder_for(&index.address().unwrap_or_default()).join("uv"))
+            // A package without a wheel is built, which takes the user's compiler.
+            .inheriting(|name| name == "PATH")
+            .arguments(["pip", "install", "--python"])
+            .arguments([prefix.join("bin/python")])
+            .arguments((self.sdists == Sdists::Refused).then_some("--no-build"))
+            .arguments(requirements);
+        // Otherwise the project that we happen to be in would configure it.
+        uv.folder = Some(prefix.to_owned());
+        uv.run()
     }
 
     fn micromamba(&self, prefix: &Path, packages: &[&str]) -> Result<Finished> {
@@ -205,12 +239,16 @@ fn torch_source(target: Target) -> TorchSource {
     backend::of(target.compute.backend).map_or(TorchSource::PackageIndex, |support| support.torch_source(target))
 }
 
-/// uv's name for the build on PyTorch's own index, if torch has to come from there.
-fn torch_backend(target: Target) -> Option<String> {
-    match torch_source(target) {
-        TorchSource::PyTorch(build) => Some(build),
-        TorchSource::CondaForge | TorchSource::PackageIndex | TorchSource::OversizedFromIndex => None,
+/// The very wheel that the kernel has locked on another index, or else PyTorch's own build, if it has to be that.
+fn own_torch(catalogue: &Catalogue, target @ Target { torch, compute, system }: Target) -> Option<OwnTorch> {
+    let row = catalogue.row(torch, compute, system).filter(|row| row.is_locked);
+    let wheel = row.and_then(|row| catalogue.components[&row.mounts["torch"]].archives.first());
+    if let Some(wheel) = wheel.filter(|wheel| wheel.index.is_some()) {
+        let requirement = format!("torch=={}", wheel.file_name().split('-').nth(1)?);
+        return Some(OwnTorch { index: Index(wheel.index.clone()), requirement });
     }
+    let support = backend::of(compute.backend).filter(|_| torch_source(target) == TorchSource::PyTorch)?;
+    Some(OwnTorch { index: Index::of_pytorch(&support.torch_build(compute)), requirement: format!("torch=={torch}.*") })
 }
 
 /// Whether its torch is quick to get, from the channel or the index that is used anyway.

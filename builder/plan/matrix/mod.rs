@@ -3,7 +3,7 @@
 pub mod rows;
 mod select;
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 pub use select::{Candidate, Selection, Subject, select};
 
@@ -94,7 +94,7 @@ pub fn pinned_targets(kernel: &Kernel, system: System) -> Result<Vec<Target>> {
             let newest = catalogue.rows.iter().map(|row| row.torch).max().unwrap_or(*unknown);
             return Err(Error::new(format!("the catalogue has no torch {unknown}"))
                 .at(place.clone())
-                .hint(format!("its newest is {newest}; upgrade kernel-builder for later ones")));
+                .hint(format!("its newest is {newest}; `kernel-builder lock --torch {unknown}` pins any other")));
         }
         releases.clone_from(chosen);
     }
@@ -107,6 +107,11 @@ pub fn pinned_targets(kernel: &Kernel, system: System) -> Result<Vec<Target>> {
         };
         targets.extend(computes.into_iter().map(|compute| Target { torch, compute, system }));
     }
+    let locked = catalogue.rows.iter().filter(|row| row.is_locked && row.system == system);
+    targets.extend(locked.map(|row| Target { torch: row.torch, compute: row.compute, system }));
+    if snapshot.older_majors && kernel.settings.matrix.torch.is_none() {
+        targets.extend(older_majors(kernel, system, &targets));
+    }
     if system == Sdk::SYSTEM {
         for (&compute, sdk) in &kernel.settings.sdks {
             targets.extend(sdk.torch.keys().map(|&torch| Target { torch, compute, system }));
@@ -115,6 +120,22 @@ pub fn pinned_targets(kernel: &Kernel, system: System) -> Result<Vec<Target>> {
     targets.sort();
     targets.dedup();
     Ok(targets)
+}
+
+/// One stable-ABI library serves old releases of torch too, whose toolkits may be of a major version that `targets`
+/// lack. For each such version, the row with the oldest toolkit that the kernel allows, since that loads most widely.
+fn older_majors(kernel: &Kernel, system: System, targets: &[Target]) -> Vec<Target> {
+    let major = |target: &Target| (target.compute.backend, target.compute.toolkit.map(|toolkit| toolkit.major));
+    let is_built = |target: &Target| why_left_out(kernel, *target).is_none();
+    let rows = kernel.catalogue.rows.iter().filter(|row| row.system == system && !row.archs.is_empty());
+    let mut added: Vec<Target> = rows.map(|row| Target { torch: row.torch, compute: row.compute, system }).collect();
+    added.retain(|target| {
+        let is_served = targets.iter().any(|own| major(own) == major(target) && is_built(own));
+        matches!(name_of(kernel, *target), VariantName::StableAbi { .. }) && is_built(target) && !is_served
+    });
+    added.sort_by_key(|target| (target.compute, Reverse(target.torch)));
+    added.dedup_by_key(|target| major(target));
+    added
 }
 
 /// The pin's matrix on `system`, for the kernel's backends, oldest torch first.
@@ -187,7 +208,7 @@ fn why_absent(kernel: &Kernel, backend: Backend, system: System) -> Exclusion {
     }
     let mut reason = format!("snapshot {} has no {backend} toolchain for {system}", kernel.pin.snapshot.name);
     if backend::of(backend).is_some_and(|support| support.sdk().is_some()) && system == Sdk::SYSTEM {
-        reason += ": give `--engine host`, or pin an SDK and torch's wheel as [sdk] in kernel-builder.toml";
+        reason += ": give `--engine host`, or pin one with `kernel-builder lock --torch`";
     }
     Exclusion::Skipped(reason)
 }
@@ -236,9 +257,6 @@ fn why_left_out(kernel: &Kernel, target: Target) -> Option<String> {
 }
 
 fn why_unsupported(kernel: &Kernel, Target { compute, system, .. }: Target) -> Option<String> {
-    if let Some(reason) = backend::of(compute.backend).and_then(|support| support.why_unsupported(kernel)) {
-        return Some(reason);
-    }
     for section in kernel.manifest.sections.iter().filter(|section| section.backend == compute.backend) {
         if section.language == SectionLanguage::Rust && compute.backend != Backend::Cpu {
             return Some("Rust for GPUs needs a nightly compiler, which the catalogue does not have".to_owned());

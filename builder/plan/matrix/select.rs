@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Exclusion, Variant, targets, variant_of, variants, why_absent};
 use crate::{
-    backend::Target,
+    backend::{Target, locking},
     kernel::Kernel,
     platform::{Backend, System, VariantName},
     support::{Error, Result, error::nearest, ui},
@@ -144,10 +144,8 @@ fn exact(kernel: &Kernel, wanted: &str, all: &[Variant]) -> Result<Variant> {
     let Some(variant) = listed.or_else(|| any_row(kernel, wanted)) else {
         let names: Vec<String> = all.iter().map(|variant| variant.name.to_string()).collect();
         let error = with_choices(Error::new(format!("`{wanted}` is not a variant of this kernel")), all);
-        return Err(match nearest(wanted, names.iter().map(String::as_str)) {
-            Some(near) => error.hint(format!("did you mean {near}?")),
-            None => error,
-        });
+        let near = nearest(wanted, names.iter().map(String::as_str)).map(|near| format!("did you mean {near}?"));
+        return Err(near.into_iter().chain(how_to_lock(kernel, wanted)).fold(error, Error::hint));
     };
     if let Some(Exclusion::LeftOut(reason)) = variant.exclusion() {
         return Err(with_choices(Error::new(format!("the kernel leaves out {wanted}: {reason}")), all));
@@ -158,6 +156,12 @@ fn exact(kernel: &Kernel, wanted: &str, all: &[Variant]) -> Result<Variant> {
         ui::notice(format_args!("{wanted} is outside the kernel's pin, snapshot {}", kernel.pin.snapshot.name));
     }
     Ok(variant)
+}
+
+fn how_to_lock(kernel: &Kernel, wanted: &str) -> Option<String> {
+    let VariantName::Torch { torch, compute, system } = VariantName::meant_by(wanted)? else { return None };
+    let can_be_locked = system.is_linux() && kernel.manifest.backends.contains(&compute.backend);
+    can_be_locked.then(|| format!("{} adds it", locking::command_for(Target { torch, compute, system })))
 }
 
 /// An exact name may be any entry of the catalogue, by its per-torch name or by the name that it builds.

@@ -1,13 +1,16 @@
 //! A GitHub workflow, from `lib/ci/workflow.yml.in`. It asks `ci matrix` for its jobs, so it outlives a change of pin.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use minijinja::{Environment, context, syntax::SyntaxConfig};
 
 use super::matrix;
 use crate::{
     platform::System,
-    support::{Error, IoContext, Result, assets, files, git, secrets},
+    support::{Error, IoContext, Result, assets, digest::Sha256, files, git, http, secrets},
 };
 
 const FILE: &str = ".github/workflows/kernels.yml";
@@ -22,10 +25,48 @@ pub struct WorkflowOptions {
     pub systems: Vec<System>,
     pub wheels: bool,
     pub trusted_publishing: bool,
-    /// The git repository and commit that kernel-builder is installed from. Without them, the user fills them in.
-    /// They are never repository variables, which a pull request from a fork does not get.
-    pub builder: Option<(String, String)>,
+    pub builder: BuilderSource,
     pub overwrite: bool,
+}
+
+/// Where the jobs get kernel-builder. It is never in repository variables, which a pull request from a fork does not get.
+pub enum BuilderSource {
+    /// The user fills it in.
+    Unknown,
+    /// It is compiled from this repository and commit.
+    Git(String, String),
+    Files(Vec<BuilderFile>),
+}
+
+/// A wheel or an archive of kernel-builder.
+#[derive(Clone)]
+pub struct BuilderFile {
+    system: System,
+    url: String,
+    sha256: Sha256,
+}
+
+impl FromStr for BuilderFile {
+    type Err = String;
+
+    /// Reads `URL#sha256=HASH`. The file's name tells its system.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (url, hash) = text.trim().split_once("#sha256=").ok_or("end it in #sha256= and the file's checksum")?;
+        if http::origin(url).is_none() || url.contains(char::is_whitespace) {
+            return Err("write an https address".to_owned());
+        }
+        let name = files::name(Path::new(&http::redact(url)));
+        let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+        let system = match () {
+            () if !has(&[".whl", ".tar.gz", ".zip"]) || has(&["flake"]) => None,
+            () if has(&["win_amd64", "x86_64-windows"]) => Some(System::X86_64Windows),
+            () if has(&["linux"]) && has(&["aarch64"]) => Some(System::Aarch64Linux),
+            () if has(&["linux"]) && has(&["x86_64"]) => Some(System::X86_64Linux),
+            () => None,
+        };
+        let system = system.ok_or_else(|| format!("{name} is not named like a release's wheel or archive"))?;
+        Ok(Self { system, url: url.to_owned(), sha256: hash.parse()? })
+    }
 }
 
 /// Writes the workflow for the kernel or kernels in `dir`, at the top of their repository. Returns its path.
@@ -55,18 +96,15 @@ fn render(kernels: &str, options: &WorkflowOptions) -> Result<String> {
     let systems: Vec<&str> = options.systems.iter().map(|system| system.as_str()).collect();
     // Planning and publishing run on x86-64 Linux, whatever is built.
     let hosts = RUNNERS.iter().filter(|(system, _)| is_chosen(system) || *system == System::X86_64Linux);
+    let builder_files = builder_files(&options.builder, hosts.clone().map(|(system, _)| *system))?;
     let hosts: Vec<_> =
         hosts.map(|(system, runner)| context! { system => system.as_str(), runner => *runner }).collect();
     let (builder_git, builder_rev) = match &options.builder {
-        Some((git, _)) if secrets::hide(git) != *git => {
-            return Err(Error::new(format!("{git} has a credential, which every reader of the workflow would see"))
-                .hint("give --builder-git the address alone, and have the workflow log git in from a secret"));
-        }
-        Some((git, revision)) => (scalar(git)?, scalar(revision)?),
-        None => (scalar("")?, scalar("")?),
+        BuilderSource::Git(git, revision) => (scalar(without_credential(git)?)?, scalar(revision)?),
+        BuilderSource::Files(_) | BuilderSource::Unknown => (scalar("")?, scalar("")?),
     };
     let values = context! {
-        hosts, builder_git, builder_rev,
+        hosts, builder_git, builder_rev, builder_files,
         file => FILE,
         kernels => scalar(kernels)?,
         systems => scalar(&systems.join(","))?,
@@ -85,6 +123,29 @@ fn render(kernels: &str, options: &WorkflowOptions) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_syntax(syntax.expect("the delimiters differ"));
     Ok(environment.render_str(assets::text("ci/workflow.yml.in"), values).expect("our own template renders"))
+}
+
+/// A line for each of `hosts`, with its file's hash and address. `None` unless the builder comes in files.
+fn builder_files(source: &BuilderSource, hosts: impl Iterator<Item = System>) -> Result<Option<Vec<String>>> {
+    let BuilderSource::Files(files) = source else { return Ok(None) };
+    let mut lines = Vec::new();
+    for host in hosts {
+        let BuilderFile { url, sha256, .. } = files.iter().rfind(|file| file.system == host).ok_or_else(|| {
+            Error::new(format!("no --builder-file is for {host}"))
+                .hint("add one, or name the systems to build for with --system")
+        })?;
+        scalar(without_credential(url)?)?;
+        lines.push(format!("{host} {sha256} {url}"));
+    }
+    Ok(Some(lines))
+}
+
+fn without_credential(address: &str) -> Result<&str> {
+    if secrets::hide(address) == address {
+        return Ok(address);
+    }
+    Err(Error::new(format!("{address} has a credential, which every reader of the workflow would see"))
+        .hint("give the address alone, and have the workflow log in from a secret"))
 }
 
 /// A YAML string that GitHub leaves as it is.

@@ -64,7 +64,7 @@ struct Fixed {
 #[derive(Debug)]
 pub enum Role {
     Source,
-    Download(Archive),
+    Download(Box<Archive>),
     Checkout(Box<Component>),
     Unpack(String),
     /// With their sources.
@@ -231,7 +231,7 @@ impl StaticGraph {
     }
 
     fn archive(&mut self, archive: &Archive) -> Result<Key> {
-        let sha256 = archive.sha256;
+        let sha256 = archive.download_sha256();
         if let Origin::Path(path) = &archive.origin {
             let real = crate::toolchain::path_pin::check(path, sha256)?;
             let root = self.root.canonicalize().doing("find", &self.root)?;
@@ -247,7 +247,7 @@ impl StaticGraph {
         }
         let step = Spec::new(&archive.file_name(), Task::Download, &job, finders);
         let fixed = Some(Fixed { sha256, recursive: false });
-        Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Download(archive)))
+        Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Download(archive.into())))
     }
 
     /// The programs that downloading `archives` runs, by their components' names.

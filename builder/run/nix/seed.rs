@@ -42,7 +42,7 @@ pub fn add(nix: &Nix, toolchains: &Toolchains, graph: &StaticGraph, needed: &BTr
         }
     }
     if !archives.is_empty() {
-        let bytes = size::show(archives.iter().filter_map(|(archive, _)| archive.size).sum());
+        let bytes = size::show(archives.iter().filter_map(|(archive, _)| archive.download_size()).sum());
         ui::status("Adding", format_args!("{} ({bytes}) to the Nix store", ui::count(archives.len(), "archive")));
     }
     let linked = parallel::map(&archives, PARALLEL_DOWNLOADS, |(archive, path)| {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Exports;
+use super::{super::excerpt::Excerpt, Exports};
 use crate::{
     platform::{Capability, Compute, Version},
     support::{digest::Sha256, http},
@@ -36,6 +36,9 @@ pub struct Component {
     /// Groups of CUDA architectures whose PTX this toolkit writes alike, if their front ends agree.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub families: Vec<Vec<Capability>>,
+    /// Whether `lock` has recorded it in the kernel's settings.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_locked: bool,
 }
 
 /// What an author says that an archive is. Unpacking checks it, since variants are named after it.
@@ -56,6 +59,15 @@ pub struct Archive {
     pub sha256: Sha256,
     pub inside: Option<String>,
     pub into: Option<String>,
+    /// A glob for the member of a wheel that is a tar of the real files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tar: Option<String>,
+    /// The package index that has the wheel, unless the user's own does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
+    /// The part of a wheel that is downloaded in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<Excerpt>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,7 +124,11 @@ impl Component {
         }
         let archives: Vec<_> = self.archives.iter().map(|it| (it.sha256, &it.inside, &it.into)).collect();
         let tree = self.tree.as_ref().map(|tree| tree.nar_hash);
-        let id = Sha256::of_value(&(archives, &self.keep, &self.skip, &self.stubs, &self.include, tree));
+        let mut id = Sha256::of_value(&(archives, &self.keep, &self.skip, &self.stubs, &self.include, tree));
+        if self.is_locked {
+            // Its hashes are only what a kernel's file says, and another kernel must not get files that it did not pin.
+            id = Sha256::of_value(&(id, self.archives.iter().map(|it| (&it.tar, &it.excerpt)).collect::<Vec<_>>()));
+        }
         // Without these fields, the id is the one under which existing caches hold the component.
         if self.written.is_empty() && self.sonames.is_empty() && self.claim.is_none() {
             return id;
@@ -122,7 +138,7 @@ impl Component {
 
     /// Whether the kernel's author pinned it, not the catalogue.
     pub fn is_authors(&self) -> bool {
-        self.archives.iter().any(|archive| matches!(archive.origin, Origin::Url(_) | Origin::Path(_)))
+        self.is_locked || self.archives.iter().any(|it| matches!(it.origin, Origin::Url(_) | Origin::Path(_)))
     }
 }
 
@@ -139,6 +155,19 @@ impl Claim {
 }
 
 impl Archive {
+    pub fn new(origin: Origin, sha256: Sha256) -> Self {
+        Self { origin, size: None, sha256, inside: None, into: None, tar: None, index: None, excerpt: None }
+    }
+
+    /// The hash of what is downloaded.
+    pub fn download_sha256(&self) -> Sha256 {
+        self.excerpt.as_ref().map_or(self.sha256, |excerpt| excerpt.sha256)
+    }
+
+    pub fn download_size(&self) -> Option<u64> {
+        self.excerpt.as_ref().map(Excerpt::size).or(self.size)
+    }
+
     pub fn file_name(&self) -> String {
         let path = match &self.origin {
             Origin::Conda(path) | Origin::Wheel(path) => path.clone(),

@@ -3,11 +3,13 @@
 mod component;
 mod exports;
 mod libraries;
+mod locked;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::excerpt::Excerpt;
 use crate::{
     platform::{Capability, Compute, System, Version},
     support::{Error, Result, assets},
@@ -15,11 +17,12 @@ use crate::{
 
 pub use component::{Archive, Claim, Component, Crates, LockedCrate, Origin, Tree};
 pub use exports::Exports;
+pub use locked::{Locked, LockedComponent};
 
 /// The component that has cargo and rustc, without its system.
 pub const RUST: &str = "rust-1.95";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Catalogue {
     pub components: BTreeMap<String, Component>,
     pub rows: Vec<Row>,
@@ -28,7 +31,7 @@ pub struct Catalogue {
 }
 
 /// The toolchain of one torch release, backend version and system.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Row {
     pub torch: Version,
@@ -40,17 +43,30 @@ pub struct Row {
     pub triple: String,
     /// Component names, by the folder that command lines know them as.
     pub mounts: BTreeMap<String, String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub archs: Vec<Capability>,
+    /// Whether it is a kernel's own, from `[lock]`.
+    #[serde(skip)]
+    pub is_locked: bool,
+}
+
+impl Row {
+    /// Every row has these.
+    pub const MOUNTS: [&str; 3] = ["cc", "python", "torch"];
+    /// And one of these at most.
+    pub const TOOLKIT_MOUNTS: [&str; 3] = ["cuda", "rocm", "oneapi"];
 }
 
 /// The default matrix from one day on.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Snapshot {
     pub name: String,
     pub from: u64,
     pub compat_package: bool,
+    /// Whether a stable-ABI kernel also gets the toolkits' major versions that only older releases of torch have.
+    #[serde(default)]
+    pub older_majors: bool,
     cuda_archs: BTreeMap<Version, Vec<Capability>>,
     pub torch: BTreeMap<Version, BTreeMap<System, Vec<Compute>>>,
 }
@@ -69,8 +85,13 @@ impl Catalogue {
     pub fn embedded() -> &'static Self {
         let mut components: BTreeMap<String, Component> = embedded("toolchains/components.json");
         let families: BTreeMap<String, Vec<Vec<Capability>>> = embedded("toolchains/families.json");
+        let mut excerpts: BTreeMap<String, BTreeMap<String, Excerpt>> = embedded("toolchains/excerpts.json");
         for (name, component) in &mut components {
             component.name.clone_from(name);
+            for (file, excerpt) in excerpts.remove(name).unwrap_or_default() {
+                let archive = component.archives.iter_mut().find(|archive| archive.file_name() == file);
+                archive.expect("an excerpt is of one of its component's wheels").excerpt = Some(excerpt);
+            }
             if let Some((_, own)) = families.iter().find(|(toolkit, _)| name.starts_with(&format!("{toolkit}-"))) {
                 component.families.clone_from(own);
             }

@@ -12,6 +12,8 @@ pub struct Search<'a> {
     pub title: &'a str,
     /// A variable that is set must be right: no other place is tried then.
     pub variables: &'a [&'a str],
+    /// Folders that come before the others, as those of wheels beside torch do.
+    pub preferred: Vec<PathBuf>,
     /// Programs on `PATH` that are in the toolkit's `bin`.
     pub telltales: &'a [&'a str],
     pub usual: PathBuf,
@@ -36,10 +38,12 @@ impl Search<'_> {
             |program: PathBuf| if program.is_symlink() { program.canonicalize().ok() } else { Some(program) };
         let on_path = self.telltales.iter().filter_map(|name| followed(environment.which(name)?));
         let roots = on_path.filter_map(|program| Some(program.parent()?.parent()?.to_owned()));
-        roots.chain([self.usual.clone()]).find_map(with_compiler).ok_or_else(|| {
-            Error::new(format!("found no {}", self.title))
-                .hint(format!("put {} on PATH, or set {}", self.telltales[0], self.variables[0]))
-        })
+        self.preferred.iter().cloned().chain(roots).chain([self.usual.clone()]).find_map(with_compiler).ok_or_else(
+            || {
+                Error::new(format!("found no {}", self.title))
+                    .hint(format!("put {} on PATH, or set {}", self.telltales[0], self.variables[0]))
+            },
+        )
     }
 }
 

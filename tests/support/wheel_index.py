@@ -1,0 +1,84 @@
+"""A package index on loopback that serves wheels from a folder, and can be careless about ranges."""
+
+import contextlib
+import functools
+import hashlib
+import re
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+
+def write_wheel(folder, name, version, files, tag="py3-none-linux_x86_64", compression=zipfile.ZIP_DEFLATED):
+    """`files` maps each member to its bytes, or to a file that is copied with its mode."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    path = Path(folder, f"{stem}-{tag}.whl")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    own = {
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        "WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
+        "RECORD": "",
+    }
+    with zipfile.ZipFile(path, "w", compression, compresslevel=1, strict_timestamps=False) as wheel:
+        for member, content in (files | {f"{stem}.dist-info/{key}": text for key, text in own.items()}).items():
+            wheel.write(content, member) if isinstance(content, Path) else wheel.writestr(member, content)
+    return path
+
+
+def members(folder, prefix):
+    """The files below `folder`, for `write_wheel`."""
+    return {f"{prefix}/{path.relative_to(folder)}": path for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+@functools.cache
+def link(wheel):
+    sha256 = hashlib.sha256(wheel.read_bytes()).hexdigest()
+    return f'<a href="/{quote(wheel.name)}#sha256={sha256}" data-core-metadata="true">{wheel.name}</a>'
+
+
+class Index(ThreadingHTTPServer):
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}/simple"
+        self.knows_ranges = True
+        # Changes the bytes of each wheel that is sent.
+        self.alter = lambda body: body
+        self.bytes_sent = 0
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        index, name, status = self.server, unquote(self.path.strip("/").rpartition("/")[2]), 200
+        wheel = index.folder / name.removesuffix(".metadata")
+        if self.path.startswith("/simple/"):
+            body = "".join(map(link, index.folder.glob(f"{name.replace('-', '_')}-*.whl"))).encode()
+        elif not wheel.is_file():
+            return self.send_error(404)
+        elif name.endswith(".metadata"):
+            with zipfile.ZipFile(wheel) as archive:
+                body = archive.read(next(it for it in archive.namelist() if it.endswith(".dist-info/METADATA")))
+        else:
+            body = wheel.read_bytes()
+            if index.knows_ranges and (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
+                body, status = body[int(asked[1]) : int(asked[2] or len(body)) + 1], 206
+            body = index.alter(body)
+            index.bytes_sent += len(body)
+        self.send_response(status)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        with contextlib.suppress(OSError):
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def serving(folder):
+    with Index(folder) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

@@ -15,7 +15,7 @@
         ./Cargo.lock
         ./builder
         ./lib
-        ./tools/fuzz.rs
+        ./tools/fuzz
       ];
       forSystems = make: forEach systems (system: make system nixpkgs.legacyPackages.${system});
     in

@@ -31,7 +31,7 @@ mod ops;
 mod cli;
 
 #[cfg(test)]
-#[path = "../tools/fuzz.rs"]
+#[path = "../tools/fuzz/mod.rs"]
 mod fuzz;
 
 fn main() -> std::process::ExitCode {

@@ -81,6 +81,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
         )?;
     }
     ops::lock::crates(context, &arguments.dir)?;
+    ops::lock::flake_overrides(context, &arguments.dir)?;
     if arguments.no_flake_lock {
         return Ok(());
     }

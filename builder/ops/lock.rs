@@ -12,6 +12,7 @@ use crate::{
     },
     plan::matrix,
     platform::{Backend, Compute, System},
+    run::nix::overrides,
     support::{Error, Result, digest::Sha256, ui},
     toolchain::{Network, catalogue::Locked},
 };
@@ -48,6 +49,11 @@ pub fn crates(context: &Context, root: &Path) -> Result<()> {
     Settings::record(root, "crates", &Sha256::of_nar(&folder)?.to_string())?;
     ui::status("Locked", "the crates of Cargo.lock");
     Ok(())
+}
+
+/// Records how the kernel's flake narrows the matrix, if it does.
+pub fn flake_overrides(context: &Context, root: &Path) -> Result<()> {
+    overrides::carry(context.cache()?, &Kernel::with_manifest(context.catalogue(), Manifest::read(root)?)?)
 }
 
 /// What `lock --torch` is given.

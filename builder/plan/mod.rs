@@ -2,7 +2,7 @@
 //!
 //! A [`Planner`] makes a [`Plan`], which has the command lines. A [`Graph`] turns those into actions.
 
-mod blame;
+pub mod blame;
 mod debugging;
 mod gcc;
 pub mod generated;
@@ -14,13 +14,13 @@ pub mod lto;
 pub mod matrix;
 mod model;
 mod msvc;
-mod ops_name;
+pub mod ops_name;
 mod package;
 mod precompiled;
 pub mod pybind11;
 mod reach;
 mod recipes;
-mod renaming;
+pub mod renaming;
 mod rust;
 mod scopes;
 pub mod shard;

@@ -5,7 +5,7 @@
 //! engine is apart: `cmake` has CMake and Ninja run the plan's command lines.
 
 pub mod cmake;
-mod diagnosis;
+pub mod diagnosis;
 mod executor;
 mod history;
 mod job;

@@ -9,7 +9,7 @@ pub mod index;
 pub mod installed;
 pub mod interpreter;
 pub mod path_pin;
-mod stub;
+pub mod stub;
 pub mod unpack;
 pub mod wheels;
 

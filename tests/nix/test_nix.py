@@ -145,18 +145,42 @@ def test_nix_options_are_refused_elsewhere(tmp_path):
     assert "NAME=VALUE" in build(kernel, "--nix-option", "builders", status=2).stderr
 
 
-def test_an_override_of_torch_versions_is_shown_as_settings(nix, tmp_path):
+UNREAD = "flake.nix sets `torchVersions`"
+
+
+def test_lock_carries_torch_versions_into_the_settings(nix, tmp_path):
     narrowing = 'torchVersions = builtins.filter (row: row.torchVersion != "2.14");'
     kernel = add_flake(tiny_kernel(tmp_path / "kernel"), narrowing, url="github:huggingface/kernels")
-    warning = nix.engine(kernel).stderr
-    assert "overrides `torchVersions`" in warning
-    shown = warning[warning.index("[matrix]") : warning.index("]\n", warning.index("exclude")) + 2]
-    assert OTHER_CPU in tomllib.loads(shown)["matrix"]["exclude"]
+    assert UNREAD in nix.engine(kernel).stderr
+    assert UNREAD in build(kernel, "--out", tmp_path / "local").stderr
+    assert "Nix is not installed" in kernel_builder("lock", kernel, env={"PATH": tmp_path}).stderr
+    assert kernel_builder("list-variants", kernel).stdout.split() == [CPU, OTHER_CPU]
 
-    with (kernel / "kernel-builder.toml").open("a") as settings:
-        settings.write(shown)
+    nix.kernel_builder("lock", kernel)
     assert kernel_builder("list-variants", kernel).stdout.split() == [CPU]
-    assert "torchVersions" not in nix.engine(kernel, "--out", tmp_path / "again").stderr
+    assert UNREAD not in build(kernel, "--out", tmp_path / "carried").stderr
+    flake = kernel / "flake.nix"
+    flake.write_text(flake.read_text().replace("2.14", "2.13"))
+    assert UNREAD in build(kernel, "--out", tmp_path / "edited").stderr
+
+
+def test_systems_and_ptxas_are_carried_beside_the_authors_settings(empty_nix, tmp_path):
+    function = """torchVersions = map (row:
+      if row ? cpu then row // { systems = builtins.filter (it: it == "x86_64-linux") row.systems; }
+      else if row.cudaVersion or "" == "12.6" then row // { ptxasVersion = "12.8"; } else row);"""
+    kernel = add_flake(example("relu", tmp_path / "kernel"), function, url="github:huggingface/kernels")
+    own = 'snapshot = "2026-09-02"\r\n\r\n[matrix]\r\n# Mine.\r\nsystems = ["x86_64-linux", "aarch64-linux"]\r\n'
+    path = kernel / "kernel-builder.toml"
+    path.write_bytes(own.encode())
+    empty_nix.kernel_builder("lock", kernel)
+    written = path.read_bytes()
+    settings = tomllib.loads(written.decode())
+    assert settings["ptxas"] == {"12.6": "12.8"} and "exclude" not in settings["matrix"]
+    assert settings["matrix"]["systems"]["cpu"] == ["x86_64-linux"]
+    assert settings["matrix"]["systems"]["cuda"] == ["x86_64-linux", "aarch64-linux"]
+    assert b"# Mine.\r\n" in written and b"\n" not in written.replace(b"\r\n", b"")
+    empty_nix.kernel_builder("lock", kernel)
+    assert path.read_bytes() == written
 
 
 @pytest.mark.parametrize("has_nix", [True, False])

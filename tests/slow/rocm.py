@@ -69,7 +69,7 @@ def make_sdk(root):
         shutil.copy(llvm / "lib" / name, own / "lib")
     with tempfile.TemporaryDirectory() as scratch:
         debian = unpack_debians(Path(scratch))
-        shutil.copytree(debian / "include", root / "include")
+        shutil.copytree(debian / "include", root / "include", symlinks=True)
         shutil.copytree(debian / "lib/llvm-22/lib/clang/22/amdgcn", own / "amdgcn")
         for soname in ("libamdhip64.so.7", "libhipblaslt.so.1"):
             shutil.copy(debian / "lib/x86_64-linux-gnu" / soname, root / "lib")

@@ -3,10 +3,9 @@
 import hashlib
 import os
 import shutil
-import sys
 from pathlib import Path
 
-from harness import ROOT, build, read_tree, run
+from harness import ROOT, build, read_tree
 
 FOLDER = ROOT / "target/test/rigs"
 
@@ -21,14 +20,6 @@ def made_once(name, make):
         make(folder)
         stamp.touch()
     return folder
-
-
-def pip_download(requirement):
-    def download(folder):
-        run(sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder, requirement)
-
-    (wheel,) = made_once(requirement, download).iterdir()
-    return wheel
 
 
 def pinned(archive):

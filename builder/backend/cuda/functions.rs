@@ -158,7 +158,7 @@ impl Reader<'_> {
 }
 
 /// Reads `REG:32 STACK:1672 SHARED:0 LOCAL:0 CONSTANT[0]:540`.
-fn resources(line: &str) -> Resources {
+pub fn resources(line: &str) -> Resources {
     let mut resources = Resources::default();
     for (name, value) in line.split_whitespace().filter_map(|field| field.split_once(':')) {
         let value = value.parse().unwrap_or(0);
@@ -177,7 +177,7 @@ fn resources(line: &str) -> Resources {
 /// cannot read the oldest architectures.
 ///
 /// Each of its `attributes` starts with a byte for its form, a byte for its kind, and two for a value or a length.
-fn spill_offsets(mut attributes: &[u8]) -> BTreeSet<u32> {
+pub fn spill_offsets(mut attributes: &[u8]) -> BTreeSet<u32> {
     const WITH_LENGTH: u8 = 4;
     const ANNOTATIONS: u8 = 0x55;
     const SPILL: [u8; 4] = 1_u32.to_le_bytes();
@@ -195,12 +195,12 @@ fn spill_offsets(mut attributes: &[u8]) -> BTreeSet<u32> {
 }
 
 /// Reads `/*00a0*/  STL [R1], R0`.
-fn offset_of(line: &str) -> Option<u32> {
+pub fn offset_of(line: &str) -> Option<u32> {
     u32::from_str_radix(line.trim_start().strip_prefix("/*")?.split_once("*/")?.0, 16).ok()
 }
 
 /// ptxas counts the bytes that each spilling instruction moves, however often it runs.
-fn count_spill(line: &str, resources: &mut Resources) {
+pub fn count_spill(line: &str, resources: &mut Resources) {
     let is_local_access = |word: &&str| word.starts_with("STL") || word.starts_with("LDL");
     let Some(operation) = line.split_whitespace().find(is_local_access) else { return };
     let bits = operation.split('.').find_map(|part| part.trim_start_matches(['U', 'S']).parse::<u64>().ok());

@@ -2,10 +2,10 @@
 
 mod archs;
 mod editor;
-mod fatbin;
-mod functions;
+pub mod fatbin;
+pub mod functions;
 pub mod gpus;
-mod nvcc;
+pub mod nvcc;
 mod recipes;
 mod toolkit;
 mod tools;

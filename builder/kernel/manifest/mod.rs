@@ -16,6 +16,7 @@ mod sections;
 mod settings;
 mod settings_file;
 mod settings_schema;
+mod settings_update;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -31,6 +31,8 @@ pub struct Settings {
     pub separate: Vec<(String, Place)>,
     /// `crates`: the NAR hash of the crates that the kernel's `Cargo.lock` names.
     pub crates: Option<Sha256>,
+    /// `flake`: the hash of the `flake.nix` and snapshot whose `torchVersions` these settings hold.
+    pub flake: Option<Sha256>,
     pub ci: CiSettings,
     /// `[lock]`.
     pub locked: Locked,
@@ -62,6 +64,16 @@ pub struct Matrix {
     pub exclude: Vec<glob::Pattern>,
     /// `systems`: all that a backend is built for. One that is not here is built for any.
     pub systems: BTreeMap<Backend, Vec<System>>,
+}
+
+/// What the settings lack to build just what the kernel's flake does.
+#[derive(Debug, Default, PartialEq)]
+pub struct Narrowing {
+    /// For `matrix.systems`.
+    pub systems: BTreeMap<Backend, Vec<System>>,
+    /// For `matrix.exclude`.
+    pub exclude: Vec<String>,
+    pub ptxas: BTreeMap<Version, Version>,
 }
 
 /// What differs on one CPU architecture. Names of sections have where they stand.

@@ -1,28 +1,26 @@
-//! Reads and updates `kernel-builder.toml`.
+//! Reads `kernel-builder.toml`.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{collections::BTreeMap, io, path::Path};
 
 use super::{
-    Manifest, Matrix, ProcessorSettings, Settings,
+    CiSettings, Manifest, Matrix, ProcessorSettings, Settings,
     document::{self, Document},
     flags::{self, Dialect},
     pins,
     table::{Field, Table},
     values,
 };
-use crate::kernel::manifest::CiSettings;
 use crate::{
     platform::{Backend, System, Version},
     support::{
-        Error, IoContext, Result,
+        Error, Result,
         error::{Place, nearest},
-        files, text, toml,
     },
     toolchain::catalogue::Locked,
 };
 
 pub const FILE: &str = "kernel-builder.toml";
-const LOCK: &str = "lock";
+pub(super) const LOCK: &str = "lock";
 
 impl Settings {
     /// The settings in `root`; the defaults if it has none.
@@ -44,6 +42,7 @@ impl Settings {
             ci: file.get("ci").and_then(|field| field.table(ci)).unwrap_or_default(),
             locked: file.get(LOCK).and_then(|field| locked(&field, &root.join(FILE), text)).unwrap_or_default(),
             crates: file.get("crates").and_then(|field| pins::sha256(&field)),
+            flake: file.get("flake").and_then(|field| pins::sha256(&field)),
             requires: file
                 .get("python")
                 .and_then(|field| field.table(|python| python.list("requires", requirement)))
@@ -76,38 +75,6 @@ impl Settings {
         });
         Error::all(unknown)
     }
-
-    /// Sets a top-level `key` to a string, and changes no other byte of the file.
-    pub fn record(root: &Path, key: &str, value: &str) -> Result<()> {
-        let path = root.join(FILE);
-        if is_absent(&path) {
-            return files::write_atomic(&path, with_value(&path, "", key, value)?);
-        }
-        // This refuses what is not UTF-8, but drops the byte-order mark and the line endings.
-        document::load(&path)?;
-        let before = fs::read_to_string(&path).doing("read", &path)?;
-        let after = with_value(&path, &before, key, value)?;
-        if after == before {
-            return Ok(());
-        }
-        files::rewrite(&path, after)
-    }
-
-    /// Replaces `[lock]`, which goes last. The rest of the file keeps its text and its line endings.
-    pub fn record_locked(root: &Path, locked: &Locked) -> Result<()> {
-        let path = root.join(FILE);
-        let before = fs::read_to_string(&path).doing("read", &path)?;
-        let (mark, text) = text::split_mark(&before);
-        let mut document = document::parse(&path, text)?.into_mut();
-        document.remove(LOCK);
-        let own = toml::tables(&BTreeMap::from([(LOCK, locked)]));
-        let after = format!(
-            "{}\n\n# `kernel-builder lock --torch` writes all from here on.\n{own}",
-            document.to_string().trim_end()
-        );
-        let after = if text.contains("\r\n") { after.replace("\r\n", "\n").replace('\n', "\r\n") } else { after };
-        files::rewrite(&path, format!("{mark}{after}"))
-    }
 }
 
 /// A program writes this table, so its first fault is enough.
@@ -124,32 +91,8 @@ fn locked(field: &Field, path: &Path, text: &str) -> Option<Locked> {
     toml_edit::de::from_str::<File>(text).map_or_else(refuse, |file| Some(file.lock))
 }
 
-fn is_absent(path: &Path) -> bool {
+pub(super) fn is_absent(path: &Path) -> bool {
     path.symlink_metadata().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
-}
-
-/// Splices the text, since `toml_edit` would print every line ending as LF.
-fn with_value(path: &Path, whole: &str, name: &str, wanted: &str) -> Result<String> {
-    let (mark, text) = text::split_mark(whole);
-    let value = toml_edit::Value::from(wanted);
-    if let Some((key, item)) = document::parse(path, text)?.get_key_value(name) {
-        let Some(span) = item.as_value().filter(|old| !old.is_inline_table()).and_then(toml_edit::Value::span) else {
-            let place = key.span().map(|span| Place::new(path, text, span));
-            return Err(Error::new(format!("`{name}` must be a string, not a table")).at(place).hint("remove it"));
-        };
-        if item.as_str() == Some(wanted) {
-            return Ok(whole.to_owned());
-        }
-        return Ok(format!("{mark}{}{value}{}", &text[..span.start], &text[span.end..]));
-    }
-    // Opening comments stay first, unless they lead straight into a key or table, which they then describe.
-    let comments: usize = text.split_inclusive('\n').take_while(|line| line.starts_with('#')).map(str::len).sum();
-    let stand_alone = text[comments..].lines().next().is_none_or(|line| line.trim().is_empty());
-    let (head, tail) = text.split_at(if stand_alone { comments } else { 0 });
-    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    let before = newline.repeat(if head.is_empty() { 0 } else { 1 + usize::from(!head.ends_with('\n')) });
-    let after = newline.repeat(if stand_alone { 1 } else { 2 });
-    Ok(format!("{mark}{head}{before}{name} = {value}{after}{tail}"))
 }
 
 fn snapshot(field: &Field) -> Option<String> {

@@ -32,6 +32,9 @@ struct SettingsFile {
     /// The hash of the crates of a Rust section, which `nix build` needs; `kernel-builder lock` writes it
     #[schemars(pattern(r"^[0-9a-f]{64}$"))]
     crates: Option<String>,
+    /// Marks the flake.nix whose `torchVersions` this file holds; `kernel-builder lock` writes it
+    #[schemars(pattern(r"^[0-9a-f]{64}$"))]
+    flake: Option<String>,
     /// Toolchains that the catalogue lacks; `kernel-builder lock --torch` writes it
     lock: Option<BTreeMap<String, Value>>,
     link: Option<LinkTable>,

@@ -57,8 +57,11 @@ impl EngineChoice {
             Self::Auto | Self::Nix => (Engine::Nix(Nix::find(context.cache()?, options)?), String::new()),
         };
         ui::status("Engine", format_args!("{}{why}", engine.name()));
-        if let Engine::Nix(nix) = &engine {
-            overrides::check(nix, context.cache()?, kernel);
+        match &engine {
+            Engine::Nix(nix) => overrides::check(Some(nix), context.cache()?, kernel)?,
+            Engine::Local => overrides::check(None, context.cache()?, kernel)?,
+            // It builds one variant, for whatever is installed.
+            Engine::Host => {}
         }
         Ok(engine)
     }

@@ -29,7 +29,7 @@ pub fn find(nix: &Nix, flake: &Path) -> Vec<Builder> {
 }
 
 /// The entries of the setting that are for this system. One may name a file of more, as `@/etc/nix/machines` does.
-fn entries(setting: &str) -> Vec<String> {
+pub fn entries(setting: &str) -> Vec<String> {
     let mut lines = Vec::new();
     for line in split(setting) {
         match line.strip_prefix('@') {

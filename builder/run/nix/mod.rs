@@ -5,7 +5,7 @@
 //! Both have the same derivations for downloads and toolchains.
 
 mod actions;
-mod builders;
+pub mod builders;
 mod client;
 mod direct;
 pub mod export;

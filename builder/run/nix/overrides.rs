@@ -1,33 +1,86 @@
-//! A kernel's `flake.nix` may narrow the matrix, which only `nix build` obeys. This finds out how.
+//! A kernel's `flake.nix` may narrow the matrix with `torchVersions`, which only `nix build` obeys. This finds out
+//! how, so that `lock` can say the same in `kernel-builder.toml`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::OsString,
-    path::Path,
-};
+use std::{collections::BTreeSet, ffi::OsString, path::Path};
 
 use super::{Nix, graph};
 use crate::{
     cache::Cache,
-    kernel::Kernel,
-    plan::matrix::rows,
-    platform::Version,
-    support::{Error, IoContext, Result, assets, error::Place, files, ui},
+    kernel::{
+        Kernel,
+        manifest::{Narrowing, Settings},
+    },
+    plan::matrix::rows::{self, FlakeRow},
+    platform::{System, VariantName},
+    run::RunOptions,
+    support::{Error, IoContext, Result, assets, digest::Sha256, error::Place, files, ui},
 };
 
 const ARGUMENT: &str = "torchVersions";
 
 /// How the variants of a kernel's flake differ from ours.
-#[derive(Default)]
-pub struct Difference {
-    pub dropped: BTreeSet<String>,
-    pub added: BTreeSet<String>,
-    /// What `[ptxas]` would have to gain.
-    pub ptxas: BTreeMap<Version, Version>,
+#[derive(Default, PartialEq)]
+struct Difference {
+    narrowing: Narrowing,
+    added: BTreeSet<String>,
+}
+
+/// Warns if the kernel's flake may build other variants than we do. With `nix`, only if it does.
+pub fn check(nix: Option<&Nix>, cache: &Cache, kernel: &Kernel) -> Result<()> {
+    let Some(place) = place(&kernel.manifest.root) else { return Ok(()) };
+    let is_same = |nix| evaluate(nix, cache, kernel).is_ok_and(|difference| difference == Difference::default());
+    if kernel.settings.flake != Some(mark(kernel)?) && !nix.is_some_and(is_same) {
+        ui::warning(
+            &unread(place)
+                .hint("run `kernel-builder lock` where Nix is installed, to carry it into kernel-builder.toml"),
+        );
+    }
+    Ok(())
+}
+
+/// Makes `kernel-builder.toml` say what the flake does. It only ever narrows: what the file leaves out stays out.
+pub fn carry(cache: &Cache, kernel: &Kernel) -> Result<()> {
+    let root = &kernel.manifest.root;
+    let Some(place) = place(root) else { return Ok(()) };
+    let mark = mark(kernel)?;
+    if kernel.settings.flake == Some(mark) {
+        return Ok(());
+    }
+    let difference = match Nix::installed(&RunOptions::default()).and_then(|nix| evaluate(&nix, cache, kernel)) {
+        Ok(difference) => difference,
+        Err(cause) => {
+            let cure = "say the same under [matrix] and [ptxas] in kernel-builder.toml, and remove it";
+            ui::warning(&unread(place).note(cause.to_string()).hint(cure));
+            return Ok(());
+        }
+    };
+    if difference.narrowing != Narrowing::default() {
+        kernel.settings.record_narrowing(root, &difference.narrowing)?;
+    }
+    if !difference.added.is_empty() {
+        let added = Vec::from_iter(difference.added).join(", ");
+        ui::warning(
+            &unread(place).note(format!("it adds {added}")).hint("pin those with `kernel-builder lock --torch`"),
+        );
+        return Ok(());
+    }
+    Settings::record(root, "flake", &mark.to_string())?;
+    ui::status("Locked", format_args!("the `{ARGUMENT}` of flake.nix"));
+    Ok(())
+}
+
+fn unread(place: Place) -> Error {
+    Error::new(format!("flake.nix sets `{ARGUMENT}`, which only `nix build` reads")).at(place)
+}
+
+/// The same function may give another result on another snapshot.
+fn mark(kernel: &Kernel) -> Result<Sha256> {
+    let flake = Sha256::of_text(&files::read(&kernel.manifest.root.join("flake.nix"))?);
+    Ok(Sha256::of(format!("{flake} {}", kernel.pin.snapshot.name)))
 }
 
 /// Where the kernel's flake gives the argument, if it does.
-pub fn place(root: &Path) -> Option<Place> {
+fn place(root: &Path) -> Option<Place> {
     let path = root.join("flake.nix");
     let text = files::read_text(&path).ok()?;
     let is_code = |start: usize| !text[..start].rsplit('\n').next().is_some_and(|before| before.contains('#'));
@@ -36,7 +89,7 @@ pub fn place(root: &Path) -> Option<Place> {
 }
 
 /// Has Nix apply the flake's function to the rows of the kernel's pin.
-pub fn evaluate(nix: &Nix, cache: &Cache, kernel: &Kernel) -> Result<Difference> {
+fn evaluate(nix: &Nix, cache: &Cache, kernel: &Kernel) -> Result<Difference> {
     // The file gets a stand-in for its input, and can read nothing but these copies.
     let (scratch, ours) = (cache.scratch()?, rows::of(kernel)?);
     let folder = scratch.folder.canonicalize().doing("find", &scratch.folder)?;
@@ -45,45 +98,29 @@ pub fn evaluate(nix: &Nix, cache: &Cache, kernel: &Kernel) -> Result<Difference>
     files::write(&folder.join("overrides.nix"), assets::text("nix/overrides.nix"))?;
     let mut flags = Vec::from(["--restrict-eval", "--no-allow-import-from-derivation", "-I"].map(OsString::from));
     flags.push(folder.clone().into());
-    let theirs: Vec<rows::FlakeRow> = nix.evaluate(&folder.join("overrides.nix"), &[], &flags)?;
-
-    let mut difference = Difference::default();
-    for system in rows::SYSTEMS {
-        let (ours, theirs) =
-            (rows::offered(kernel, &ours, system)?.variants, rows::offered(kernel, &theirs, system)?.variants);
-        let names = |listed: &[rows::Listed]| listed.iter().map(|it| it.name.to_string()).collect::<BTreeSet<_>>();
-        difference.dropped.extend(names(&ours).difference(&names(&theirs)).cloned());
-        difference.added.extend(names(&theirs).difference(&names(&ours)).cloned());
-        difference.ptxas.extend(theirs.into_iter().flat_map(|listed| listed.ptxas));
-    }
-    difference.ptxas.retain(|cuda, other| kernel.settings.ptxas.get(cuda) != Some(other));
-    Ok(difference)
+    let theirs: Vec<FlakeRow> = nix.evaluate(&folder.join("overrides.nix"), &[], &flags)?;
+    compare(kernel, &ours, &theirs)
 }
 
-/// Warns if the kernel's flake builds other variants than we do.
-pub fn check(nix: &Nix, cache: &Cache, kernel: &Kernel) {
-    let Some(place) = place(&kernel.manifest.root) else { return };
-    let mut warning = Error::new(format!("flake.nix overrides `{ARGUMENT}`, which only `nix build` obeys")).at(place);
-    let Ok(Difference { dropped, added, ptxas }) = evaluate(nix, cache, kernel) else {
-        return ui::warning(
-            &warning.hint("say the same with `torch` and `exclude` under [matrix] in kernel-builder.toml"),
-        );
-    };
-    if dropped.is_empty() && added.is_empty() && ptxas.is_empty() {
-        return;
+fn compare(kernel: &Kernel, ours: &[FlakeRow], theirs: &[FlakeRow]) -> Result<Difference> {
+    let mut difference = Difference::default();
+    let Narrowing { systems, exclude, ptxas } = &mut difference.narrowing;
+    let names = |listed: &[rows::Listed]| -> Vec<VariantName> { listed.iter().map(|it| it.name).collect() };
+    for system in rows::SYSTEMS {
+        let listed = rows::offered(kernel, theirs, system)?.variants;
+        ptxas.extend(listed.iter().flat_map(|variant| &variant.ptxas));
+        let (ours, theirs) = (names(&rows::offered(kernel, ours, system)?.variants), names(&listed));
+        difference.added.extend(theirs.iter().filter(|name| !ours.contains(name)).map(ToString::to_string));
+        for dropped in ours.iter().filter(|name| !theirs.contains(name)) {
+            let backend = dropped.backend();
+            if theirs.iter().any(|name| name.backend() == backend) {
+                exclude.push(dropped.to_string());
+            } else {
+                let allowed = kernel.settings.matrix.systems.get(&backend).map_or(System::ALL, Vec::as_slice);
+                systems.entry(backend).or_insert_with(|| allowed.to_vec()).retain(|other| *other != system);
+            }
+        }
     }
-    if !dropped.is_empty() {
-        let exclude =
-            kernel.settings.matrix.exclude.iter().map(glob::Pattern::as_str).chain(dropped.iter().map(String::as_str));
-        let entries: String = exclude.map(|name| format!("  {},\n", toml_edit::Value::from(name))).collect();
-        warning = warning.hint(format!("this kernel-builder.toml says the same:\n[matrix]\nexclude = [\n{entries}]"));
-    }
-    if !added.is_empty() {
-        warning = warning.hint(format!("it adds {}: name them with --variant", Vec::from_iter(added).join(", ")));
-    }
-    if !ptxas.is_empty() {
-        let entries: String = ptxas.iter().map(|(cuda, other)| format!("\n\"{cuda}\" = \"{other}\"")).collect();
-        warning = warning.hint(format!("for its `ptxasVersion`, put this in kernel-builder.toml:\n[ptxas]{entries}"));
-    }
-    ui::warning(&warning);
+    ptxas.retain(|cuda, other| kernel.settings.ptxas.get(cuda) != Some(other));
+    Ok(difference)
 }

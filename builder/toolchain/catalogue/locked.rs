@@ -60,7 +60,7 @@ impl Locked {
     }
 
     /// What is wrong with it, if it has been edited. Its names become paths, and words of commands.
-    fn fault(&self, catalogue: &Catalogue) -> Option<String> {
+    pub fn fault(&self, catalogue: &Catalogue) -> Option<String> {
         for (name, component) in &self.components {
             let is_sound = |archive: &Archive| {
                 matches!(&archive.origin, Origin::Wheel(file) if is_plain(file))

@@ -4,7 +4,7 @@
 //! wanted members, so it reads as the zip itself with holes in it. Of a large library that only becomes a stub it has
 //! just the symbol tables, which are inflated from the middle of the member.
 
-mod deflate;
+pub mod deflate;
 pub mod select;
 
 use std::{
@@ -36,7 +36,7 @@ pub struct Excerpt {
 /// Some bytes of a deflated member: the bit of the wheel at which a block starts, how many bytes to pass over from
 /// there, and how many to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Piece(u64, u64, u64);
+pub struct Piece(pub u64, pub u64, pub u64);
 
 /// An excerpt's file, read as the whole wheel. What it lacks reads as zeros, which fail a member's checksum.
 pub struct WithHoles<'a> {

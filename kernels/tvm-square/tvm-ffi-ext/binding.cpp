@@ -6,6 +6,8 @@
 
 #if defined(CUDA_KERNEL)
 constexpr DLDeviceType kDevice = kDLCUDA;
+#elif defined(ROCM_KERNEL)
+constexpr DLDeviceType kDevice = kDLROCM;
 #else
 constexpr DLDeviceType kDevice = kDLCPU;
 #endif

@@ -46,7 +46,7 @@ fn is_exact(words: &[String], text: &[u8]) -> bool {
     words[1] == positions(true) || mentions(text, &POSITION_WORDS)
 }
 
-fn write_flat(words: &[String], out: &Path) -> Result<()> {
+pub fn write_flat(words: &[String], out: &Path) -> Result<()> {
     let text = files::read(&out.join(SOURCE))?;
     if is_exact(words, &text) {
         return files::write(&out.join(FLAT), text);
@@ -73,7 +73,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
     })
 }
 
-fn write(words: &[String], out: &Path) -> Result<()> {
+pub fn write(words: &[String], out: &Path) -> Result<()> {
     let text = files::read(&out.join(SOURCE))?;
     let (reduced, is_arch_aware) = reduce(&text);
     if is_arch_aware {

@@ -7,9 +7,9 @@
 
 mod cicc;
 mod device_link;
-mod fingerprint;
-mod source_paths;
-mod steps;
+pub mod fingerprint;
+pub mod source_paths;
+pub mod steps;
 
 use std::{
     collections::BTreeMap,

@@ -46,7 +46,7 @@ fn rewrite(words: &[String], out: &Path) -> Result<()> {
     files::write(&out.join(&words[1]), text)
 }
 
-fn with_real_path(line: &str, folders: &[String]) -> Option<String> {
+pub fn with_real_path(line: &str, folders: &[String]) -> Option<String> {
     let (head, path) = line.split_once('"')?;
     let (name, rest) = path.strip_prefix(ACTION_FOLDER).unwrap_or(path).split_once('/')?;
     Some(format!("{head}\"{}/{rest}", masked(&folders.chunks(2).find(|pair| pair[0] == name)?[1])))

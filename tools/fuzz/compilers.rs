@@ -1,0 +1,86 @@
+//! Targets for what compilers print and write.
+
+use std::{collections::BTreeMap, path::Path};
+
+use super::{FuzzTarget, accepted, seeds};
+use crate::{
+    action::messages,
+    backend::{
+        cuda::{
+            functions,
+            nvcc::{fingerprint, source_paths, steps},
+        },
+        inspection::Resources,
+    },
+    plan::blame,
+    run::diagnosis,
+};
+
+const LOG: &str = r#"In file included from src/a.h:3,
+                 from src/a.cpp:1:
+src/b.h: In function 'int f()':
+src/b.h:4:12: error: 'struct at::A' has no member named 'b'; did you mean 'c'?
+    4 |   return a.b;
+      |            ^
+src/a.cpp:9:1:   required from here
+torch/c.h:1:2: note: declared here
+src/a.cu(7): error: identifier "x" is undefined
+          detected during instantiation of "void g<T>() [with T=int]" at line 9 of src/a.cu
+src/a.cu(8): warning #177-D: variable "y" was declared but never referenced
+ptxas info    : Used 32 registers
+ptxas out/a.ptx, line 3; error   : Unknown modifier
+src\a.cpp(3,1): error C2065: 'z': undeclared identifier
+error[E0425]: cannot find value `w`
+ --> src/lib.rs:1:2
+ld: a.o: in function `_Z1fv':
+a.cpp:(.text+0x1): undefined reference to `_Z1gv'
+"#;
+const DRY_RUN: &str = r#"#$ CICC_PATH=cuda/nvvm/bin
+#$ g++ -E -D"A=\"b c\"" src/a.cu -o "out/a.ii"
+#$ "$CICC_PATH/cicc" -arch compute_90 "out/a.ii" -o "out/a.ptx"
+#$ ptxas -arch=sm_90 "out/a.ptx" -o "out/a.cubin"
+#$ fatbinary "--image3=kind=elf,file=out/a.cubin"
+#$ rm out/a.fatbin
+"#;
+const PREPROCESSED: &str =
+    "# 1 \"src/a.cu\"\n\nauto s = R\"x(\n# 3 \"c.h\"\n)x\";\n# 7 \"cuda/include/crt/b.h\" 1 3\n__bf16 b;\n";
+const LISTING: &str =
+    "\t.file\t1 \"/proc/self/cwd/src/a.cu\"\nREG:32 STACK:16 SHARED:0 CONSTANT[0]:540\n/*00a0*/ STL.64 [R1], R0 ;\n";
+
+pub const TARGETS: &[FuzzTarget] = &[
+    FuzzTarget {
+        name: "messages",
+        file: "input",
+        prepare: |_| LOG.lines().chain([LOG; 8]).map(Vec::from).collect(),
+        words: ": ( ) ' ` \" ‘ ’ | \n \r\n \t é src/ error: note: warning 0 99999999999999999999 In --> ::",
+        run: |_, input| {
+            let (log, root) = (String::from_utf8_lossy(input), Path::new("./kernel"));
+            for message in messages::read(&log) {
+                message.authors_place();
+                message.real_lines(root).for_each(drop);
+            }
+            blame::of(&log);
+            diagnosis::first_error(root, &log);
+            !messages::errors(&log).is_empty()
+        },
+    },
+    FuzzTarget {
+        name: "nvcc",
+        file: "source.ii",
+        prepare: |_| seeds(&[DRY_RUN, PREPROCESSED, LISTING]),
+        words: "#$\t \n \" ' \\ $ = / R\"( )\" #\t1 é out/ : /* */ . LDL.U8 18446744073709551615 __builtin_LINE",
+        run: |folder, input| {
+            let (text, words) = (String::from_utf8_lossy(input), ["", "", "src", "/real"].map(str::to_owned));
+            for line in text.lines() {
+                source_paths::with_real_path(line, &words[2..]);
+                functions::resources(line);
+                functions::offset_of(line);
+                functions::count_spill(line, &mut Resources::default());
+            }
+            let listed = steps::parse(&text, &BTreeMap::new()).map(steps::split);
+            let is_read =
+                accepted(fingerprint::write(&words, folder)) & accepted(fingerprint::write_flat(&words, folder));
+            is_read && (listed.is_some() || !text.contains("#$"))
+        },
+    },
+];

@@ -1,10 +1,11 @@
 """Regenerates the tables of what the libraries of toolkits, and those that come with torch, export.
 
     pip install pyelftools
-    python tools/catalogue/symbol_tables.py toolkits cuda-12.6=FOLDER cuda-12.8=FOLDER ... xpu=FOLDER
+    python tools/catalogue/symbol_tables.py toolkits cuda-13.4=FOLDER ...
     python tools/catalogue/symbol_tables.py torch WHEEL...
 
-Each FOLDER holds a toolkit's libraries, or its stubs of them, at any depth. Name every toolkit of the table.
+Each FOLDER holds a toolkit's libraries, or its stubs of them, at any depth. The table's other toolkits stay. A library
+that FOLDER lacks keeps the functions that it has in the toolkit before, of the same major version.
 Name the x86-64 Linux wheels of every torch release from 2.7 on, and of the cuDNN and NCCL that they require.
 """
 
@@ -57,15 +58,33 @@ def write(name: str, origin: str, rows: Mapping[str, Iterable[str]]) -> None:
     (LIB / name).write_text("\n".join(lines) + "\n")
 
 
+def listed_toolkits() -> dict[str, dict[str, set[str]]]:
+    """The table as it is: for each toolkit, the functions of each library."""
+    table: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for line in (LIB / "toolchains/exports.txt").read_text().splitlines():
+        if not line.startswith("#"):
+            key, symbols = line.split(": ")
+            library, *toolkits = key.split()
+            for toolkit in toolkits:
+                table[toolkit][library].update(symbols.split())
+    return table
+
+
 def toolkit_table(pairs: list[str]) -> None:
-    toolkits: dict[tuple[str, str], list[str]] = defaultdict(list)
+    table = listed_toolkits()
     for toolkit, folder in (pair.split("=") for pair in pairs):
+        earlier = [other for other in table if other < toolkit and other.split(".")[0] == toolkit.split(".")[0]]
+        table[toolkit] = dict(table[max(earlier)]) if earlier else {}
         for name, start in PUBLIC.items():
             paths = [path for path in Path(folder).rglob(f"{name}.so*") if path.is_file()]
             if paths:
                 library = paths[0].read_bytes()
-                for symbol in exports(library, start):
-                    toolkits[soname(library), symbol].append(toolkit)
+                table[toolkit][soname(library)] = exports(library, start)
+    toolkits: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for toolkit in sorted(table):
+        for library_name, symbols in table[toolkit].items():
+            for symbol in symbols:
+                toolkits[library_name, symbol].append(toolkit)
     rows = defaultdict(list)
     for (library_name, symbol), having in sorted(toolkits.items()):
         rows[" ".join([library_name, *having])].append(symbol)

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The newest torch that conda-forge is known to have. Later ones are asked for all the same.
-const NEWEST_ON_CONDA_FORGE: Version = Version::new(2, 14);
+const NEWEST_ON_CONDA_FORGE: Version = Version::new(2, 13);
 
 pub struct Cpu;
 
@@ -36,5 +36,21 @@ impl Support for Cpu {
 
     fn torch_source(&self, target: Target) -> TorchSource {
         if target.torch <= NEWEST_ON_CONDA_FORGE { TorchSource::CondaForge } else { TorchSource::OversizedFromIndex }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        platform::{Compute, System},
+        toolchain::catalogue::Catalogue,
+    };
+
+    /// Otherwise a newcomer's first `test` downloads gigabytes of CUDA libraries.
+    #[test]
+    fn the_newest_snapshot_has_a_torch_that_conda_forge_has() {
+        let computes = Catalogue::embedded().newest().computes(NEWEST_ON_CONDA_FORGE, System::X86_64Linux);
+        assert!(computes.contains(&Compute::CPU));
     }
 }

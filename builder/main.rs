@@ -1,6 +1,6 @@
 //! Turns a kernel's `build.toml` and `flake.lock` into variants that the `kernels` loader accepts.
 //!
-//! Each module imports only from those above it in this list. `docs/architecture.md` says what they do.
+//! Each module imports only from those above it in this list. `docs/dev/architecture.md` says what they do.
 
 mod support;
 

@@ -9,8 +9,8 @@ use crate::{
         self, Context,
         planning::{self, Purpose, Supply},
     },
-    support::{Result, ui},
-    toolchain::Network,
+    support::{Error, Result, ui},
+    toolchain::{Check, Network},
 };
 
 #[derive(Args)]
@@ -31,7 +31,10 @@ pub struct Arguments {
 pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     let toolchains = context.toolchains(Network::Online)?;
     if let Some(name) = &arguments.tool {
-        ui::data(toolchains.tool(name)?.display());
+        let system = arguments.variants.system;
+        let lacking = || Error::new(format!("the catalogue has no `{name}` for {system}"));
+        let tool = toolchains.catalogue.component(name, system).ok_or_else(lacking)?;
+        ui::data(toolchains.get(tool, Check::Intact)?.display());
         return Ok(());
     }
     let kernel = context.kernel(&arguments.variants.dir)?;

@@ -49,15 +49,32 @@ pub struct Planning {
     full_headers: bool,
 }
 
-/// What an author asks for while working on a kernel. Each makes the build a trial.
+/// Debug information. It makes the build a trial.
 #[derive(Args)]
-pub struct Editing {
+pub struct Debugging {
     /// Build without optimisation, with assertions and with debug information, for gdb and cuda-gdb
     #[arg(long)]
     debug: bool,
     /// Record the source line of each instruction, for profilers and compute-sanitizer
     #[arg(long)]
     pub lineinfo: bool,
+}
+
+impl Debugging {
+    /// `plan` with what these flags ask. `root` is the kernel's folder.
+    pub fn added_to(&self, mut plan: PlanOptions, root: &Path) -> Result<PlanOptions> {
+        if self.debug || self.lineinfo {
+            plan.real_paths = Some(RealPaths { root: files::absolute(root)?, cache: cache::location()? });
+        }
+        Ok(PlanOptions { debug: self.debug, ..plan })
+    }
+}
+
+/// What an author asks for while working on a kernel. Each makes the build a trial.
+#[derive(Args)]
+pub struct Editing {
+    #[command(flatten)]
+    pub debugging: Debugging,
     /// Run again whenever a file of the kernel changes
     #[arg(long)]
     pub watch: bool,
@@ -68,7 +85,7 @@ pub struct Editing {
 
 impl Editing {
     pub fn is_given(&self) -> bool {
-        self.debug || self.lineinfo || self.watch || self.is_watched()
+        self.debugging.debug || self.debugging.lineinfo || self.watch || self.is_watched()
     }
 
     pub fn is_watched(&self) -> bool {
@@ -80,11 +97,8 @@ impl Editing {
     }
 
     /// `plan` with what these flags ask. `root` is the kernel's folder.
-    pub fn added_to(&self, mut plan: PlanOptions, root: &Path) -> Result<PlanOptions> {
-        if self.debug || self.lineinfo {
-            plan.real_paths = Some(RealPaths { root: files::absolute(root)?, cache: cache::location()? });
-        }
-        Ok(PlanOptions { debug: self.debug, may_precompile: self.is_watched(), ..plan })
+    pub fn added_to(&self, plan: PlanOptions, root: &Path) -> Result<PlanOptions> {
+        Ok(PlanOptions { may_precompile: self.is_watched(), ..self.debugging.added_to(plan, root)? })
     }
 }
 

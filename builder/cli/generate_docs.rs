@@ -20,7 +20,7 @@ pub fn run(Arguments { folder }: Arguments) -> Result<()> {
         ui::data(reference().trim_end());
         return Ok(());
     };
-    files::write(&folder.join("commands.md"), reference())?;
+    files::write(&folder.join("reference/commands.md"), reference())?;
     [("build", schema::manifest()), ("kernel-builder", schema::settings())].iter().try_for_each(|(name, schema)| {
         files::write(&folder.join(format!("schemas/{name}.schema.json")), format!("{schema:#}\n"))
     })
@@ -81,7 +81,8 @@ fn row(argument: &Arg) -> String {
     if argument.get_action().takes_values() {
         let values: Vec<_> = argument.get_possible_values().iter().map(|it| format!("`{}`", it.get_name())).collect();
         meaning.extend((!values.is_empty()).then(|| format!(": {}", values.join(", "))));
-        meaning.extend(argument.get_default_values().iter().map(|default| match default.to_string_lossy() {
+        let defaults = argument.get_default_values().iter().filter(|default| !default.is_empty());
+        meaning.extend(defaults.map(|default| match default.to_string_lossy() {
             // The page must not depend on where it is written.
             system if system == crate::platform::System::host().as_str() => " [default: this machine's]".to_owned(),
             default => format!(" [default: `{default}`]"),

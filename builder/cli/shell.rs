@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
 
-use super::flags::Planning;
+use super::flags::{Debugging, Planning};
 use crate::{
     ops::{
         Context,
@@ -44,6 +44,8 @@ pub struct OneVariant {
 pub struct Arguments {
     #[command(flatten)]
     subject: OneVariant,
+    #[command(flatten)]
+    debugging: Debugging,
     /// Print the environment as POSIX `export` lines, and start nothing
     #[arg(long, hide = true, conflicts_with = "command")]
     print_env: bool,
@@ -83,7 +85,9 @@ pub fn test(context: &Context, arguments: Arguments) -> Result<()> {
 }
 
 fn enter(context: &Context, arguments: &Arguments, loaded: Loaded) -> Result<()> {
-    let shell = arguments.subject.edit_loop(context)?.shell(loaded)?;
+    let mut edit_loop = arguments.subject.edit_loop(context)?;
+    edit_loop.plan = arguments.debugging.added_to(edit_loop.plan, &arguments.subject.dir)?;
+    let shell = edit_loop.shell(loaded)?;
     if arguments.print_env {
         ui::data_lines(shell.exports());
         return Ok(());

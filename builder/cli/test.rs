@@ -92,7 +92,7 @@ impl Subject {
 }
 
 pub fn run(context: &Context, Arguments { mut subject, sanitize, allow_no_tests, pytest }: Arguments) -> Result<()> {
-    subject.editing.lineinfo |= sanitize.is_some();
+    subject.editing.debugging.lineinfo |= sanitize.is_some();
     subject.run(context, &TEST_FOLDERS, |edit_loop, ready| {
         let sanitizer = sanitize.map(|tool| Sanitizer::find(edit_loop, &ready.folder, tool)).transpose()?;
         let outcome = ready.python.pytest(&ready.shell, &subject.variant.dir, &pytest, sanitizer.as_ref())?;

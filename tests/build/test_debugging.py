@@ -47,5 +47,12 @@ def test_gpu_code_names_real_files(tmp_path):
         assert f"{kernel}/k.cu" in gdb("info line f", program=(kernel / "build" / CUDA).glob("*.so"))
 
 
+def test_a_shell_keeps_the_debug_build(tmp_path):
+    kernel = tiny_kernel(tmp_path, {"a.cpp": HOST})
+    command = f"gdb -nx -batch -ex 'info line larger' {kernel}/build/{CPU}/*.so"
+    shown = kernel_builder("testshell", kernel, "--variant", CPU, "--debug", "--", "sh", "-c", command)
+    assert f"{kernel}/a.cpp" in shown.stdout
+
+
 def test_a_folder_that_gcc_cannot_name_is_refused(tmp_path):
     assert "has no `=`" in build(tiny_kernel(tmp_path / "a=b"), "--debug", status=1).stderr

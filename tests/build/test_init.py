@@ -1,4 +1,4 @@
-"""`init`, and the tutorial's path from it to passing tests."""
+"""`init`, and what it writes."""
 
 import sys
 
@@ -25,8 +25,6 @@ def general(kernel):
 def test_a_new_kernel_passes_its_tests_and_runs_its_example(init, hub, tmp_path):
     init("--name", "me/op", "--backends", "cpu")
     kernel, options = tmp_path / "here/op", {"env": {"HF_ENDPOINT": hub.url}}
-    # The torch that the other tests have downloaded.
-    kernel_builder("lock", kernel, "--snapshot", "2026-09-02")
     tested = kernel_builder("test", kernel, **options)
     assert f"Loaded {CPU}" in tested.stderr and "9 passed" in tested.stdout
 

@@ -44,6 +44,14 @@ def test_what_fetch_has_is_not_downloaded_again(fetched_nix, tmp_path):
     assert not any(suffix in done.stderr for suffix in (".conda.drv", ".bz2.drv", ".whl.drv"))
 
 
+def test_a_released_archive_is_an_input_that_needs_no_other(nix, tmp_path):
+    archive = shutil.make_archive(tmp_path / "flake", "tar", nix.flake.parent, nix.flake.name)
+    kernel = add_flake(tiny_kernel(tmp_path / "kernel"), ONLY_CPU, url=f"file://{archive}")
+    (output,) = json.loads(nix("build", "--no-link", "--json", cwd=kernel).stdout)
+    assert evaluate("kernel.library.answer()", nix.real(output["outputs"]["out"])) == "42"
+    assert set(json.loads((kernel / "flake.lock").read_text())["nodes"]) == {"root", "kernel-builder"}
+
+
 def test_a_new_commit_compiles_nothing(nix, tmp_path):
     kernel = add_flake(tiny_kernel(tmp_path / "kernel", {"commit.cpp": ""}), ONLY_CPU, url=f"path:{nix.flake}")
     nix("flake", "lock", cwd=kernel)

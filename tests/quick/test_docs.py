@@ -1,11 +1,49 @@
-"""The generated pages are current, and the schemas judge files as the builder does."""
+"""The generated pages are current, the links lead somewhere, and the schemas judge files as the builder does."""
 
 import json
+import re
 
 import jsonschema
 import pytest
 import tomllib
 from harness import ROOT, example, kernel_builder, read_tree
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Each file and anchor of ours that the page points to."""
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in links(page):
+        assert path.exists()
+        assert not anchor or anchor in anchors(path), path
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES[1:]) <= {path for path, _ in links(PAGES[0])}
+
+
+def test_every_variable_of_ours_is_in_the_reference():
+    source = "".join(path.read_text() for path in (ROOT / "builder").rglob("*.rs"))
+    # Two macros, and what the builder tells a script of its own.
+    internal = {"KERNEL_BUILDER_NAME_AT_LINK", "KERNEL_BUILDER_PROCESSOR", "KERNEL_BUILDER_SCRIPT"}
+    listed = re.findall(r"`(KERNEL_BUILDER_\w+)`", (ROOT / "docs/reference/variables.md").read_text())
+    assert set(re.findall(r'"(KERNEL_BUILDER_\w+)"', source)) - internal == set(listed)
 
 
 def validator(name):

@@ -118,6 +118,7 @@ def test_onednn_sycl_tla_and_the_authors_flags(tmp_path):
     source = """
         #include <cute/tensor.hpp>
         #include <cute/util/xe_split_barrier.hpp>
+        #include <oneapi/mkl/rng/device.hpp>
         #include <dnnl.h>
         static_assert(OWN_FLAG == 7);
         extern "C" int onednn() { return dnnl_version()->major; }

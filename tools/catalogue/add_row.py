@@ -125,6 +125,12 @@ def oneapi(version: str) -> Table:
     return {"skip": skip, "archives": conda([f"dpcpp_impl_linux-64={version}"], needed)}
 
 
+def onemkl(version: str) -> Table:
+    names = ("mkl_include", "onemkl_sycl_include")
+    archives = [wheel(f"{name}=={version}.0", inside=f"{name}-{version}.0.data/data") for name in names]
+    return {"keep": ["include/*"], "archives": archives}
+
+
 def onednn(version: str) -> Table:
     wheels = [
         wheel(f"{name}=={version}.0", inside=f"{name}-{version}.0.data/data") for name in ("onednn", "onednn_devel")
@@ -266,6 +272,7 @@ def add_row(release: str, compute: str, system: str, host: str) -> None:
     elif backend == "xpu":
         mounts["oneapi"] = add_component(f"oneapi-{version}-{system}", lambda: oneapi(version))
         add_component(f"onednn-{version}-{system}", lambda: onednn(version))
+        add_component(f"onemkl-{version}-{system}", lambda: onemkl(version))
     append("rows.toml", "[[row]]", row)
 
 

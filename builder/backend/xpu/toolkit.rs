@@ -51,6 +51,11 @@ pub fn pin(parts: &mut Parts) {
         parts.toolkit.includes.push("onednn/include".to_owned());
         parts.toolkit.optional_libraries.push("onednn/lib/libdnnl.so".to_owned());
     }
+    // The utilities of sycl-tla include its random numbers, which need no library.
+    let has_sycl_tla = parts.kernel.manifest.sections.iter().any(|it| it.depends.iter().any(|name| name == "sycl_tla"));
+    if has_sycl_tla && parts.add("onemkl", &format!("onemkl-{version}")) {
+        parts.toolkit.includes.push("onemkl/include".to_owned());
+    }
     if let Some(pin) = &parts.kernel.settings.ocloc {
         let ocloc = Component { claim: Some(Claim::Ocloc), ..parts.kernel.component(OCLOC, pin) };
         parts.components.insert(OCLOC.to_owned(), ocloc);
@@ -125,6 +130,8 @@ pub fn find(environment: &mut Environment, system: System) -> Result<FoundToolki
         includes.push(onednn.join("include"));
         optional_libraries.push(library);
     }
+    let onemkl = environment.path("MKLROOT").unwrap_or(suite.join("mkl/latest")).join("include");
+    includes.extend(Some(onemkl).filter(|folder| folder.is_dir()));
     Ok(FoundToolkit {
         mount: "oneapi",
         cxx_flavour: Some(if system.is_windows() { Flavour::Msvc } else { Flavour::Clang }),

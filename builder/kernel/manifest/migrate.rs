@@ -76,7 +76,7 @@ pub fn migrate(root: &Path, text: &str, license: Option<&str>) -> Result<Migrati
             .fold(Error::new(format!("{FILE} would mean something else in edition {NEWEST}")), |error, cause| {
                 error.note(cause.message())
             })
-            .hint("it is left as it is; docs/build-toml.md says what to change by hand")),
+            .hint("it is left as it is; docs/reference/build-toml.md says what to change by hand")),
     }
 }
 

@@ -1,4 +1,4 @@
-"""Builds what a release has for this machine's system: a wheel, an archive and, on Linux, a flake that holds the program.
+"""Builds a release for this machine's system: a wheel, an archive and, on Linux, a flake that holds the program.
 
     python3 tools/release.py [--out target/dist]
 

@@ -197,7 +197,10 @@ fn mentioned_place(line: &str) -> Option<(String, usize)> {
 mod tests {
     use super::*;
 
-    fn outline(log: &str) -> Vec<(Severity, Option<(String, usize)>, usize)> {
+    /// A message's severity, its place, and how many lines it has.
+    type Outline = (Severity, Option<(String, usize)>, usize);
+
+    fn outline(log: &str) -> Vec<Outline> {
         read(log).iter().map(|message| (message.severity, message.authors_place(), message.lines.len())).collect()
     }
 

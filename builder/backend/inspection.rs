@@ -11,13 +11,13 @@ pub struct Inspection<'a> {
     pub compute: Compute,
     /// Only the functions whose name or symbol has this text.
     pub function: &'a str,
-    pub listing: Option<Listing>,
+    pub listing: Option<CodeListing>,
     pub toolchains: &'a Toolchains<'a>,
 }
 
 /// The form in which functions' code is to be printed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Listing {
+pub enum CodeListing {
     MachineCode,
     Portable,
 }

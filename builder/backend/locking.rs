@@ -8,7 +8,7 @@ use crate::{
     toolchain::{
         Check, Toolchains,
         catalogue::{Claim, Component, Locked, Origin, Row},
-        index::{Index, Wheel},
+        index::{IndexedWheel, PackageIndex},
         wheels::{Placing, Supplier},
     },
 };
@@ -104,12 +104,14 @@ impl TorchRequest<'_> {
         self.version == NIGHTLY || self.version.contains(".dev")
     }
 
-    fn find_torch(&self, support: &dyn Support, compute: Compute) -> Result<(Supplier<'_>, Wheel)> {
+    fn find_torch(&self, support: &dyn Support, compute: Compute) -> Result<(Supplier<'_>, IndexedWheel)> {
         let index = match self.index {
-            Some(url) => Index(Some(url.to_owned())),
-            None if self.is_nightly() => Index::of_pytorch(&format!("{NIGHTLY}/{}", support.torch_build(compute))),
-            None if support.needs_own_torch() => Index::of_pytorch(&support.torch_build(compute)),
-            None => Index(None),
+            Some(url) => PackageIndex(Some(url.to_owned())),
+            None if self.is_nightly() => {
+                PackageIndex::of_pytorch(&format!("{NIGHTLY}/{}", support.torch_build(compute)))
+            }
+            None if support.needs_own_torch() => PackageIndex::of_pytorch(&support.torch_build(compute)),
+            None => PackageIndex(None),
         };
         let requirement = match self.version {
             NIGHTLY => "torch>=2.dev0".to_owned(),
@@ -140,7 +142,7 @@ impl TorchRequest<'_> {
     }
 
     /// A component that the catalogue or the kernel has already, or else a new one.
-    fn torch(&self, supplier: &Supplier, wheel: &Wheel, claim: Claim, locked: &Locked) -> Result<Component> {
+    fn torch(&self, supplier: &Supplier, wheel: &IndexedWheel, claim: Claim, locked: &Locked) -> Result<Component> {
         let is_same = |known: &Component| {
             known
                 .archives
@@ -194,8 +196,8 @@ impl TorchRequest<'_> {
 
 impl ToolkitRequest<'_> {
     /// `usual` is where its maker has it.
-    pub fn supplier(&self, usual: Index) -> Supplier<'_> {
-        let index = self.index.map_or(usual, |url| Index(Some(url.to_owned())));
+    pub fn supplier(&self, usual: PackageIndex) -> Supplier<'_> {
+        let index = self.index.map_or(usual, |url| PackageIndex(Some(url.to_owned())));
         Supplier { toolchains: self.toolchains, index, system: self.system }
     }
 

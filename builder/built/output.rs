@@ -14,7 +14,8 @@ use crate::{
     support::{
         Error, IoContext, Result,
         digest::Sha256,
-        files::{self, Lock, UNFINISHED},
+        files::{self, UNFINISHED},
+        lock::Lock,
     },
 };
 

@@ -7,11 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::support::{
-    Error, IoContext, Result,
-    files::{self, Lock},
-    variables,
-};
+use crate::support::{Error, IoContext, Result, files, lock::Lock, variables};
 
 pub use part::Part;
 

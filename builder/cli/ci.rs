@@ -83,7 +83,7 @@ pub fn run(context: &Context, Arguments { action }: Arguments) -> Result<()> {
             let options = matrix::MatrixOptions { systems, backends, exclude, changed_since };
             if grouped {
                 let groups = groups::of(context.catalogue(), &dir, &options)?;
-                let line = |job: &groups::Group| format!("{}\t{}\t{}\t{}", job.path, job.name, job.host, job.shards);
+                let line = |job: &groups::JobGroup| format!("{}\t{}\t{}\t{}", job.path, job.name, job.host, job.shards);
                 if json { ui::json(&groups) } else { ui::data_lines(groups.include.iter().map(line)) }
             } else {
                 let matrix = matrix::of(context.catalogue(), &dir, &options)?;

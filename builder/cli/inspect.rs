@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use crate::{
-    backend::inspection::{Listing, Resources},
+    backend::inspection::{CodeListing, Resources},
     ops::{
         Context,
-        inspect::{self, Change, Inspected, Question},
+        inspect::{self, FunctionChange, Inspected, Question},
     },
     support::{Error, Result, files, size, ui},
     toolchain::Network,
@@ -54,7 +54,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     {
         function = Some(std::mem::replace(&mut dir, ".".into()).display().to_string());
     }
-    let listing = if ptx { Some(Listing::Portable) } else { sass.then_some(Listing::MachineCode) };
+    let listing = if ptx { Some(CodeListing::Portable) } else { sass.then_some(CodeListing::MachineCode) };
     let question =
         Question { function: function.as_deref().unwrap_or_default(), listing, network: Network::unless(offline) };
     let folder = inspect::find(&dir, variant.as_ref())?;
@@ -137,7 +137,7 @@ fn show_changes(before: &Inspected, after: &Inspected, json: bool) {
     ui::data(format_args!("The library had {}, and has {}.", size::show(before.size), size::show(after.size)));
 }
 
-fn described(change: &Change) -> String {
+fn described(change: &FunctionChange) -> String {
     let (before, after) = match (change.before, change.after) {
         (Some(before), Some(after)) => (figures(before), figures(after)),
         (None, _) => return "new".to_owned(),

@@ -20,7 +20,7 @@ use crate::{
 
 /// A variant, and the Python that loads it.
 #[derive(Args)]
-struct Subject {
+struct Tested {
     #[command(flatten)]
     variant: OneVariant,
     #[command(flatten)]
@@ -36,7 +36,7 @@ struct Subject {
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    subject: Subject,
+    subject: Tested,
     /// Run the tests under this tool of compute-sanitizer, and fail if it finds anything. Implies --lineinfo
     #[arg(long, value_name = "TOOL", num_args = 0..=1, require_equals = true, default_missing_value = "memcheck")]
     #[arg(value_parser = ["memcheck", "racecheck", "initcheck", "synccheck"])]
@@ -52,7 +52,7 @@ pub struct Arguments {
 #[derive(Args)]
 pub struct BenchArguments {
     #[command(flatten)]
-    subject: Subject,
+    subject: Tested,
     /// Only the benchmarks that have this text in their name
     #[arg(short = 'k', long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     filter: String,
@@ -64,7 +64,7 @@ pub struct BenchArguments {
     json: bool,
 }
 
-impl Subject {
+impl Tested {
     /// Builds and loads the variant, and does `work` with it: once, or after each change to it or to `script_folders`.
     fn run(
         &self,

@@ -13,7 +13,7 @@ use super::Context;
 use crate::{
     backend::{
         self,
-        inspection::{Function, GpuCode, Inspection, Listing, Resources},
+        inspection::{CodeListing, Function, GpuCode, Inspection, Resources},
     },
     built::{discover, metadata},
     platform::{Backend, Capability, VariantName},
@@ -25,7 +25,7 @@ use crate::{
 pub struct Question<'a> {
     /// Only the functions whose name or symbol has this text.
     pub function: &'a str,
-    pub listing: Option<Listing>,
+    pub listing: Option<CodeListing>,
     pub network: Network,
 }
 
@@ -37,20 +37,20 @@ pub struct Inspected {
     /// The bytes of its libraries.
     pub size: u64,
     /// What those consist of, the largest first.
-    pub parts: Vec<Part>,
+    pub parts: Vec<LibraryPart>,
     #[serde(skip)]
     pub listing: String,
 }
 
 #[derive(Serialize)]
-pub struct Part {
+pub struct LibraryPart {
     pub name: String,
     pub bytes: u64,
 }
 
 /// A function that differs between two builds. The one that lacks it has `None`.
 #[derive(Serialize)]
-pub struct Change {
+pub struct FunctionChange {
     pub name: String,
     pub arch: String,
     pub before: Option<Resources>,
@@ -109,7 +109,8 @@ pub fn inspect(context: &Context, folder: &Path, question: &Question) -> Result<
         found.listing += &listing;
     }
     found.functions = without_copies(found.functions);
-    found.parts = parts.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| Part { name, bytes }).collect();
+    found.parts =
+        parts.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| LibraryPart { name, bytes }).collect();
     found.parts.sort_by_key(|part| Reverse(part.bytes));
     Ok(found)
 }
@@ -170,10 +171,10 @@ impl Inspected {
     }
 
     /// The functions that are new, gone or different since `earlier`.
-    pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
+    pub fn changes_since(&self, earlier: &Self) -> Vec<FunctionChange> {
         let (before, after) = (earlier.by_identity(), self.by_identity());
         let identities: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-        let changes = identities.into_iter().map(|identity @ (name, arch, _)| Change {
+        let changes = identities.into_iter().map(|identity @ (name, arch, _)| FunctionChange {
             name: (*name).to_owned(),
             arch: (*arch).to_owned(),
             before: before.get(identity).copied(),

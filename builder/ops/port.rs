@@ -15,7 +15,7 @@ use crate::{
     port::{
         self, Build, Choices, Ported, Project,
         record::Recorder,
-        update::{self, Outcome, PortOptions, State},
+        update::{self, PortOptions, PortState, Update},
     },
     run::local::sandbox::Sandbox,
     support::{Error, IoContext, Result, files, process, ui},
@@ -30,7 +30,7 @@ const TOOLKITS: [(Backend, Version); 3] =
 const USUAL_PACKAGES: [&str; 5] = ["ninja", "packaging", "psutil", "setuptools", "wheel"];
 
 pub fn port(context: &Context, paths: &[PathBuf], out: &Path, given: PortOptions, network: Network) -> Result<()> {
-    let earlier = State::read(out)?;
+    let earlier = PortState::read(out)?;
     let options = earlier.as_ref().map_or(given.clone(), |earlier| given.or(earlier.options.clone()));
     let snapshot = earlier.as_ref().map_or(&context.catalogue().newest().name, |earlier| &earlier.snapshot).clone();
     let (owner, name) = match options.name.as_deref().map(|name| name.rsplit_once('/').ok_or(name)) {
@@ -66,7 +66,7 @@ pub fn port(context: &Context, paths: &[PathBuf], out: &Path, given: PortOptions
 
     let mut kept = options;
     kept.variables.retain(|name, _| !process::is_secret(name));
-    let outcome = update::write(out, &ported.files, earlier.as_ref(), State::new(snapshot, kept), &scratch.folder)?;
+    let outcome = update::write(out, &ported.files, earlier.as_ref(), PortState::new(snapshot, kept), &scratch.folder)?;
     report(context, out, &project, &ported, outcome)
 }
 
@@ -180,7 +180,7 @@ fn build_requirements(source: &Path, more: &[String]) -> Result<BTreeSet<String>
     Ok(listed.chain(USUAL_PACKAGES).map(str::to_owned).chain(more.iter().cloned()).collect())
 }
 
-fn report(context: &Context, out: &Path, project: &Project, ported: &Ported, outcome: Outcome) -> Result<()> {
+fn report(context: &Context, out: &Path, project: &Project, ported: &Ported, outcome: Update) -> Result<()> {
     ported.findings.notices.iter().for_each(ui::notice);
     let backends: Vec<&str> = project.builds.iter().map(|build| build.backend.as_str()).collect();
     let mut counts = vec![format!("{} written", ui::count(outcome.written, "file"))];

@@ -25,10 +25,10 @@ pub struct Shard {
 }
 
 /// A source with what compiles it. The torch releases of one toolkit share its GPU code, so they stay together.
-type Piece<'a> = (&'a str, Compute, Option<System>);
+type Portion<'a> = (&'a str, Compute, Option<System>);
 
 /// The pieces of one shard.
-pub struct Share<'a>(BTreeSet<Piece<'a>>);
+pub struct Share<'a>(BTreeSet<Portion<'a>>);
 
 impl Shard {
     /// More are of no use, since a kernel has fewer sources.
@@ -62,11 +62,11 @@ pub fn estimates(plans: &[&Plan]) -> Vec<u64> {
     pieces(plans).into_values().collect()
 }
 
-fn piece<'a>(plan: &Plan, unit: &'a Unit) -> Piece<'a> {
+fn piece<'a>(plan: &Plan, unit: &'a Unit) -> Portion<'a> {
     (&unit.source, plan.variant.compute(), plan.variant.system())
 }
 
-fn pieces<'a>(plans: &[&'a Plan]) -> BTreeMap<Piece<'a>, u64> {
+fn pieces<'a>(plans: &[&'a Plan]) -> BTreeMap<Portion<'a>, u64> {
     let mut seconds = BTreeMap::new();
     for plan in plans {
         let has_templates = plan.toolchain.keys().any(|mount| mount.starts_with("headers-"));

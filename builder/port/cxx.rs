@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Files, Findings, Project,
     edits::Edits,
-    native::{self, Native},
+    native::{self, NativeSources},
 };
 use crate::{
     plan::{
@@ -24,12 +24,12 @@ const ENTRY_TEXT: &str =
 pub const OF_TORCH: [&str; 5] = ["aten", "prims", "_", "c10d", "inductor"];
 
 /// How Python reaches what was each extension module, by its dotted name.
-pub struct Binding {
-    pub modules: BTreeMap<String, Reached>,
+pub struct PortedBinding {
+    pub modules: BTreeMap<String, ReachedFrom>,
     pub has_entry_source: bool,
 }
 
-pub enum Reached {
+pub enum ReachedFrom {
     /// It has no functions: importing it only registered ops.
     OnlyOps,
     AsLibrary,
@@ -37,12 +37,12 @@ pub enum Reached {
 }
 
 /// A use of one of torch's macros that open a block of registrations.
-pub struct Block<'a> {
+pub struct LibraryBlock<'a> {
     pub name: &'a Token<'a>,
     pub namespace: &'a Token<'a>,
 }
 
-impl Block<'_> {
+impl LibraryBlock<'_> {
     fn is_implementation(&self) -> bool {
         self.name.as_str().contains("_IMPL")
     }
@@ -55,14 +55,14 @@ impl Block<'_> {
 }
 
 /// The blocks among `tokens`, without those in a macro whose parameter is the namespace.
-pub fn blocks<'a>(tokens: &'a [Token<'a>]) -> Vec<Block<'a>> {
+pub fn blocks<'a>(tokens: &'a [Token<'a>]) -> Vec<LibraryBlock<'a>> {
     let mut found = Vec::new();
     for (index, window) in tokens.windows(3).enumerate() {
         let [name, opening, namespace] = window else { continue };
         let kind = name.as_str().trim_start_matches("STABLE_").trim_end_matches("_EXPAND");
         let is_block = ["TORCH_LIBRARY", "TORCH_LIBRARY_FRAGMENT", "TORCH_LIBRARY_IMPL"].contains(&kind);
         if is_block && opening.is("(") && !is_of_macro(&tokens[..index], namespace) {
-            found.push(Block { name, namespace });
+            found.push(LibraryBlock { name, namespace });
         }
     }
     found
@@ -76,7 +76,7 @@ fn is_of_macro(before: &[Token], word: &Token) -> bool {
 }
 
 /// The op namespaces that the C++ defines. `TORCH_EXTENSION_NAME` was the last part of the module's name.
-pub fn namespaces(native: &Native) -> BTreeSet<String> {
+pub fn namespaces(native: &NativeSources) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     for file in native.files.values() {
         let tokens = trim::tokens(&file.bytes);
@@ -105,14 +105,14 @@ fn qualified<'a>(token: &'a Token) -> Option<&'a str> {
 /// The kernel's C++ files, and how Python reaches the modules.
 pub fn rewrite(
     project: &Project,
-    native: &Native,
+    native: &NativeSources,
     own: &BTreeSet<String>,
     findings: &mut Findings,
-) -> (Files, Binding) {
+) -> (Files, PortedBinding) {
     let names = project.module_names();
-    let mut modules: BTreeMap<_, _> = names.iter().map(|&name| (name.to_owned(), Reached::OnlyOps)).collect();
+    let mut modules: BTreeMap<_, _> = names.iter().map(|&name| (name.to_owned(), ReachedFrom::OnlyOps)).collect();
     let is_entry = |three: &[Token]| three[0].is(MODULE_MACRO) && three[2].is(NAME_MACRO);
-    let has_entry = |section: &native::Section| {
+    let has_entry = |section: &native::PortedSection| {
         section.src.iter().any(|path| trim::tokens(&native.files[path].bytes).windows(3).any(is_entry))
     };
     let is_one_module =
@@ -131,11 +131,11 @@ pub fn rewrite(
                     format!("// The entry point is in {ENTRY_SOURCE}.\n"),
                 );
             } else if window[0].is(MODULE_MACRO) && is_one_module {
-                modules.insert(file.module.clone(), Reached::AsLibrary);
+                modules.insert(file.module.clone(), ReachedFrom::AsLibrary);
             } else if window[0].is(MODULE_MACRO) {
                 let name = native::short_name(project, &file.module);
                 edits.replace(window[2].span(), &name);
-                modules.insert(file.module.clone(), Reached::AsSubmodule(name));
+                modules.insert(file.module.clone(), ReachedFrom::AsSubmodule(name));
             }
         }
         files.insert(path.clone(), edits.apply(&file.bytes));
@@ -144,7 +144,7 @@ pub fn rewrite(
     if has_entry_source {
         files.insert(ENTRY_SOURCE.to_owned(), ENTRY_TEXT.into());
     }
-    (files, Binding { modules, has_entry_source })
+    (files, PortedBinding { modules, has_entry_source })
 }
 
 fn rename_ops(tokens: &[Token], own: &BTreeSet<String>, is_only_module: bool, edits: &mut Edits) {
@@ -181,7 +181,7 @@ fn renew_dispatches(tokens: &[Token], edits: &mut Edits) {
 }
 
 /// An error for each two modules or namespaces that define an op of one name, which torch refuses in one library.
-fn clashes(native: &Native) -> Vec<Error> {
+fn clashes(native: &NativeSources) -> Vec<Error> {
     let mut defined = BTreeMap::new();
     let mut found = BTreeMap::new();
     for section in &native.sections {

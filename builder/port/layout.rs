@@ -24,7 +24,7 @@ pub struct Layout {
 }
 
 /// The installed files of each top-level package and module, by its name.
-type Installed = BTreeMap<String, Vec<String>>;
+type InstalledFiles = BTreeMap<String, Vec<String>>;
 
 impl Layout {
     /// `name` is the user's choice for the kernel.
@@ -88,11 +88,11 @@ pub fn top_of(dotted: &str) -> &str {
     dotted.split('.').next().unwrap_or(dotted)
 }
 
-fn installed(project: &Project) -> Result<Installed> {
+fn installed(project: &Project) -> Result<InstalledFiles> {
     let extensions = project.builds.iter().flat_map(|build| &build.answer.extensions);
     let sources: BTreeSet<String> =
         extensions.flat_map(|it| &it.sources).filter_map(|it| super::project::inside(it)).collect();
-    let mut installed = Installed::new();
+    let mut installed = InstalledFiles::new();
     for path in files::walk(&project.main().installed)? {
         let is_built = BUILT_ENDINGS.iter().any(|ending| path.ends_with(ending));
         let top = path.split_once('/').map(|(top, _)| top).or_else(|| path.strip_suffix(".py"));
@@ -105,7 +105,7 @@ fn installed(project: &Project) -> Result<Installed> {
 }
 
 /// The importable name that the kernel takes the place of.
-fn main_name(project: &Project, installed: &Installed, modules: &[&str]) -> Result<String> {
+fn main_name(project: &Project, installed: &InstalledFiles, modules: &[&str]) -> Result<String> {
     let root = &project.main().installed;
     let own = project.main().answer.name.as_deref().unwrap_or_default().replace(['-', '.'], "_");
     let holds_module = |name: &str| modules.iter().any(|module| top_of(module) == name);

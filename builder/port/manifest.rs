@@ -6,11 +6,11 @@ use toml_edit::{Array, DocumentMut, Item, Table, value};
 
 use super::{
     Choices, Files, Findings, Project,
-    cxx::{Binding, ENTRY_SOURCE},
+    cxx::{ENTRY_SOURCE, PortedBinding},
     imports,
     layout::Layout,
-    native::{Native, Section},
-    suite::Suite,
+    native::{NativeSources, PortedSection},
+    suite::PortedTests,
 };
 use crate::{
     built::extras,
@@ -34,16 +34,16 @@ const LICENCES: [(&str, &str); 4] = [
     ("BSD-2-Clause", "Redistribution and use in source and binary forms"),
 ];
 
-pub struct Description<'a> {
+pub struct KernelDescription<'a> {
     pub project: &'a Project,
     pub layout: &'a Layout,
-    pub native: &'a Native,
-    pub binding: &'a Binding,
+    pub native: &'a NativeSources,
+    pub binding: &'a PortedBinding,
     pub choices: &'a Choices<'a>,
 }
 
-impl Description<'_> {
-    pub fn files(&self, package: &Files, suite: &Suite, findings: &mut Findings) -> Result<Files> {
+impl KernelDescription<'_> {
+    pub fn files(&self, package: &Files, suite: &PortedTests, findings: &mut Findings) -> Result<Files> {
         let python = self.layout.files.iter().filter(|(name, _)| name.ends_with(".py"));
         let imported: BTreeSet<String> = python.flat_map(|(_, path)| imports::top_names(path)).collect();
         let depends: Vec<&str> = LOADABLE.into_iter().filter(|name| imported.contains(*name)).collect();
@@ -116,7 +116,7 @@ impl Description<'_> {
         Ok(chosen.map(str::to_owned))
     }
 
-    fn settings(&self, depends: &[&str], suite: &Suite, findings: &mut Findings) -> String {
+    fn settings(&self, depends: &[&str], suite: &PortedTests, findings: &mut Findings) -> String {
         let mut file = DocumentMut::new();
         file["snapshot"] = value(self.choices.snapshot);
         let mut by_backend: BTreeMap<Backend, Vec<&str>> = BTreeMap::new();
@@ -148,8 +148,8 @@ impl Description<'_> {
     }
 }
 
-fn write_section(table: &mut Table, section: &Section) {
-    let Section { backend, src, include, flags, .. } = section;
+fn write_section(table: &mut Table, section: &PortedSection) {
+    let PortedSection { backend, src, include, flags, .. } = section;
     table["backend"] = value(backend.as_str());
     table["depends"] = list(["torch"]);
     table["src"] = list(src);

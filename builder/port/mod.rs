@@ -26,7 +26,7 @@ pub use manifest::package_name;
 pub use project::{Build, Project};
 pub use remaining::remaining;
 
-use self::{layout::Layout, op_names::Namespaces};
+use self::{layout::Layout, op_names::OpNamespaces};
 use crate::{
     built::extras,
     support::{Error, Result, files},
@@ -62,13 +62,14 @@ pub fn convert(project: &Project, choices: &Choices) -> Result<Ported> {
     let mut findings = Findings::default();
     let native = native::gather(project, &mut findings)?;
     let layout = Layout::of(project, choices.name, &mut findings)?;
-    let mut namespaces = Namespaces::of_python(&layout);
+    let mut namespaces = OpNamespaces::of_python(&layout);
     namespaces.own.extend(cxx::namespaces(&native));
 
     let (mut files, binding) = cxx::rewrite(project, &native, &namespaces.own, &mut findings);
     let package = package::rewrite(&layout, &binding, &namespaces, &mut findings)?;
     let suite = suite::gather(project, &layout, &namespaces.own)?;
-    let description = manifest::Description { project, layout: &layout, native: &native, binding: &binding, choices };
+    let description =
+        manifest::KernelDescription { project, layout: &layout, native: &native, binding: &binding, choices };
     files.extend(description.files(&package, &suite, &mut findings)?);
     files.extend(package.into_iter().map(|(path, bytes)| (format!("{}/{path}", layout.folder()), bytes)));
     files.extend(suite.files);

@@ -20,8 +20,8 @@ const HEADER_ENDINGS: [&str; 8] = [".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", 
 const RENAMED: [(&str, &str); 2] = [("build", "generated"), ("result", "generated-result")];
 
 #[derive(Default)]
-pub struct Native {
-    pub sections: Vec<Section>,
+pub struct NativeSources {
+    pub sections: Vec<PortedSection>,
     /// By their paths in the kernel.
     pub files: BTreeMap<String, NativeFile>,
 }
@@ -32,7 +32,7 @@ pub struct NativeFile {
     pub module: String,
 }
 
-pub struct Section {
+pub struct PortedSection {
     pub name: String,
     pub backend: Backend,
     /// The compiled sources in their order, then the headers.
@@ -44,12 +44,12 @@ pub struct Section {
 struct Gatherer<'a> {
     project: &'a Project,
     build: &'a Build,
-    native: &'a mut Native,
+    native: &'a mut NativeSources,
     findings: &'a mut Findings,
 }
 
-pub fn gather(project: &Project, findings: &mut Findings) -> Result<Native> {
-    let mut native = Native::default();
+pub fn gather(project: &Project, findings: &mut Findings) -> Result<NativeSources> {
+    let mut native = NativeSources::default();
     for build in &project.builds {
         let mut gatherer = Gatherer { project, build, native: &mut native, findings };
         for extension in &build.answer.extensions {
@@ -68,7 +68,7 @@ pub fn short_name(project: &Project, module: &str) -> String {
 }
 
 impl Gatherer<'_> {
-    fn section(&mut self, extension: &Extension) -> Result<Section> {
+    fn section(&mut self, extension: &Extension) -> Result<PortedSection> {
         let backend = self.build.backend;
         let mut flags = flags::sort(self.project, self.build, extension, self.findings);
         for object in &extension.objects {
@@ -108,7 +108,7 @@ impl Gatherer<'_> {
         let name = format!("{}_{backend}", own.trim_matches('_').trim_end_matches(&format!("_{backend}")));
         let is_taken = self.native.sections.iter().any(|section| section.name == name);
         let name = if is_taken { format!("{own}_on_{backend}") } else { name };
-        Ok(Section { name, backend, src, include, flags })
+        Ok(PortedSection { name, backend, src, include, flags })
     }
 
     /// Those of `paths` that are files of the project.

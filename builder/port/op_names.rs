@@ -15,7 +15,7 @@ use crate::support::python::{self, Module, last_name};
 pub const PREFIXER: &str = "add_op_namespace_prefix";
 
 #[derive(Default)]
-pub struct Namespaces {
+pub struct OpNamespaces {
     /// Those in which the project defines ops.
     pub own: BTreeSet<String>,
     /// The package's top-level variables that hold a string. One with several values has none here.
@@ -29,7 +29,7 @@ struct Qualified {
     span: TextRange,
 }
 
-impl Namespaces {
+impl OpNamespaces {
     pub fn of_python(layout: &Layout) -> Self {
         let mut found = Self::default();
         let files = || layout.files.iter().filter(|(name, _)| name.ends_with(".py")).map(|(_, path)| path);
@@ -97,7 +97,7 @@ impl Namespaces {
 
 /// Finds the namespaces in which a file defines ops.
 struct Finder<'a> {
-    found: &'a mut Namespaces,
+    found: &'a mut OpNamespaces,
     module: &'a Module<'a>,
 }
 
@@ -118,7 +118,7 @@ impl Visitor<'_> for Finder<'_> {
 }
 
 pub struct OpRewriter<'a> {
-    pub namespaces: &'a Namespaces,
+    pub namespaces: &'a OpNamespaces,
     pub text: &'a str,
     /// What the file is to call the build's `torch.ops` namespace.
     pub ops: &'a str,

@@ -7,11 +7,11 @@ use ruff_text_size::Ranged;
 
 use super::{
     Files, Findings,
-    cxx::{Binding, Reached},
+    cxx::{PortedBinding, ReachedFrom},
     edits::Edits,
     imports::{ImportRewriter, SELF_MODULE, relative_name},
     layout::Layout,
-    op_names::{Namespaces, OpRewriter, PREFIXER},
+    op_names::{OpNamespaces, OpRewriter, PREFIXER},
 };
 use crate::support::{
     Error, Result, assets, files,
@@ -19,7 +19,12 @@ use crate::support::{
 };
 
 /// The package's files, by their paths in it.
-pub fn rewrite(layout: &Layout, binding: &Binding, namespaces: &Namespaces, findings: &mut Findings) -> Result<Files> {
+pub fn rewrite(
+    layout: &Layout,
+    binding: &PortedBinding,
+    namespaces: &OpNamespaces,
+    findings: &mut Findings,
+) -> Result<Files> {
     let mut package = Files::new();
     let mut needs_self_module = false;
     for (name, path) in &layout.files {
@@ -65,11 +70,11 @@ pub fn rewrite(layout: &Layout, binding: &Binding, namespaces: &Namespaces, find
 }
 
 /// The module in the place of an extension module. `ops` is how it names `_ops.py`.
-fn stand_in(module: &str, reached: &Reached, ops: &str) -> String {
+fn stand_in(module: &str, reached: &ReachedFrom, ops: &str) -> String {
     let (has_functions, submodule) = match reached {
-        Reached::OnlyOps => (false, None),
-        Reached::AsLibrary => (true, None),
-        Reached::AsSubmodule(name) => (true, Some(name)),
+        ReachedFrom::OnlyOps => (false, None),
+        ReachedFrom::AsLibrary => (true, None),
+        ReachedFrom::AsSubmodule(name) => (true, Some(name)),
     };
     let values = minijinja::context! { module, ops, has_functions, submodule };
     assets::render("templates/port/extension.py.in", &values)
@@ -80,7 +85,7 @@ fn rewritten(
     name: &str,
     path: &Path,
     layout: &Layout,
-    namespaces: &Namespaces,
+    namespaces: &OpNamespaces,
     needs_self_module: &mut bool,
 ) -> Option<String> {
     let mut folder: Vec<&str> = name.split('/').collect();

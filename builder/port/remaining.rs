@@ -38,7 +38,8 @@ pub fn remaining(root: &Path, ported: &Ported, listed: &[String], package: &[Str
     }
     for path in package.iter().filter(|name| name.ends_with(".py")).map(|name| root.join(name)) {
         let scan = |module: &Module| {
-            let mut scanner = Scanner { module, old_names: &ported.old_names, loaders: Vec::new(), found: Vec::new() };
+            let mut scanner =
+                LeftoverScanner { module, old_names: &ported.old_names, loaders: Vec::new(), found: Vec::new() };
             scanner.visit_body(module.body);
             scanner.found
         };
@@ -70,7 +71,7 @@ fn in_cxx(path: &Path, text: &[u8]) -> Vec<Error> {
     found
 }
 
-struct Scanner<'a> {
+struct LeftoverScanner<'a> {
     module: &'a Module<'a>,
     old_names: &'a [String],
     /// What the file calls the functions of `torch.utils.cpp_extension` that compile.
@@ -78,7 +79,7 @@ struct Scanner<'a> {
     found: Vec<Error>,
 }
 
-impl Scanner<'_> {
+impl LeftoverScanner<'_> {
     /// What is wrong with the call, and what to do.
     fn judge(&self, call: &ExprCall) -> Option<(&'static str, &'static str)> {
         let (callee, spelled) = (last_name(&call.func)?, &self.module.text[call.func.range()]);
@@ -112,7 +113,7 @@ impl Scanner<'_> {
     }
 }
 
-impl Visitor<'_> for Scanner<'_> {
+impl Visitor<'_> for LeftoverScanner<'_> {
     fn visit_stmt(&mut self, statement: &Stmt) {
         if let Stmt::ImportFrom(import) = statement
             && import.module.as_deref() == Some("torch.utils.cpp_extension")

@@ -11,13 +11,13 @@ use crate::{
 const FOLDERS: [&str; 2] = ["tests", "test"];
 
 #[derive(Default)]
-pub struct Suite {
+pub struct PortedTests {
     pub files: Files,
     /// The first parts of the names that the tests import from elsewhere.
     pub imports: BTreeSet<String>,
 }
 
-pub fn gather(project: &Project, layout: &Layout, namespaces: &BTreeSet<String>) -> Result<Suite> {
+pub fn gather(project: &Project, layout: &Layout, namespaces: &BTreeSet<String>) -> Result<PortedTests> {
     let source = &project.source;
     // Each with its path in the kernel.
     let mut pending: Vec<(String, String)> = Vec::new();
@@ -37,7 +37,7 @@ pub fn gather(project: &Project, layout: &Layout, namespaces: &BTreeSet<String>)
     };
     pending.splice(..0, files::entries(source)?.iter().map(|path| files::name(path)).filter(is_test).map(moved));
 
-    let mut suite = Suite::default();
+    let mut suite = PortedTests::default();
     while let Some((path, own)) = pending.pop() {
         if suite.files.contains_key(&own) || !source.join(&path).is_file() {
             continue;

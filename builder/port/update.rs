@@ -32,7 +32,7 @@ pub struct PortOptions {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct State {
+pub struct PortState {
     format: u32,
     pub snapshot: String,
     pub options: PortOptions,
@@ -41,7 +41,7 @@ pub struct State {
 
 /// What an update did.
 #[derive(Default)]
-pub struct Outcome {
+pub struct Update {
     pub written: usize,
     pub removed: usize,
     /// The files that hold changes of the author's.
@@ -66,7 +66,7 @@ impl PortOptions {
     }
 }
 
-impl State {
+impl PortState {
     pub fn new(snapshot: String, options: PortOptions) -> Self {
         Self { format: FORMAT, snapshot, options, files: BTreeMap::new() }
     }
@@ -97,7 +97,13 @@ impl State {
 }
 
 /// `earlier` is the state that `folder` has. `scratch` is an empty folder.
-pub fn write(folder: &Path, new: &Files, earlier: Option<&State>, mut state: State, scratch: &Path) -> Result<Outcome> {
+pub fn write(
+    folder: &Path,
+    new: &Files,
+    earlier: Option<&PortState>,
+    mut state: PortState,
+    scratch: &Path,
+) -> Result<Update> {
     let none = BTreeMap::new();
     let old = earlier.map_or(&none, |earlier| &earlier.files);
     let present = |name: &str| -> Result<Option<Vec<u8>>> {
@@ -112,7 +118,7 @@ pub fn write(folder: &Path, new: &Files, earlier: Option<&State>, mut state: Sta
         Error::all(refusal.map(|error| error.hint("name another folder with --out")))?;
     }
 
-    let mut outcome = Outcome::default();
+    let mut outcome = Update::default();
     let mut added = Vec::new();
     for (name, bytes) in new {
         let (path, id, base) = (folder.join(name), blob_id(bytes), old.get(name));

@@ -8,6 +8,7 @@ pub mod files;
 pub mod git;
 pub mod github;
 pub mod http;
+pub mod lock;
 pub mod parallel;
 pub mod process;
 pub mod python;

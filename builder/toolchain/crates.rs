@@ -8,7 +8,7 @@ use url::Url;
 use super::{
     Toolchains,
     catalogue::{LockedCrate, RUST},
-    index,
+    mirrors,
 };
 use crate::support::{Error, Result, files, process::Command, secrets, ui, variables};
 
@@ -30,7 +30,7 @@ pub fn fetch(toolchains: &Toolchains, packages: &[LockedCrate], folder: &Path) -
     let is_passed = |name: &str| {
         ["CARGO_NET_", "CARGO_HTTP_", "CARGO_REGISTR"].iter().any(|start| name.starts_with(start))
             || ["HOME", "PATH", "SSH_AUTH_SOCK"].contains(&name)
-            || index::is_network_variable(name)
+            || mirrors::is_network_variable(name)
     };
     let mut cargo = Command::new(rust.join("bin/cargo"))
         .inheriting(is_passed)

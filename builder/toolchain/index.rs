@@ -1,32 +1,31 @@
 //! Finds an archive's address. Wheels are found by a pinned `uv`, so the user's index settings apply.
 
-use std::{collections::BTreeMap, env, path::Path, sync::Mutex};
+use std::{collections::BTreeMap, path::Path, sync::Mutex};
 
 use serde::Deserialize;
-use url::Url;
 
 use super::{
     Toolchains,
     catalogue::{Archive, Origin},
     download::Address,
     installed::{environment::Environment, python::Python},
+    mirrors::{CHANNEL_VARIABLE, conda_channel, is_network_variable, package_index, with_credentials},
 };
 use crate::{
     platform::System,
     support::{Error, Result, digest::Sha256, files, http, process::Command, secrets, variables},
 };
 
-const CHANNEL_VARIABLE: &str = "KERNEL_BUILDER_CONDA_CHANNEL";
 const INDEX_HINT: &str =
     "for another package index, set UV_DEFAULT_INDEX or PIP_INDEX_URL (credentials go in the address)";
 
 /// A package index. Without an address it is the user's own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Index(pub Option<String>);
+pub struct PackageIndex(pub Option<String>);
 
 /// A wheel on an index.
 #[derive(Clone)]
-pub struct Wheel {
+pub struct IndexedWheel {
     pub file: String,
     pub url: String,
     /// What the index says, if anything.
@@ -40,12 +39,6 @@ pub enum Depth {
     WithDependencies,
 }
 
-/// conda-forge, or the user's mirror of it.
-pub fn conda_channel() -> String {
-    let channel = variables::text(CHANNEL_VARIABLE).unwrap_or_else(|| env!("DEFAULT_CONDA_CHANNEL").to_owned());
-    channel.trim_end_matches('/').to_owned()
-}
-
 pub fn locate(toolchains: &Toolchains, archive: &Archive) -> Result<Address> {
     Ok(match &archive.origin {
         Origin::Conda(path) => Address {
@@ -53,17 +46,12 @@ pub fn locate(toolchains: &Toolchains, archive: &Archive) -> Result<Address> {
             setting: format!("for a mirror of conda-forge, set {CHANNEL_VARIABLE} (credentials go in the address)"),
         },
         Origin::Wheel(file) => {
-            let index = Index(archive.index.clone());
+            let index = PackageIndex(archive.index.clone());
             Address { url: wheel_url(toolchains, file, &index)?, setting: index.hint().to_owned() }
         }
         Origin::Url(url) => Address { url: url.clone(), setting: "check its `url` in kernel-builder.toml".to_owned() },
         Origin::Path(path) => return Err(Error::new(format!("{} is not a download", path.display()))),
     })
-}
-
-/// Whether a variable tells a program how to reach the network.
-pub fn is_network_variable(name: &str) -> bool {
-    name.starts_with("SSL_") || name.to_ascii_lowercase().ends_with("_proxy") || name == "NETRC"
 }
 
 /// The pinned `uv`, with the user's settings for it and for pip.
@@ -77,7 +65,7 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
         .variable("UV_NO_WRAP", "1")
         .variable("UV_SYSTEM_CERTS", "1")
         .variable("UV_PYTHON_DOWNLOADS", "never");
-    if let Some(index) = index() {
+    if let Some(index) = package_index() {
         uv = uv.variable("UV_DEFAULT_INDEX", index);
     }
     if let Some(seconds) = variables::text(http::TIMEOUT_VARIABLE) {
@@ -86,7 +74,7 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
     Ok(uv)
 }
 
-fn wheel_url(toolchains: &Toolchains, file: &str, index: &Index) -> Result<String> {
+fn wheel_url(toolchains: &Toolchains, file: &str, index: &PackageIndex) -> Result<String> {
     let mut parts = file.split('-');
     let requirement = format!("{}=={}", parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
     if toolchains.catalogue.tool("uv").is_err() {
@@ -117,10 +105,10 @@ fn pips_url(requirement: &str) -> Result<String> {
     let url = report.and_then(|report| Some(report.pointer("/install/0/download_info/url")?.as_str()?.to_owned()));
     let failure =
         || Error::new("pip did not give it").note(secrets::hide_in_mirrors(finished.output.trim())).hint(INDEX_HINT);
-    Ok(with_credentials(&url.ok_or_else(failure)?, &index().unwrap_or_default()))
+    Ok(with_credentials(&url.ok_or_else(failure)?, &package_index().unwrap_or_default()))
 }
 
-impl Index {
+impl PackageIndex {
     /// One of PyTorch's own, which has one build of torch, such as `cu134` or `nightly/rocm7.14`.
     pub fn of_pytorch(build: &str) -> Self {
         Self(Some(format!("https://download.pytorch.org/whl/{build}")))
@@ -129,9 +117,9 @@ impl Index {
     /// Its address, with the credentials of the user's own index if that is on the same server.
     pub fn address(&self) -> Option<String> {
         match &self.0 {
-            Some(url) if http::redact(url) == *url => Some(with_credentials(url, &index().unwrap_or_default())),
+            Some(url) if http::redact(url) == *url => Some(with_credentials(url, &package_index().unwrap_or_default())),
             Some(url) => Some(url.clone()),
-            None => index(),
+            None => package_index(),
         }
     }
 
@@ -162,9 +150,9 @@ impl Index {
         requirement: &str,
         system: System,
         depth: Depth,
-    ) -> Result<Vec<Wheel>> {
+    ) -> Result<Vec<IndexedWheel>> {
         /// What uv said of each index that stayed silent. Other wheels do not wait for it again.
-        static SILENT: Mutex<Vec<(Index, String)>> = Mutex::new(Vec::new());
+        static SILENT: Mutex<Vec<(PackageIndex, String)>> = Mutex::new(Vec::new());
         let failure =
             |what: &str, said: &str| Error::new(what).note(secrets::hide_in_mirrors(said.trim())).hint(self.hint());
         let silent = |said: &str| {
@@ -204,7 +192,7 @@ impl Index {
             let url = url.or_else(|| Some(format!("file://{}", scratch.folder.join(path?).display())))?;
             let file = files::name(Path::new(&http::percent_decode(&http::redact(&url))));
             let sha256 = hashes.remove("sha256").and_then(|hash| hash.parse().ok());
-            Some(Wheel { file, url: with_credentials(&url, &self.address().unwrap_or_default()), sha256 })
+            Some(IndexedWheel { file, url: with_credentials(&url, &self.address().unwrap_or_default()), sha256 })
         };
         Ok(lock.packages.into_iter().flat_map(|package| package.wheels).filter_map(wheel).collect())
     }
@@ -229,55 +217,4 @@ struct ListedWheel {
     path: Option<String>,
     #[serde(default)]
     hashes: BTreeMap<String, String>,
-}
-
-/// uv leaves the index's credentials out of its answer. They go back in for that origin alone.
-fn with_credentials(url: &str, index: &str) -> String {
-    let (Ok(mut parsed), Ok(index)) = (Url::parse(url), Url::parse(index)) else { return url.to_owned() };
-    let is_added = parsed.origin() == index.origin()
-        && parsed.set_username(index.username()).is_ok()
-        && parsed.set_password(index.password()).is_ok();
-    if is_added { parsed.into() } else { url.to_owned() }
-}
-
-/// The index that the environment or pip's configuration names. uv reads its own files.
-pub fn index() -> Option<String> {
-    if let Some(index) = ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"].into_iter().find_map(variables::text) {
-        return Some(index);
-    }
-    let home = env::home_dir().unwrap_or_default();
-    let user = variables::path("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
-    let standard = [user.join("pip/pip.conf"), home.join(".pip/pip.conf"), "/etc/pip.conf".into()];
-    variables::path("PIP_CONFIG_FILE").into_iter().chain(standard).find_map(|path| pips_index(&path))
-}
-
-fn pips_index(path: &Path) -> Option<String> {
-    // pip takes backslashes and quotes as they are, and a value may go on in indented lines.
-    let options = ini::ParseOption {
-        enabled_quote: false,
-        enabled_escape: false,
-        enabled_indented_mutiline_value: true,
-        ..ini::ParseOption::default()
-    };
-    let settings = ini::Ini::load_from_str_opt(&files::read_text(path).ok()?, options).ok()?;
-    for section in ["install", "global"] {
-        if let Some(index) = ["index-url", "index_url"].iter().find_map(|key| settings.get_from(Some(section), key)) {
-            return Some(index.trim().to_owned());
-        }
-    }
-    None
-}
-
-#[cfg(test)]
-mod tests {
-    use super::with_credentials;
-
-    #[test]
-    fn credentials_go_only_to_the_index_itself() {
-        let index = "https://me:secret@mirror.example/simple";
-        assert_eq!(with_credentials("https://mirror.example/a.whl", index), "https://me:secret@mirror.example/a.whl");
-        for other in ["https://mirror.example.net/a.whl", "http://mirror.example/a.whl", "https://cdn.example/a.whl"] {
-            assert_eq!(with_credentials(other, index), other);
-        }
-    }
 }

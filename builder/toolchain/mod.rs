@@ -8,6 +8,7 @@ pub mod excerpt;
 pub mod index;
 pub mod installed;
 pub mod interpreter;
+pub mod mirrors;
 pub mod path_pin;
 pub mod stub;
 pub mod unpack;
@@ -23,12 +24,7 @@ use std::{
 use self::catalogue::{Archive, Component, Origin};
 use crate::{
     cache::{Cache, INVENTORY, Part},
-    support::{
-        Error, IoContext, Result,
-        digest::Sha256,
-        files::{self, Lock},
-        parallel, size, ui,
-    },
+    support::{Error, IoContext, Result, digest::Sha256, files, lock::Lock, parallel, size, ui},
 };
 use catalogue::{Catalogue, Claim};
 

@@ -7,17 +7,17 @@ use super::{
     catalogue::{Archive, Component, Origin},
     download::{self, Address, Expected},
     excerpt,
-    index::{Depth, Index, Wheel},
+    index::{Depth, IndexedWheel, PackageIndex},
 };
 use crate::{
     platform::System,
-    support::{Error, IoContext, Result, digest::Sha256, files, http, ui},
+    support::{Error, IoContext, Result, digest::Sha256, files, http, lock::Lock, ui},
 };
 
 /// Where the wheels of one component come from.
 pub struct Supplier<'a> {
     pub toolchains: &'a Toolchains<'a>,
-    pub index: Index,
+    pub index: PackageIndex,
     pub system: System,
 }
 
@@ -29,7 +29,7 @@ pub struct Placing<'a> {
     pub tar: Option<&'a str>,
 }
 
-impl Wheel {
+impl IndexedWheel {
     /// The package's name, as file names spell it, and its version.
     pub fn release(&self) -> (&str, &str) {
         let mut parts = self.file.split('-');
@@ -39,12 +39,12 @@ impl Wheel {
 
 impl Supplier<'_> {
     /// One wheel of each package that `requirement` comes to.
-    pub fn find(&self, requirement: &str, depth: Depth) -> Result<Vec<Wheel>> {
+    pub fn find(&self, requirement: &str, depth: Depth) -> Result<Vec<IndexedWheel>> {
         let found = self.index.wheels(self.toolchains, requirement, self.system, depth);
         let mut wheels =
             found.map_err(|error| error.context(format_args!("cannot find {requirement} for {}", self.system)))?;
         let platform = if self.system.is_windows() { "win_amd64" } else { self.system.processor() };
-        wheels.retain(|Wheel { file, .. }| {
+        wheels.retain(|IndexedWheel { file, .. }| {
             let suits_python = ["-cp312-cp312-", "-abi3-", "-none-"].iter().any(|tag| file.contains(tag));
             suits_python && (file.contains(platform) || file.ends_with("-any.whl")) && !file.contains("macosx")
         });
@@ -53,14 +53,14 @@ impl Supplier<'_> {
     }
 
     /// The wheel of the one package that `requirement` names.
-    pub fn find_one(&self, requirement: &str) -> Result<Wheel> {
+    pub fn find_one(&self, requirement: &str) -> Result<IndexedWheel> {
         let lacking =
             || Error::new(format!("the index has no wheel of {requirement} for {} and Python 3.12", self.system));
         self.find(requirement, Depth::Named)?.pop().ok_or_else(|| lacking().hint(self.index.hint()))
     }
 
     /// Adds `wheel` to `component`, once for each placing. The component already says what it keeps.
-    pub fn add(&self, component: &mut Component, wheel: &Wheel, placings: &[Placing]) -> Result<()> {
+    pub fn add(&self, component: &mut Component, wheel: &IndexedWheel, placings: &[Placing]) -> Result<()> {
         let scratch = self.toolchains.cache.scratch()?;
         let (whole, work) = (scratch.folder.join("wheel"), scratch.folder.join("work"));
         ui::status("Downloading", &wheel.file);
@@ -91,7 +91,7 @@ impl Supplier<'_> {
         }
         let path = self.toolchains.download_path(archive);
         // The lock is also what shows `cache prune` that the file is ours.
-        let _lock = files::Lock::exclusive(&path.with_extension("lock"), "another download")?;
+        let _lock = Lock::exclusive(&path.with_extension("lock"), "another download")?;
         files::rename(temporary, &path).and_then(|()| files::remove(temporary))
     }
 }

@@ -15,9 +15,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import kernels
 import torch
 from kernels.benchmark import Benchmark
+
+from kernels import get_local_kernel
 
 PREFIX = "benchmark_"
 WARM_UP_CALLS = 10
@@ -87,7 +88,7 @@ def main() -> None:
     results, failed = [], []
     # What a benchmark prints is not our data.
     with contextlib.redirect_stdout(sys.stderr):
-        kernel = kernels.get_local_kernel(options.variant)
+        kernel = get_local_kernel(options.variant)
         for kind, workload in benchmarks():
             name = f"{kind.__name__}.{workload}"
             if options.filter not in name:

@@ -95,7 +95,12 @@ def test_the_jobs_take_a_released_builder_only_with_its_hash(tmp_path, name, con
         assert "cargo" not in str(workflow)
         for served, status, installed in [(content + b"\0", 1, {}), (content, 0, {"kernel-builder": b"released"})]:
             server.content = served
-            variables = {**workflow["env"], **step["env"], "RUNNER_TEMP": tmp_path / str(status), "no_proxy": "127.0.0.1"}
+            variables = {
+                **workflow["env"],
+                **step["env"],
+                "RUNNER_TEMP": tmp_path / str(status),
+                "no_proxy": "127.0.0.1",
+            }
             run("bash", "-eo", "pipefail", "-c", step["run"], env=variables, status=status)
             assert read_tree(tmp_path / str(status) / "installed/bin") == installed
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import CPU, CUDA, build, kernel_builder, need, run, tiny_kernel
 
-ODD_NAME = "mé, a \"kernel\" $x"
+ODD_NAME = 'mé, a "kernel" $x'
 HOST = """
     #include <algorithm>
     extern "C" int larger(int first, int second) {
@@ -37,7 +37,9 @@ def test_gdb_stops_in_the_kernels_source_and_steps_into_a_header(tmp_path, engin
 
 
 def test_gpu_code_names_real_files(tmp_path):
-    source = "#include <cuda_fp16.h>\n__global__ void k(half *p) {\n  *p = __hadd(*p, p[1]);\n}\nint f() { return 1; }\n"
+    source = (
+        "#include <cuda_fp16.h>\n__global__ void k(half *p) {\n  *p = __hadd(*p, p[1]);\n}\nint f() { return 1; }\n"
+    )
     kernel = tiny_kernel(tmp_path / ODD_NAME, {"k.cu": source}, backend="cuda")
     for flag in ("--lineinfo", "--debug"):
         build(kernel, flag, "--archs", "9.0", variant=CUDA)

@@ -25,7 +25,9 @@ SOURCE = """
     template __global__ void indexed(double *, int);
     }
 """
-REPORT = r"function '(\w+)' for 'sm_(\w+)'\n.*\n +(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) .*\n.*Used (\d+)"
+REPORT = (
+    r"function '(\w+)' for 'sm_(\w+)'\n.*\n +(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) .*\n.*Used (\d+)"
+)
 
 
 def built(folder, count, archs, variant=CUDA):
@@ -48,7 +50,9 @@ def test_the_figures_are_those_of_ptxas_and_cuobjdump(tmp_path, variant, archs):
     }
 
     (library,) = (kernel / "build" / variant).glob("*.so")
-    cuobjdump = Path(kernel_builder("fetch", kernel, "--variant", variant, "--json").json[variant]["cuda"], "bin/cuobjdump")
+    cuobjdump = Path(
+        kernel_builder("fetch", kernel, "--variant", variant, "--json").json[variant]["cuda"], "bin/cuobjdump"
+    )
     usage = re.findall(r"Function (\w+):\n(.*)", run(cuobjdump, "-res-usage", library).stdout)
     theirs = [
         (symbol, int(re.search(r"SHARED:(\d+)", line)[1]), sum(map(int, re.findall(r"CONSTANT\[\d+\]:(\d+)", line))))

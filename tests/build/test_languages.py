@@ -3,7 +3,20 @@
 import sys
 
 import pytest
-from harness import CPU, CUDA, build, commit, counts, evaluate, example, kernel_builder, read_tree, run, tiny_kernel, write_tree
+from harness import (
+    CPU,
+    CUDA,
+    build,
+    commit,
+    counts,
+    evaluate,
+    example,
+    kernel_builder,
+    read_tree,
+    run,
+    tiny_kernel,
+    write_tree,
+)
 from installed import host, host_build, stand_in_torch
 from nix_rig import add_flake
 
@@ -38,7 +51,10 @@ def test_any_section_finds_registration_h(tmp_path, spelling):
 
 
 def test_a_kernels_own_registration_h_wins(tmp_path):
-    files = {"csrc/registration.h": "#define OWN 5\n", "a.cpp": '#include <registration.h>\nextern "C" int own() { return OWN; }\n'}
+    files = {
+        "csrc/registration.h": "#define OWN 5\n",
+        "a.cpp": '#include <registration.h>\nextern "C" int own() { return OWN; }\n',
+    }
     build(tiny_kernel(tmp_path, files))
     assert evaluate("kernel.library.own()", tmp_path / "build" / CPU) == "5"
 
@@ -54,14 +70,20 @@ def test_a_separate_section_keeps_its_functions_and_statics(tmp_path, engine):
     assert "multiple definition" in build(kernel, env=engine, status=1).stderr
     write_tree(kernel, {"kernel-builder.toml": 'snapshot = "2026-09-02"\nlink.separate = ["second"]\n'})
     build(kernel, env=engine)
-    assert evaluate("kernel.library.kernel_builder_a(), kernel.library.kernel_builder_b()", kernel / "build" / CPU) == "11 21"
+    assert (
+        evaluate("kernel.library.kernel_builder_a(), kernel.library.kernel_builder_b()", kernel / "build" / CPU)
+        == "11 21"
+    )
     assert "CMake alone" in kernel_builder("plan", kernel, "--cmake", tmp_path / "cmake", status=1).stderr
 
 
 def test_gpu_code_is_linked_across_sources_with_the_same_bytes_each_time(tmp_path, toolchains):
     section = 'cuda-capabilities = ["8.0", "9.0+PTX"]\ncuda-flags = ["-rdc=true"]'
     kernel = tiny_kernel(tmp_path / "first", LINKED, section, "cuda")
-    assert build(kernel, variant=CUDA).json["variants"][0]["steps"]["nvlink"] in ({"run": 2, "cached": 0}, {"run": 0, "cached": 2})
+    assert build(kernel, variant=CUDA).json["variants"][0]["steps"]["nvlink"] in (
+        {"run": 2, "cached": 0},
+        {"run": 0, "cached": 2},
+    )
     cuobjdump = next(path for path in toolchains if path.name.startswith("cuda-")) / "bin/cuobjdump"
     functions = run(cuobjdump, "--dump-elf-symbols", "--gpu-architecture=sm_80", library(kernel)).stdout
     assert "_Z7doubledf" in functions and "_Z6parentPf" in functions and " U _Z7doubledf" not in functions
@@ -129,12 +151,15 @@ def plain_crate(folder, dependency):
     lock = '[[package]]\nname = "%s"\nversion = "0.1.0"\n'
     files = {
         "cube/Cargo.toml": package % "cube" + f'[dependencies]\nnumber.git = "file://{repository}"\n',
-        "cube/Cargo.lock": f'version = 4\n{lock % "cube"}dependencies = ["number"]\n{lock % "number"}source = "{source}"\n',
+        "cube/Cargo.lock": f'version = 4\n{lock % "cube"}dependencies = ["number"]\n'
+        f'{lock % "number"}source = "{source}"\n',
         "cube/build.rs": 'fn main() { println!("cargo::rustc-env=MADE=yes"); }\n',
         "cube/src/lib.rs": '#[no_mangle]\nextern "C" fn answer() -> i32 { number::N + env!("MADE").len() as i32 }\n',
     }
     kernel = write_tree(example("rust-cube", folder), files)
-    (kernel / "build.toml").write_text((kernel / "build.toml").read_text().replace("src = [", 'src = ["cube/build.rs", '))
+    (kernel / "build.toml").write_text(
+        (kernel / "build.toml").read_text().replace("src = [", 'src = ["cube/build.rs", ')
+    )
     write_tree(repository, {"src/lib.rs": "pub const N: i32 = 0;\n"})
     commit(repository)
     return kernel

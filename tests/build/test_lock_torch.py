@@ -18,7 +18,10 @@ LARGE = 12 << 20
 
 @pytest.fixture(scope="module")
 def pinned():
-    return {name: Path(path) for name, path in kernel_builder("fetch", ROOT / "kernels/relu", "--variant", CPU, "--json").json[CPU].items()}
+    return {
+        name: Path(path)
+        for name, path in kernel_builder("fetch", ROOT / "kernels/relu", "--variant", CPU, "--json").json[CPU].items()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +188,9 @@ def test_amds_three_wheels_become_one_tree(tmp_path, pinned):
     write_wheel(index, "rocm-sdk-libraries", "7.14.1", {"_rocm_sdk_libraries/lib/libhipblas.so.3": library})
     write_wheel(index, "rocm-sdk-devel", "7.14.1", {"rocm_sdk_devel/_devel.tar.xz": packed.getvalue()})
     torch = {f"torch/lib/lib{name}.so": library for name in ("c10_hip", "torch_hip")}
-    write_wheel(index, "torch", "2.14.0+rocm7.14", torch | {"torch/version.py": "__version__ = '2.14.0'\nrocm = '7.14.1'"})
+    write_wheel(
+        index, "torch", "2.14.0+rocm7.14", torch | {"torch/version.py": "__version__ = '2.14.0'\nrocm = '7.14.1'"}
+    )
 
     kernel = tiny_kernel(tmp_path / "kernel", {"a.hip": ""}, backend="rocm")
     assert "`kernel-builder lock --torch 2.14 --rocm 7.14`" in kernel_builder("list-variants", kernel).stderr

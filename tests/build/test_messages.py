@@ -41,7 +41,9 @@ def test_every_engine_repeats_the_warnings_of_units_that_it_does_not_compile(tmp
 
 
 def test_errors_name_real_paths_and_all_are_shown(tmp_path):
-    kernel = tiny_kernel(tmp_path, {"sub/a.cpp": '#include "a.h"\nint g() { return two; }\n', "sub/a.h": "int f = one;"})
+    kernel = tiny_kernel(
+        tmp_path, {"sub/a.cpp": '#include "a.h"\nint g() { return two; }\n', "sub/a.h": "int f = one;"}
+    )
     said = build(kernel, status=1).stderr
     assert f"In file included from {kernel}/sub/a.cpp:1:\n  {kernel}/sub/a.h:1:9: error: 'one'" in said
     assert f"{kernel}/sub/a.cpp:2:18: error: 'two'" in said

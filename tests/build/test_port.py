@@ -47,7 +47,9 @@ def test_the_example_ports_and_passes_its_own_tests_as_a_kernel_and_as_a_wheel(t
     (wheel,) = pack(kernel, tmp_path / "dist")
     installed = install(tmp_path / "site", wheel)
     assert "2 passed" in run(sys.executable, "-m", "pytest", "tests", cwd=kernel, env=installed).stdout
-    shown = run(sys.executable, "-c", "import smooth._C; print(smooth._C.__file__)", env=installed, cwd=tmp_path / "dist")
+    shown = run(
+        sys.executable, "-c", "import smooth._C; print(smooth._C.__file__)", env=installed, cwd=tmp_path / "dist"
+    )
     assert shown.stdout.startswith(str(tmp_path / "site"))
     build(kernel, "--archs", "9.0", variant=CUDA)
 
@@ -93,10 +95,14 @@ def test_imports_and_op_names_are_the_builds_own(tmp_path):
         "demo/tiles.json": "{}",
         "helper.py": "N = 7\n",
         "unrelated.py": "",
-        "test/test_it.py": "import torch\nfrom demo.sub import leaf\ndef test(): assert torch.ops.more.again(leaf.N) == 14\n",
+        "test/test_it.py": "import torch\nfrom demo.sub import leaf\n"
+        "def test(): assert torch.ops.more.again(leaf.N) == 14\n",
     }
     options = "packages=['demo', 'demo.sub'], py_modules=['helper', 'unrelated'], package_data={'demo': ['*.json']}"
-    source, kernel = project(tmp_path, "CppExtension('demo._C', ['ops.cpp'])", files, options=options), tmp_path / "kernel"
+    source, kernel = (
+        project(tmp_path, "CppExtension('demo._C', ['ops.cpp'])", files, options=options),
+        tmp_path / "kernel",
+    )
     assert "`unrelated` is left out" in port(source).stderr
     package = kernel / "torch-ext/demo"
     assert (package / "__init__.py").read_bytes() == b"from .sub.inner import values\r\nkept = 1\r\n"
@@ -127,7 +133,9 @@ def test_several_modules_keep_their_own_definitions_and_a_shared_source(tmp_path
     files = {"a.cpp": PYBIND % (own % 1), "b.cpp": PYBIND % (own % 2), "shared.cpp": "int shared() { return SHARE; }\n"}
     files["demo/__init__.py"] = "import second\nfrom demo import first\n"
     modules = [("demo.first", "a", 10), ("second", "b", 20)]
-    listed = [f"CppExtension('{it}', ['{own}.cpp', 'shared.cpp'], define_macros=[('SHARE', {n})])" for it, own, n in modules]
+    listed = [
+        f"CppExtension('{it}', ['{own}.cpp', 'shared.cpp'], define_macros=[('SHARE', {n})])" for it, own, n in modules
+    ]
     port(project(tmp_path, ", ".join(listed), files))
     assert loaded(tmp_path / "kernel", "kernel.first.answer(), kernel.second.answer()") == "11 22"
 
@@ -138,7 +146,9 @@ def test_flags_architectures_and_requirements_carry_over(tmp_path):
     nvcc += ["-gencode", "arch=compute_90,code=[sm_90,compute_90]"]
     arguments = {"cxx": ["-march=native", "-DPy_LIMITED_API=0x03090000", "-fopenmp"], "nvcc": nvcc}
     extension = f"CUDAExtension('demo._C', ['a.cpp', 'b.cu'], libraries=['cufft'], extra_compile_args={arguments})"
-    before = "import subprocess\nassert 'release 13.0' in subprocess.getoutput(os.environ['CUDA_HOME'] + '/bin/nvcc -V')"
+    before = (
+        "import subprocess\nassert 'release 13.0' in subprocess.getoutput(os.environ['CUDA_HOME'] + '/bin/nvcc -V')"
+    )
     files = {"a.cpp": ANSWER, "b.cu": "#include <b.h>\n", "inc/b.h": "#define CHECK assert(1)\n", "inc/unused.h": ""}
     files["demo/__init__.py"] = "import einops\n"
     options = "packages=['demo'], install_requires=['torch>=2', 'ninja', 'einops', 'scipy>=1']"
@@ -162,7 +172,9 @@ def test_flags_architectures_and_requirements_carry_over(tmp_path):
 
 def test_a_wheel_requires_what_the_project_did(tmp_path):
     options = "packages=['demo'], install_requires=['scipy>=1']"
-    port(project(tmp_path, "CppExtension('demo._C', ['a.cpp'])", {"a.cpp": ANSWER, "demo/__init__.py": ""}, "", options))
+    port(
+        project(tmp_path, "CppExtension('demo._C', ['a.cpp'])", {"a.cpp": ANSWER, "demo/__init__.py": ""}, "", options)
+    )
     build(tmp_path / "kernel")
     assert "scipy>=1" in metadata(pack(tmp_path / "kernel", tmp_path / "dist")[0]).get_all("Requires-Dist")
 
@@ -209,7 +221,9 @@ assert not os.path.exists("{secret}") and "MY_TOKEN" not in os.environ and os.en
 open("a.cpp", "a").write('#include "link.h"')
 os.symlink("{secret}", "link.h")
 """
-        source = project(tmp_path, "CppExtension('demo._C', ['a.cpp'])", {"a.cpp": ANSWER, "demo/__init__.py": ""}, before)
+        source = project(
+            tmp_path, "CppExtension('demo._C', ['a.cpp'])", {"a.cpp": ANSWER, "demo/__init__.py": ""}, before
+        )
         shown = port(source, "--env", "GIVEN=a b", env={"MY_TOKEN": "hush"}, status=1).stderr
     assert "link.h is a link that leads out of the project" in shown and not (tmp_path / "kernel").exists()
 
@@ -225,7 +239,9 @@ def test_a_setup_py_that_fails_or_builds_nothing_says_what_to_try(tmp_path):
 
 def test_what_cannot_be_converted_is_listed_until_it_is_done(tmp_path):
     module = PYBIND % "int answer();\nvoid more(pybind11::module m) { pybind11::class_<int>(m, 0); }"
-    package = "import torch\ntorch.ops.load_library('x.so')\nfrom torch.utils.cpp_extension import load\nload('x', [])\n"
+    package = (
+        "import torch\ntorch.ops.load_library('x.so')\nfrom torch.utils.cpp_extension import load\nload('x', [])\n"
+    )
     extension = "CppExtension('demo._C', ['a.cpp'], extra_objects=['prebuilt.a'])"
     source, kernel = project(tmp_path, extension, {"a.cpp": module, "demo/__init__.py": package}), tmp_path / "kernel"
     shown = port(source, status=1).stderr
@@ -245,9 +261,13 @@ def test_porting_again_takes_the_projects_changes_and_keeps_the_authors(tmp_path
     port(source, "--env", "WANTED=1", "--backends", "cpu")
     package = tmp_path / "kernel/torch-ext/demo"
     mine, theirs = lines.replace("= 0", "= 'mine'"), lines.replace("= 8", "= 'theirs'")
-    write_tree(package, {"merged.py": mine, "clashing.py": lines.replace("= 8", "= 'mine'"), "gone_but_changed.py": mine})
+    write_tree(
+        package, {"merged.py": mine, "clashing.py": lines.replace("= 8", "= 'mine'"), "gone_but_changed.py": mine}
+    )
     (package / "deleted.py").unlink()
-    write_tree(source / "demo", dict.fromkeys(["plain.py", "merged.py", "clashing.py", "added.py", "deleted.py"], theirs))
+    write_tree(
+        source / "demo", dict.fromkeys(["plain.py", "merged.py", "clashing.py", "added.py", "deleted.py"], theirs)
+    )
     for name in ("gone", "gone_but_changed"):
         (source / f"demo/{name}.py").unlink()
 
@@ -286,7 +306,9 @@ def test_loose_files_are_bound_as_load_inline_would(tmp_path):
     assert "Binding scale\n" in port(source).stderr
     shown = port(source, "--functions", "scale,facter", status=1).stderr
     assert "did you mean `factor`?" in shown
-    kernel_builder("port", source / "main.cpp", source / "more.cpp", "--out", tmp_path / "kernel", "--functions", "scale,factor")
+    kernel_builder(
+        "port", source / "main.cpp", source / "more.cpp", "--out", tmp_path / "kernel", "--functions", "scale,factor"
+    )
     assert loaded(tmp_path / "kernel", "kernel.scale(torch.ones(())).item(), kernel.factor()") == "3.0 3"
 
 

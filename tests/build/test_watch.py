@@ -13,7 +13,9 @@ from benchmark.measure import read
 from harness import BINARY, CPU, build, environment, evaluate, tiny_kernel, write_tree
 from running import ENDLESS, PATIENCE, birth, descendants, until
 
-ANSWER = '#include <c10/core/ScalarType.h>\n#include "a.h"\nextern "C" int answer() { return %s + OFFSET * __LINE__; }\n'
+ANSWER = (
+    '#include <c10/core/ScalarType.h>\n#include "a.h"\nextern "C" int answer() { return %s + OFFSET * __LINE__; }\n'
+)
 
 
 class Terminal:
@@ -79,7 +81,9 @@ def test_a_change_cancels_the_compiler_and_ctrl_c_ends_it_all(tmp_path, terminal
 
 
 def test_later_edits_take_a_precompiled_header_and_give_the_same_code(tmp_path, terminal):
-    kernel = tiny_kernel(tmp_path / "kernel", {"a.cpp": ANSWER % 0, "a.h": f"int unguarded;\n#define OFFSET 10 // {tmp_path}\n"})
+    kernel = tiny_kernel(
+        tmp_path / "kernel", {"a.cpp": ANSWER % 0, "a.h": f"int unguarded;\n#define OFFSET 10 // {tmp_path}\n"}
+    )
     objects = tmp_path / "objects"
     watching = terminal("build", kernel, "--watch", "--variant", CPU, "--unit", "a.cpp", "--objects", objects, "--json")
     watching.rest()

@@ -143,7 +143,8 @@ def test_the_ops_name_follows_the_inputs_and_not_the_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "bounds, twelve", [("", "cu126"), ('[general.cuda]\nminver = "12.7"', "cu128"), ('[general.cuda]\nminver = "13"', "")]
+    "bounds, twelve",
+    [("", "cu126"), ('[general.cuda]\nminver = "12.7"', "cu128"), ('[general.cuda]\nminver = "13"', "")],
 )
 def test_a_stable_abi_kernel_gets_every_cuda_major_that_its_torches_have(tmp_path, bounds, twelve):
     manifest = tiny_kernel(tmp_path, {"a.cu": ""}, backend="cuda", general=bounds) / "build.toml"

@@ -2,7 +2,7 @@
 
 RIG_KERNEL names another kernel than kernels/relu. The SDK is Debian's ROCm, from `experimental`, with conda-forge's
 Clang of the same release. It is packed as AMD packs its wheels, and served on loopback. Torch's ROCm wheel is made from
-its CUDA one: the headers by its own hipify, and the HIP libraries by renaming. Nothing that is built here can be loaded.
+its CUDA one: the headers by its own hipify, and the HIP libraries by renaming. What is built here cannot be loaded.
 """
 
 import io
@@ -29,7 +29,12 @@ HEADERS = "amdhip64 hsa-runtime rocm-core rocthrust rocprim hipcub hipblas hipbl
 HEADERS += " rocblas rocsolver rocsparse hiprand rocrand rocwmma"
 PACKAGES = [*(f"lib{name}-dev" for name in HEADERS.split()), "libamdhip64-7", "libhipblaslt1", "rocm-device-libs-22"]
 LLVM = [f"{name}=22.1.0" for name in ("clang-22", "lld", "llvm-tools-22")]
-PROGRAMS = ["clang-22", "lld", "clang-offload-bundler", *(f"llvm-{name}-22" for name in ("objcopy", "objdump", "readelf"))]
+PROGRAMS = [
+    "clang-22",
+    "lld",
+    "clang-offload-bundler",
+    *(f"llvm-{name}-22" for name in ("objcopy", "objdump", "readelf")),
+]
 HIPIFY_TORCH = """
 import sys
 sys.path.insert(0, sys.argv[1])
@@ -75,7 +80,9 @@ def make_sdk(root):
             shutil.copy(debian / "lib/x86_64-linux-gnu" / soname, root / "lib")
             (root / "lib" / soname.rpartition(".")[0]).symlink_to(soname)
     (root / "amdgcn").symlink_to("lib/llvm/amdgcn")
-    version = "".join(f"HIP_VERSION_{a}={b}\n" for a, b in zip(["MAJOR", "MINOR", "PATCH"], HIP.split("."), strict=True))
+    version = "".join(
+        f"HIP_VERSION_{a}={b}\n" for a, b in zip(["MAJOR", "MINOR", "PATCH"], HIP.split("."), strict=True)
+    )
     write_tree(root, {".info/version": RELEASE, "share/hip/version": version})
 
 
@@ -99,7 +106,9 @@ def make_torch(folder):
     config = torch / "include/ATen/hip/HIPConfig.h"
     text = re.sub(r"(AT_CUDNN_ENABLED|AT_CUSPARSELT_ENABLED)\(\) 1", r"\1() 0", config.read_text())
     config.write_text(text.replace("AT_ROCM_ENABLED() 0", "AT_ROCM_ENABLED() 1"))
-    write_tree(torch, {"__init__.py": "", "version.py": f"__version__ = '2.13.0+rocm7.2'\nhip = '{HIP}'\nrocm = '{RELEASE}'\n"})
+    write_tree(
+        torch, {"__init__.py": "", "version.py": f"__version__ = '2.13.0+rocm7.2'\nhip = '{HIP}'\nrocm = '{RELEASE}'\n"}
+    )
     # As in the real ones, the HIP libraries define what the CUDA ones do.
     for name in ("c10", "torch"):
         stub = Path(plan["torch"], f"lib/lib{name}_cuda.so").read_bytes()
@@ -108,7 +117,7 @@ def make_torch(folder):
 
 
 def make_wheels(folder, sdk, torch):
-    """As TheRock's build_python_packages.py cuts them: the runtime wheels have no links, and the tar has all the rest."""
+    """As TheRock's build_python_packages.py cuts them: the runtime wheels have no links, and the tar has the rest."""
     wheels, packed = {"core": {}, "libraries": {}}, io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as devel:
         for path in sorted(sdk.rglob("*")):

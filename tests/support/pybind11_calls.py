@@ -1,15 +1,15 @@
 """Calls the module of pybind11_module.cpp in every way, and prints what came of each call as JSON."""
 
-import fractions
+import fractions  # noqa: F401 (the expressions below name it)
 import importlib.util
 import json
 import re
 import sys
-import types
+import types  # noqa: F401
 import warnings
 from pathlib import Path
 
-import numpy
+import numpy  # noqa: F401
 import torch
 
 import kernels
@@ -35,7 +35,8 @@ VALUES = r"""
     ""; "a"; "é\0x"; "\ud800"; b"a"; b"\xff"; bytearray(b"ab"); Index(); Truthless(); fractions.Fraction(7, 2); object
     numpy.bool_(True); numpy.int32(3); numpy.float32(1.5); numpy.float64(1.5); numpy.arange(2); numpy.zeros(())
     t; torch.tensor(3); torch.tensor(1.5); torch.nn.Parameter(t); t.as_subclass(Subclass); torch.empty(1, device="meta")
-    []; (); [1]; [1, 2]; (1, 2); [1, 2.5]; [True, None]; [1, "a"]; ("a", "b"); [t, t]; [t, None]; (t, 1); [[1, None], []]
+    []; (); [1]; [1, 2]; (1, 2); [1, 2.5]; [True, None]; [1, "a"]; ("a", "b"); [t, t]; [t, None]; (t, 1)
+    [[1, None], []]
     range(2); {1}; (x for x in [1, 2]); {"a": 1}.keys(); map(int, "12"); iter([1]); torch.Size([2, 3])
     [torch.tensor(2), 3]; [numpy.int64(2)]; {}; {"a": 1}; {"a": t}; {1: 1}; types.MappingProxyType({"a": 1})
     torch.float16; torch.bool; torch.float8_e4m3fn; torch.device("cpu"); torch.device("cuda", 1); torch.strided
@@ -46,12 +47,13 @@ CALLS = """
     m.marked(1); m.marked(1, 5, c=6); m.marked(1, b=4); m.marked(a=1); m.marked(1, 2, 3); m.defaults()
     m.defaults(b=True, s="x"); m.undefined(); m.sizes_of(t); m.halves(t); [m.count(), m.count()]; m.unlocked(t, 2, t)
     m.random(torch.Generator().manual_seed(1)); m.random(None).shape; m.random(1); m.same_tensor(t) is t
-    m.same_tensors([t])[0] is t; m.__doc__; m.part.__doc__; m.limit; m.label; m.scale.__name__; "Scales" in m.scale.__doc__
+    m.same_tensors([t])[0] is t; m.__doc__; m.part.__doc__; m.limit; m.label; m.scale.__name__
+    "Scales" in m.scale.__doc__
     type(m.scale); m.fail_unlocked("check"); m.fill(torch.ones(1, requires_grad=True), 2)
     in_place(m); gradients(m); warned(m); compiled(m, False); compiled(m, True); references(m); under_mode(m)
 """
-FAILURES = """check index value type missing linalg buffer memory runtime logic argument domain length range bounds overflow
-    allocation py-value py-type py-key py-index py-attribute other"""
+FAILURES = """check index value type missing linalg buffer memory runtime logic argument domain length range bounds
+    overflow allocation py-value py-type py-key py-index py-attribute other"""
 
 
 def in_place(m):
@@ -95,7 +97,7 @@ def under_mode(m):
     x, seen = torch.ones(1), []
 
     class Mode(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
+        def __torch_function__(self, function, kinds, args=(), kwargs=None):
             seen.append(function)
             return function(*args, **(kwargs or {}))
 

@@ -11,11 +11,11 @@ use object::{Object, ObjectSection};
 
 use super::{fatbin, tools};
 use crate::{
-    backend::inspection::{Function, GpuCode, Inspection, Listing, Resources},
+    backend::inspection::{CodeListing, Function, GpuCode, Inspection, Resources},
     support::{Error, IoContext, Result, files, parallel, process::Command, text::demangled},
 };
 
-struct Reader<'a> {
+struct CodeReader<'a> {
     request: &'a Inspection<'a>,
     cuobjdump: PathBuf,
     nvdisasm: PathBuf,
@@ -29,14 +29,14 @@ pub fn read(request: &Inspection) -> Result<GpuCode> {
         return Ok(code);
     }
     let tool = |name| tools::reader(request.toolchains, request.compute, name);
-    let reader = Reader {
+    let reader = CodeReader {
         request,
         cuobjdump: tool("cuobjdump")?,
         nvdisasm: tool("nvdisasm")?,
         archs: code.stored.keys().cloned().collect(),
     };
     let scratch = request.toolchains.cache.scratch()?;
-    let wants_ptx = request.listing == Some(Listing::Portable);
+    let wants_ptx = request.listing == Some(CodeListing::Portable);
     let extract = Command::new(&reader.cuobjdump).arguments([if wants_ptx { "-xptx" } else { "-xelf" }, "all"]);
     let extract = extract.arguments([files::absolute(request.library)?]);
     // It fails if the library has nothing of that kind.
@@ -75,7 +75,7 @@ fn stored_sizes(library: &Path) -> Result<BTreeMap<String, u64>> {
     Ok(sizes)
 }
 
-impl Reader<'_> {
+impl CodeReader<'_> {
     /// `9.0a` for `name.3.sm_90a.cubin`. Such names leave out the `f` of a family.
     fn arch_of(&self, image: &Path) -> String {
         let name = files::name(image);

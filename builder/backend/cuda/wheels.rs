@@ -11,7 +11,7 @@ use crate::{
     toolchain::{
         Check,
         catalogue::Component,
-        index::{Depth, Index},
+        index::{Depth, PackageIndex},
         wheels::Placing,
     },
 };
@@ -46,7 +46,7 @@ pub fn lock(request: &ToolkitRequest) -> Result<LockedToolkit> {
 
 /// It has the layout of NVIDIA's installer for the system.
 pub fn component(request: &ToolkitRequest) -> Result<Component> {
-    let supplier = request.supplier(Index(None));
+    let supplier = request.supplier(PackageIndex(None));
     let extras: Vec<&str> = PROGRAMS.iter().chain(&HEADERS).map(|(extra, _)| *extra).collect();
     let requirement = format!("cuda-toolkit[{}]=={}.*", extras.join(","), request.version());
     let wheels = supplier.find(&requirement, Depth::WithDependencies)?;

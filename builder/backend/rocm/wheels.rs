@@ -12,19 +12,19 @@ use crate::{
     },
     platform::Version,
     support::{Error, Result},
-    toolchain::{catalogue::Claim, index::Index, wheels::Placing},
+    toolchain::{catalogue::Claim, index::PackageIndex, wheels::Placing},
 };
 
 /// The first that AMD has wheels of.
 pub const FIRST_RELEASE: Version = Version::new(7, 9);
 
-fn amds_index(version: Version) -> Index {
+fn amds_index(version: Version) -> PackageIndex {
     let address = if version.major >= 10 {
         "https://stable.repo.amd.com/rocm/whl-next"
     } else {
         "https://repo.amd.com/rocm/whl-multi-arch"
     };
-    Index(Some(address.to_owned()))
+    PackageIndex(Some(address.to_owned()))
 }
 
 pub fn lock(request: &ToolkitRequest) -> Result<Option<LockedToolkit>> {

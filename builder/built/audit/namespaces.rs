@@ -15,14 +15,14 @@ const MARK: &str = "TORCH_LIBRARY_";
 const OF_TORCH: [&str; 3] = ["aten", "prims", "_"];
 
 #[derive(Default)]
-pub struct Findings {
+pub struct NamespaceFindings {
     pub errors: Vec<Error>,
     pub warnings: Vec<Error>,
 }
 
 /// `id` is the ops name, and `library` the linked module.
-pub fn check(library: &Path, id: &str, link: &Link) -> Findings {
-    let mut findings = Findings::default();
+pub fn check(library: &Path, id: &str, link: &Link) -> NamespaceFindings {
+    let mut findings = NamespaceFindings::default();
     let mut seen = BTreeSet::new();
     // The library comes last, for the units whose objects are bytecode.
     let objects = link.objects.iter().map(|(source, object)| (Some(source.as_str()), object.as_path()));

@@ -9,11 +9,7 @@ use serde::Serialize;
 use crate::{
     cache::{IN_USE, Part, sweep},
     run::store::Store,
-    support::{
-        Result,
-        files::{self, Lock},
-        size,
-    },
+    support::{Result, files, lock::Lock, size},
 };
 
 /// What an ordinary prune removes whole. No build needs these once it has its toolchains.

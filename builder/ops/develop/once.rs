@@ -10,10 +10,7 @@ use std::{
 
 use crate::{
     cache::{Cache, ENVIRONMENT_MARK, Part},
-    support::{
-        Result,
-        files::{self, Lock},
-    },
+    support::{Result, files, lock::Lock},
 };
 
 pub fn environments(cache: &Cache) -> PathBuf {

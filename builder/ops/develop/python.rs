@@ -22,15 +22,12 @@ use crate::{
     support::{
         Error, Result,
         digest::Sha256,
-        files::{self, Lock},
+        files,
+        lock::Lock,
         process::{Command, Finished},
         secrets, ui, variables,
     },
-    toolchain::{
-        Network, Toolchains,
-        catalogue::Catalogue,
-        index::{self, Index},
-    },
+    toolchain::{Network, Toolchains, catalogue::Catalogue, index::PackageIndex, mirrors},
 };
 
 const PYTHON: &str = "python=3.12";
@@ -109,7 +106,7 @@ impl PythonEnvironment {
 
 /// A torch that only one index has.
 struct OwnTorch {
-    index: Index,
+    index: PackageIndex,
     requirement: String,
 }
 
@@ -157,7 +154,7 @@ impl Maker<'_> {
                 .map_err(|error| error.hint("--python takes one that is installed"))?;
         }
         let torch = own.is_none().then(|| format!("torch=={torch}.*"));
-        let installed = self.install(prefix, &Index(None), torch.iter().chain(requirements))?;
+        let installed = self.install(prefix, &PackageIndex(None), torch.iter().chain(requirements))?;
         succeeded(&installed, "cannot install the Python packages").map_err(|error| {
             error
                 .hint(format!("check `[test] packages` in kernel-builder.toml, and {PACKAGES_VARIABLE}"))
@@ -168,7 +165,7 @@ impl Maker<'_> {
     fn install<'r>(
         &self,
         prefix: &Path,
-        index: &Index,
+        index: &PackageIndex,
         requirements: impl IntoIterator<Item = &'r String>,
     ) -> Result<Finished> {
         let mut uv = (index.uv(&self.toolchains)?)
@@ -186,10 +183,10 @@ impl Maker<'_> {
 
     fn micromamba(&self, prefix: &Path, packages: &[&str]) -> Result<Finished> {
         let folder = self.toolchains.tool("micromamba")?;
-        let channel = index::conda_channel();
+        let channel = mirrors::conda_channel();
         let home = self.folder_for(&channel);
         let mut command = Command::new(folder.join("bin/micromamba"))
-            .inheriting(index::is_network_variable)
+            .inheriting(mirrors::is_network_variable)
             // It would otherwise list the environment in the user's own ~/.conda.
             .variable("HOME", home)
             .variable("MAMBA_ROOT_PREFIX", home.join("conda"))
@@ -245,10 +242,13 @@ fn own_torch(catalogue: &Catalogue, target @ Target { torch, compute, system }: 
     let wheel = row.and_then(|row| catalogue.components[&row.mounts["torch"]].archives.first());
     if let Some(wheel) = wheel.filter(|wheel| wheel.index.is_some()) {
         let requirement = format!("torch=={}", wheel.file_name().split('-').nth(1)?);
-        return Some(OwnTorch { index: Index(wheel.index.clone()), requirement });
+        return Some(OwnTorch { index: PackageIndex(wheel.index.clone()), requirement });
     }
     let support = backend::of(compute.backend).filter(|_| torch_source(target) == TorchSource::PyTorch)?;
-    Some(OwnTorch { index: Index::of_pytorch(&support.torch_build(compute)), requirement: format!("torch=={torch}.*") })
+    Some(OwnTorch {
+        index: PackageIndex::of_pytorch(&support.torch_build(compute)),
+        requirement: format!("torch=={torch}.*"),
+    })
 }
 
 /// Whether its torch is quick to get, from the channel or the index that is used anyway.

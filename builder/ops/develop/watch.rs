@@ -40,11 +40,11 @@ struct Watched<'a> {
     script_folders: &'a [&'a str],
     /// The last one that could be read.
     manifest: Option<Manifest>,
-    files: BTreeMap<String, Version>,
+    files: BTreeMap<String, FileState>,
 }
 
 #[derive(Clone, Copy)]
-struct Version {
+struct FileState {
     stamp: (u64, Option<SystemTime>),
     content: Sha256,
 }
@@ -135,10 +135,10 @@ impl Watched<'_> {
             let Ok(stamp) = path.metadata().map(|found| (found.len(), found.modified().ok())) else { continue };
             let known = self.files.get(&name).filter(|known| known.stamp == stamp).map(|known| known.content);
             if let Some(content) = known.or_else(|| Sha256::of_file(&path).ok()) {
-                now.insert(name, Version { stamp, content });
+                now.insert(name, FileState { stamp, content });
             }
         }
-        let content = |files: &BTreeMap<String, Version>, name: &String| files.get(name).map(|found| found.content);
+        let content = |files: &BTreeMap<String, FileState>, name: &String| files.get(name).map(|found| found.content);
         let differs = |name: &&String| content(&now, name) != content(&self.files, name);
         let changed: Vec<String> = now.keys().chain(self.files.keys()).filter(differs).cloned().collect();
         self.files = now;

@@ -23,13 +23,13 @@ const SECONDS_PER_JOB: u64 = 2 * 3600;
 
 #[derive(Serialize)]
 pub struct Groups {
-    pub include: Vec<Group>,
+    pub include: Vec<JobGroup>,
     /// Each runs `build --shard` for its group's variants, before the group's own job.
-    pub shards: Vec<Group>,
+    pub shards: Vec<JobGroup>,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Group {
+pub struct JobGroup {
     kernel: String,
     pub path: String,
     key: String,
@@ -79,14 +79,14 @@ pub fn of(catalogue: &'static Catalogue, dir: &Path, options: &MatrixOptions) ->
     }
     let mut shards = Vec::new();
     for group in &include {
-        shards.extend((1..=group.shards).map(|number| Group { shard: Some(number), ..group.clone() }));
+        shards.extend((1..=group.shards).map(|number| JobGroup { shard: Some(number), ..group.clone() }));
     }
     Ok(Groups { include, shards })
 }
 
 /// The jobs are of one kernel. Its variants that are only Python form one group.
-fn by_toolkit(jobs: Vec<CiJob>) -> Vec<Group> {
-    let mut groups: Vec<Group> = Vec::new();
+fn by_toolkit(jobs: Vec<CiJob>) -> Vec<JobGroup> {
+    let mut groups: Vec<JobGroup> = Vec::new();
     for job in jobs {
         let name = match (job.system, job.toolkit) {
             _ if job.engine == Engine::Host.name() => job.variant.to_string(),
@@ -103,7 +103,7 @@ fn by_toolkit(jobs: Vec<CiJob>) -> Vec<Group> {
         let (torch, toolkit, packages) =
             if engine == Engine::Host.name() { (job.torch, job.toolkit, job.packages) } else { Default::default() };
         let (variants, shards, shard, seconds) = (vec![member], 0, None, 0);
-        groups.push(Group {
+        groups.push(JobGroup {
             kernel,
             path,
             key,
@@ -123,7 +123,7 @@ fn by_toolkit(jobs: Vec<CiJob>) -> Vec<Group> {
     groups
 }
 
-impl Group {
+impl JobGroup {
     /// Estimates its work, and gives it shards if that is too much for one job.
     fn weigh(&mut self, kernel: &Kernel, sources: &Sources) -> Result<()> {
         let options = PlanOptions::default();
@@ -145,7 +145,7 @@ impl Group {
 }
 
 /// Takes shards from the groups whose shards are the smallest, until all fit in one matrix.
-fn limit_shards(groups: &mut [Group]) {
+fn limit_shards(groups: &mut [JobGroup]) {
     while groups.iter().map(|group| group.shards).sum::<usize>() > GITHUB_LIMIT {
         let sharded = groups.iter_mut().filter(|group| group.shards > 0);
         let group = sharded.min_by_key(|group| group.seconds / (group.shards as u64 - 1)).expect("some have shards");
@@ -154,8 +154,8 @@ fn limit_shards(groups: &mut [Group]) {
 }
 
 /// Makes one job of the two that have the least work together, of those that can share a runner. False if none can.
-fn merge_lightest(groups: &mut Vec<Group>) -> bool {
-    let can_merge = |group: &Group| group.shards == 0 && group.engine != Engine::Host.name();
+fn merge_lightest(groups: &mut Vec<JobGroup>) -> bool {
+    let can_merge = |group: &JobGroup| group.shards == 0 && group.engine != Engine::Host.name();
     let mut pairs = Vec::new();
     for (index, first) in groups.iter().enumerate().filter(|(_, group)| can_merge(group)) {
         let of_its_kernel = groups.iter().enumerate().skip(index + 1).take_while(|(_, group)| group.key == first.key);

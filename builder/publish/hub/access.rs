@@ -6,7 +6,7 @@ use super::{
     UploadOptions,
     destination::{Destination, MAIN},
     repository::{Refs, Repository},
-    token::Token,
+    token::HubToken,
 };
 use crate::support::{Error, Result, http::percent_encode, ui};
 
@@ -14,7 +14,7 @@ use crate::support::{Error, Result, http::percent_encode, ui};
 pub fn inspect(repository: &Repository, destination: &Destination, options: &UploadOptions) -> Result<Option<Refs>> {
     let Destination { repo_id, branch, .. } = destination;
     if repository.client.token.is_none() && !options.dry_run {
-        return Err(Token::missing());
+        return Err(HubToken::missing());
     }
     let Some(refs) = repository.refs(false)? else {
         if options.create_pr {
@@ -41,7 +41,7 @@ pub fn inspect(repository: &Repository, destination: &Destination, options: &Upl
 /// Whether the token may do what the upload will. `refs` is what [`inspect`] found.
 pub fn check_token(repository: &Repository, refs: Option<&Refs>, branch: &str, create_pr: bool) -> Result<()> {
     match refs {
-        _ if repository.client.token.is_none() => Err(Token::missing()),
+        _ if repository.client.token.is_none() => Err(HubToken::missing()),
         Some(refs) => check_write(repository, refs, branch, create_pr),
         None => check_create(repository),
     }

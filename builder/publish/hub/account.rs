@@ -5,22 +5,22 @@ use ureq::http::Method;
 
 use super::{
     client::{Body, Client},
-    token::Token,
+    token::HubToken,
 };
 use crate::support::Result;
 
 /// Where the token comes from. The Hub is not asked.
 pub fn token_source() -> Result<String> {
-    match Token::exchange_resource() {
+    match HubToken::exchange_resource() {
         Some(_) => Ok("a trusted publisher's exchange (HF_OIDC_RESOURCE)".to_owned()),
-        None => Token::find(&Client::new()?)?.map(|token| token.source).ok_or_else(Token::missing),
+        None => HubToken::find(&Client::new()?)?.map(|token| token.source).ok_or_else(HubToken::missing),
     }
 }
 
 /// The name of the token's account. The Hub is asked once, and only if there is a token.
 pub fn name() -> Result<Option<String>> {
     let mut client = Client::new()?;
-    client.token = Token::find(&client)?;
+    client.token = HubToken::find(&client)?;
     if client.token.is_none() {
         return Ok(None);
     }

@@ -14,7 +14,7 @@ use ureq::{
 };
 use url::Url;
 
-use super::token::Token;
+use super::token::HubToken;
 use crate::support::{
     Error, Result, http,
     retry::{self, Backoff},
@@ -32,7 +32,7 @@ pub struct Client {
     agent: Agent,
     /// Without a final slash.
     pub endpoint: String,
-    pub token: Option<Token>,
+    pub token: Option<HubToken>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ pub struct Call<'a> {
     pub method: Method,
     pub url: &'a str,
     pub body: Body<'a>,
-    pub token: Option<&'a Token>,
+    pub token: Option<&'a HubToken>,
 }
 
 pub struct Reply {

@@ -65,11 +65,11 @@ impl<'a> Prepared<'a> {
 fn ask_modes(repository: &Repository, branch: &str, create_pr: bool, files: &[&LocalFile]) -> Result<Vec<Mode>> {
     #[derive(Deserialize)]
     struct Answers {
-        files: Vec<Answer>,
+        files: Vec<CommitAnswer>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Answer {
+    struct CommitAnswer {
         path: String,
         upload_mode: Mode,
         #[serde(default)]

@@ -8,7 +8,7 @@ use ureq::http::Method;
 
 use super::{
     client::{self, Body, Client, Failure},
-    token::Token,
+    token::HubToken,
 };
 use crate::support::{
     Error, Result,
@@ -69,7 +69,7 @@ impl Repository {
     /// Finds the endpoint and the token. The repository need not exist.
     pub fn connect(id: &str, kind: RepoType) -> Result<Self> {
         let mut client = Client::new()?;
-        client.token = Token::find(&client)?;
+        client.token = HubToken::find(&client)?;
         let api = format!("{}/api/{}s/{id}", client.endpoint, kind.word());
         let web = format!("{}/{}{id}", client.endpoint, if kind == RepoType::Kernel { "kernels/" } else { "" });
         Ok(Self { client, id: id.to_owned(), kind, api, web })

@@ -10,13 +10,13 @@ use super::client::{Body, Call, Client};
 use crate::support::{Error, IoContext, Result, http::percent_encode, text, variables};
 
 /// It has no `Debug` and no `Display`, so that it cannot slip into a message.
-pub struct Token {
+pub struct HubToken {
     secret: String,
     /// The variable or file that it came from.
     pub source: String,
 }
 
-impl Token {
+impl HubToken {
     pub fn find(client: &Client) -> Result<Option<Self>> {
         if variables::is_on(DISABLE) {
             return Ok(None);

@@ -13,7 +13,7 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use self::project::Project;
+use self::project::CmakeProject;
 use super::{
     End, Linked, Request, Tally, diagnosis,
     machine::{self, Limits},
@@ -51,7 +51,7 @@ fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &
     };
     let mut mounts = request.toolchains.mounts(&plan.toolchain, Check::Intact)?;
     mounts.extend(installed.folders.clone());
-    let project = Project::open(cache, request.root, plan, installed)?;
+    let project = CmakeProject::open(cache, request.root, plan, installed)?;
     let folder = project.build_folder();
     if options.no_cache {
         files::remove(&folder)?;
@@ -109,7 +109,7 @@ fn build(request: &Request, cache: &Cache, limits: Limits, plan: &Plan, tally: &
     delivered.map(|()| tally.end = End::Delivered)
 }
 
-fn configure(project: &Project, installed: &Installed) -> Result<()> {
+fn configure(project: &CmakeProject, installed: &Installed) -> Result<()> {
     let mut ninja = std::ffi::OsString::from("-DCMAKE_MAKE_PROGRAM=");
     ninja.push(&installed.ninja);
     let cmake = Environment::of(installed.environment.clone()).command(&installed.cmake);
@@ -190,7 +190,7 @@ fn follow(ninja: &Command, print_logs: bool) -> io::Result<NinjaRun> {
     Ok(NinjaRun { status: child.wait()?, output, logs })
 }
 
-fn failure(root: &Path, plan: &Plan, project: &Project, objects: &[String], output: &str) -> Error {
+fn failure(root: &Path, plan: &Plan, project: &CmakeProject, objects: &[String], output: &str) -> Error {
     let log = project.folder.join("build.log");
     // Ninja prints `FAILED:` with the target, then the command, then what that printed.
     let mut lines = output.lines().skip_while(|line| !line.starts_with("FAILED:"));

@@ -13,20 +13,16 @@ use crate::{
     backend::Installed,
     cache::{Cache, Part},
     plan::{Native, Plan, Sources},
-    support::{
-        Result, assets,
-        digest::Sha256,
-        files::{self, Lock},
-    },
+    support::{Result, assets, digest::Sha256, files, lock::Lock},
     toolchain::installed::environment::Environment,
 };
 
-pub struct Project {
+pub struct CmakeProject {
     pub folder: PathBuf,
     _lock: Lock,
 }
 
-impl Project {
+impl CmakeProject {
     /// CMake cannot change compilers, so each toolchain has its own folder.
     pub fn open(cache: &Cache, root: &Path, plan: &Plan, installed: &Installed) -> Result<Self> {
         let root = files::absolute(root)?;

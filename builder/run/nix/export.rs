@@ -11,7 +11,8 @@ use crate::{
     support::{
         Error, Result, assets,
         digest::Sha256,
-        files::{self, Lock},
+        files,
+        lock::Lock,
         process::{self, Command},
     },
     toolchain::interpreter,

@@ -12,7 +12,7 @@ pub const VARIABLE: &str = "KERNEL_BUILDER_SHARED_CACHE";
 const TOKEN_VARIABLE: &str = "KERNEL_BUILDER_SHARED_CACHE_TOKEN";
 
 /// It has no `Debug`, since it may hold a credential.
-pub enum Location {
+pub enum SharedLocation {
     Folder(PathBuf),
     /// The address has no login: that is in the header's value.
     Server {
@@ -22,7 +22,7 @@ pub enum Location {
     Bucket(Url),
 }
 
-impl Location {
+impl SharedLocation {
     pub fn from_environment() -> Result<Option<Self>> {
         let Some(text) = variables::text(VARIABLE) else { return Ok(None) };
         Self::parse(&text, variables::text(TOKEN_VARIABLE)).map(Some)

@@ -1,12 +1,12 @@
 //! Stands for `remote` on Windows, whose only engine has no store.
 
-use super::location::Location;
+use super::location::SharedLocation;
 use crate::support::{Error, Result};
 
 pub enum Remote {}
 
 impl Remote {
-    pub fn open(_: &Location) -> Result<Self> {
+    pub fn open(_: &SharedLocation) -> Result<Self> {
         Err(Error::new("there is no shared cache on this system"))
     }
 

@@ -11,7 +11,7 @@ use object_store::{ClientOptions, HeaderMap, HeaderValue, ObjectStore, ObjectSto
 use tokio::runtime::Runtime;
 use url::Url;
 
-use super::location::{self, Location};
+use super::location::{self, SharedLocation};
 use crate::support::{Error, Result, files, http, secrets, variables};
 
 /// How long a server may stay silent, unless the user has set another time.
@@ -30,14 +30,14 @@ pub struct Remote {
 
 impl Remote {
     /// Asks nothing of a server yet.
-    pub fn open(location: &Location) -> Result<Self> {
+    pub fn open(location: &SharedLocation) -> Result<Self> {
         let silence = http::silence(SILENCE)?;
         // Our own limit depends on the size of what is sent.
         let options = ClientOptions::new().with_timeout_disabled();
         let retry = RetryConfig { max_retries: 2, retry_timeout: silence, ..RetryConfig::default() };
         let files: Arc<dyn ObjectStore> = match location {
-            Location::Folder(folder) => Arc::new(in_folder(folder)?),
-            Location::Server { url, authorization } => {
+            SharedLocation::Folder(folder) => Arc::new(in_folder(folder)?),
+            SharedLocation::Server { url, authorization } => {
                 let mut headers = HeaderMap::new();
                 if let Some(authorization) = authorization {
                     let mut value = HeaderValue::from_str(authorization).map_err(failure)?;
@@ -48,7 +48,7 @@ impl Remote {
                 let server = HttpBuilder::new().with_url(url.as_str()).with_client_options(options).with_retry(retry);
                 Arc::new(server.build().map_err(failure)?)
             }
-            Location::Bucket(url) => Arc::new(in_bucket(url, options, retry)?),
+            SharedLocation::Bucket(url) => Arc::new(in_bucket(url, options, retry)?),
         };
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
         Ok(Self { files, runtime: Some(runtime.map_err(failure)?), silence })

@@ -13,7 +13,7 @@ use std::thread;
 use flate2::Compression;
 use flate2::read::{GzDecoder, GzEncoder};
 
-use super::location::{self, Location};
+use super::location::{self, SharedLocation};
 use super::remote::Remote;
 use super::{OUTPUT, RECORD, Store, decode, encode, name};
 use crate::action::Record;
@@ -37,8 +37,8 @@ pub struct SharedStore {
     writing: Faults,
     damage: Once,
     /// `None` if the cache is read-only, and once the build has ended.
-    uploads: Mutex<Option<mpsc::Sender<Upload>>>,
-    queue: Mutex<mpsc::Receiver<Upload>>,
+    uploads: Mutex<Option<mpsc::Sender<PendingUpload>>>,
+    queue: Mutex<mpsc::Receiver<PendingUpload>>,
     /// The keys that the cache is known to have, or that are on their way there.
     settled: Mutex<HashSet<Sha256>>,
     found: AtomicUsize,
@@ -54,7 +54,7 @@ pub enum Age {
     Old,
 }
 
-struct Upload {
+struct PendingUpload {
     key: Sha256,
     record: Record,
     age: Age,
@@ -70,8 +70,8 @@ struct Faults {
 impl SharedStore {
     /// The one that the environment names. Only a setting that cannot be meant is an error.
     pub fn open(network: Network) -> Result<Option<Self>> {
-        let Some(location) = Location::from_environment()? else { return Ok(None) };
-        if network == Network::Offline && !matches!(location, Location::Folder(_)) {
+        let Some(location) = SharedLocation::from_environment()? else { return Ok(None) };
+        if network == Network::Offline && !matches!(location, SharedLocation::Folder(_)) {
             ui::notice("the shared cache is not used, since --offline is given");
             return Ok(None);
         }
@@ -148,12 +148,12 @@ impl SharedStore {
         let is_unsettled = record.is_portable && self.settled.lock().expect("no holder panics").insert(key);
         let is_due = is_unsettled || (record.is_portable && age == Age::New);
         if is_due && let Some(uploads) = &*self.uploads.lock().expect("no holder panics") {
-            uploads.send(Upload { key, record: record.clone(), age }).expect("we hold the other end");
+            uploads.send(PendingUpload { key, record: record.clone(), age }).expect("we hold the other end");
         }
     }
 
     /// The record goes last, so that whoever finds it finds its outputs too.
-    fn upload(&self, Upload { key, record, age }: &Upload, store: &Store) -> Result<()> {
+    fn upload(&self, PendingUpload { key, record, age }: &PendingUpload, store: &Store) -> Result<()> {
         if *age == Age::Old && self.remote.has(&entry(*key, RECORD))? {
             return Ok(());
         }

@@ -60,9 +60,12 @@ pub fn component(request: &ToolkitRequest) -> Result<Component> {
     let inside = format!("nvidia/cu{}", request.version().major);
     let at_top = Placing { inside: &inside, ..Placing::default() };
     let in_target = Placing { into: target.as_deref(), ..at_top };
-    // No build needs cuobjdump, and some releases have none for Windows.
-    for entry @ (_, name) in PROGRAMS.iter().chain(&HEADERS).filter(|it| target.is_some() || it.0 != "cuobjdump") {
+    for entry @ (extra, name) in PROGRAMS.iter().chain(&HEADERS) {
         let wheel = wheels.iter().find(|wheel| wheel.release().0 == *name);
+        // No build needs it, and some releases lack it, such as 13.1.
+        if *extra == "cuobjdump" && (wheel.is_none() || target.is_none()) {
+            continue;
+        }
         let wheel =
             wheel.ok_or_else(|| Error::new(format!("{requirement} has no wheel of {name} for {}", request.system)))?;
         let placings: &[Placing] = match PROGRAMS.contains(entry) {

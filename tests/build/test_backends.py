@@ -51,7 +51,7 @@ def test_a_skip_shows_both_routes(tmp_path):
     assert f"--variant {XPU}" in said
     write_tree(kernel, {"kernel-builder.toml": 'snapshot = "2026-12-17"'})
     said = kernel_builder("build", kernel, "--backend", "rocm", status=1).stderr
-    assert "--engine host" in said and "[sdk]" in said
+    assert "--engine host" in said and "`kernel-builder lock --torch`" in said
 
 
 def test_rocm_archs_take_families(tmp_path):

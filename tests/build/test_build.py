@@ -147,13 +147,14 @@ def test_an_unlisted_header_is_not_visible(tmp_path):
     assert 'add "a/value.h" to `src`' in failed.stderr and counts(failed)[0] == "failed"
 
 
-def test_a_failure_shows_the_first_error_and_keeps_the_last_good_variant(tmp_path):
+def test_a_failure_shows_the_first_errors_and_keeps_the_last_good_variant(tmp_path):
     kernel = tiny_kernel(tmp_path)
     build(kernel)
     good = read_tree(kernel / "build")
     write_tree(kernel, {"answer.cpp": "".join(f"int f{n}() {{ return missing_{n}; }}\n" for n in range(50))})
     shown = build(kernel, status=1).stderr
-    assert "\n  answer.cpp:1:19: error: 'missing_0'" in shown and "missing_1" not in shown
+    assert f"\n  {kernel}/answer.cpp:1:19: error: 'missing_0'" in shown
+    assert "'missing_9'" in shown and "'missing_10'" not in shown
     assert "missing_49" in open(shown.split("the full log is ")[1].splitlines()[0]).read()
     assert read_tree(kernel / "build") == good
 

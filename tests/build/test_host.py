@@ -75,7 +75,7 @@ def test_portability_is_a_warning_here_and_an_error_in_upload(tmp_path, hub):
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        ("void f() {\n  oops;\n}\n", ["cannot compile a.cpp", "\n  a.cpp:2:3: error"]),
+        ("void f() {\n  oops;\n}\n", ["cannot compile a.cpp", "/a.cpp:2:3: error"]),
         ('#include "unlisted.h"\n', ['add "unlisted.h" to `src`']),
         ("void absent(); void f() { absent(); }\n", ["absent(), wanted by a.cpp"]),
     ],

@@ -157,7 +157,7 @@ def test_an_edited_lock_is_refused(tmp_path, index, old, new, told):
     assert told in kernel_builder("check-config", tmp_path, status=1).stderr
 
 
-def test_a_patch_release_is_built_alike_by_both_engines_and_loads(tmp_path, pinned, fetched_nix):
+def test_a_patch_release_is_built_alike_by_both_engines_and_loads(tmp_path, pinned, nix):
     version = {"torch/version.py": "__version__ = '2.13.7'\n"}
     write_wheel(tmp_path / "index", "torch", "2.13.7", members(pinned["torch"], "torch") | version, TAG)
     kernel = example("relu", tmp_path / "relu")
@@ -165,7 +165,7 @@ def test_a_patch_release_is_built_alike_by_both_engines_and_loads(tmp_path, pinn
         kernel_builder("lock", kernel, "--torch", "2.13.7", "--index", server.url)
         assert "locked-torch-2.13.7" in str(kernel_builder("plan", kernel, "--variant", CPU, "--json").json)
         build(kernel)
-        fetched_nix.engine(kernel, "--out", tmp_path / "nix", "--no-cache")
+        nix.engine(kernel, "--out", tmp_path / "nix", "--no-cache")
     assert evaluate("kernel.relu(torch.tensor([-1.0, 2.0])).tolist()", kernel / "build") == "[0.0, 2.0]"
     assert read_tree(tmp_path / "nix") == read_tree(kernel / "build")
 

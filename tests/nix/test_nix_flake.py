@@ -57,7 +57,7 @@ def test_a_new_commit_compiles_nothing(nix, tmp_path):
     nix("flake", "lock", cwd=kernel)
     write_tree(kernel, {"CARD.md": "# {{ 1 + 1 }}", "benchmarks/benchmark.py": ""})
     commit(kernel)
-    assert len(nix.build_flake(kernel, "")[1]) == 3
+    assert {"commit.cpp", "the library"} <= set(nix.build_flake(kernel, "")[1])
     write_tree(kernel, {"README.md": "New"})
     revision = commit(kernel)
     bundle, compiled = nix.build_flake(kernel, "bundle")

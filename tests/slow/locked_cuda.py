@@ -13,4 +13,4 @@ def test_relu_is_compiled_by_the_locked_nvcc(tmp_path, cuda):
     build(kernel, "--archs", "9.0", variant=variant)
     (plan,) = kernel_builder("plan", kernel, "--variant", variant, "--json").json["variants"]
     assert plan["toolchain"]["cuda"].startswith(f"locked-cuda-{cuda}")
-    assert "relu" in kernel_builder("inspect", kernel, "--variant", variant).stdout
+    assert "rectify" in kernel_builder("inspect", kernel, "--variant", variant).stdout

@@ -127,7 +127,9 @@ impl Sanitizer {
         let mut command = foreground(shell, &self.program)?;
         command.args(["--tool", &self.tool, "--error-exitcode", &FINDINGS.to_string(), "--target-processes", "all"]);
         // The host's stack is Python's own, and a failed call is either handled or fails the test.
-        command.args(["--show-backtrace", "device", "--report-api-errors", "no", "--print-limit", "10"]).arg(python);
+        command.args(["--show-backtrace", "device", "--report-api-errors", "no", "--print-limit", "10"]);
+        // With the whole path, an editor can open the line.
+        command.args(["--strip-paths", "no"]).arg(python);
         // Torch cuts tensors out of large blocks, within which an overrun would pass unseen.
         command.env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1");
         Ok(command)

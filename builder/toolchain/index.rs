@@ -32,6 +32,18 @@ pub struct IndexedWheel {
     pub sha256: Option<Sha256>,
 }
 
+impl IndexedWheel {
+    pub fn release(&self) -> (&str, &str) {
+        release_of(&self.file)
+    }
+}
+
+/// A wheel's package, as file names spell it, and its version.
+fn release_of(file: &str) -> (&str, &str) {
+    let mut parts = file.split('-');
+    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}
+
 /// Whether the requirements of what is asked for are looked up too.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -75,8 +87,8 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
 }
 
 fn wheel_url(toolchains: &Toolchains, file: &str, index: &PackageIndex) -> Result<String> {
-    let mut parts = file.split('-');
-    let requirement = format!("{}=={}", parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let (package, version) = release_of(file);
+    let requirement = format!("{package}=={version}");
     if toolchains.catalogue.tool("uv").is_err() {
         return pips_url(&requirement).map_err(|error| error.context(format_args!("cannot find {file}")));
     }

@@ -29,14 +29,6 @@ pub struct Placing<'a> {
     pub tar: Option<&'a str>,
 }
 
-impl IndexedWheel {
-    /// The package's name, as file names spell it, and its version.
-    pub fn release(&self) -> (&str, &str) {
-        let mut parts = self.file.split('-');
-        (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
-    }
-}
-
 impl Supplier<'_> {
     /// One wheel of each package that `requirement` comes to.
     pub fn find(&self, requirement: &str, depth: Depth) -> Result<Vec<IndexedWheel>> {

@@ -6,7 +6,7 @@ import re
 import jsonschema
 import pytest
 import tomllib
-from harness import ROOT, example, kernel_builder, read_tree
+from harness import ROOT, example, kernel_builder, read_tree, write_tree
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -84,3 +84,22 @@ def test_the_schema_refuses_what_the_builder_refuses(tmp_path, old, new):
     manifest.write_text(manifest.read_text().replace(old, new))
     kernel_builder("check-config", manifest.parent, status=1)
     assert not validator("build").is_valid(tomllib.loads(manifest.read_text()))
+
+
+@pytest.mark.parametrize(
+    "old, new, is_valid",
+    [
+        ("", "", True),
+        ('["2.11", "2.13"]', "[2.11]", False),
+        ("exclude", "excludes", False),
+        ("url =", "address =", False),
+        ('["einops>=0.8"]', '"einops"', False),
+        ('"2026-09-02"', '"yesterday"', False),
+    ],
+)
+def test_the_schema_and_the_builder_agree_on_settings(tmp_path, old, new, is_valid):
+    printed = re.search(r"```toml\n(.*?)```", (ROOT / "docs/reference/settings.md").read_text(), re.DOTALL)[1]
+    settings = printed.replace("<64 hex digits>", "0" * 64).replace(old, new)
+    kernel = write_tree(example("relu", tmp_path / "relu"), {"kernel-builder.toml": settings})
+    kernel_builder("list-variants", kernel, status=0 if is_valid else 1)
+    assert validator("kernel-builder").is_valid(tomllib.loads(settings)) == is_valid

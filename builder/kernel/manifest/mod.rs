@@ -15,7 +15,6 @@ pub mod schema;
 mod sections;
 mod settings;
 mod settings_file;
-mod settings_schema;
 mod settings_update;
 mod table;
 #[cfg(test)]

@@ -1,54 +1,12 @@
-//! JSON Schemas of the two files, for editors. A test holds each table's keys to those that the reader takes.
+//! The schema of `build.toml`.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{depends, edition::NEWEST, sections::SCHEMAS};
-use crate::platform::Backend;
-
-fn described(description: &str, mut schema: Value) -> Value {
-    schema["description"] = description.into();
-    schema
-}
-
-fn text(description: &str) -> Value {
-    json!({ "description": description, "type": "string" })
-}
-
-fn matching(pattern: &str) -> Value {
-    json!({ "type": "string", "pattern": pattern })
-}
-
-fn version(description: &str) -> Value {
-    described(description, matching(r"^\d+\.\d+$"))
-}
-
-fn list(description: &str, items: Value) -> Value {
-    json!({ "description": description, "type": "array", "items": items })
-}
-
-fn texts(description: &str) -> Value {
-    list(description, json!({ "type": "string" }))
-}
-
-fn table<'a>(required: &[&str], keys: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
-    let properties: Map<String, Value> = keys.into_iter().map(|(key, schema)| (key.to_owned(), schema)).collect();
-    let mut table = json!({ "type": "object", "additionalProperties": false, "properties": properties });
-    if !required.is_empty() {
-        table["required"] = required.into();
-    }
-    table
-}
-
-fn exactly_one<const N: usize>(mut table: Value, keys: [&str; N]) -> Value {
-    table["oneOf"] = keys.iter().map(|key| json!({ "required": [key] })).collect();
-    table
-}
-
-fn file(title: String, table: Value) -> Value {
-    let mut schema = json!({ "$schema": "http://json-schema.org/draft-07/schema#", "title": title });
-    table.as_object().into_iter().flatten().for_each(|(key, value)| schema[key] = value.clone());
-    schema
-}
+use super::{described, exactly_one, file, list, matching, table, text, texts, version};
+use crate::{
+    kernel::manifest::{SectionLanguage, depends, edition::NEWEST, sections::SCHEMAS},
+    platform::Backend,
+};
 
 /// A key that means the same in every table that has it.
 fn shared(key: &str) -> (&str, Value) {
@@ -107,8 +65,8 @@ fn general() -> Value {
 fn sections() -> Value {
     let kinds = SCHEMAS.iter().map(|schema| {
         let (required, optional): (_, &[&str]) = match schema.language {
-            super::SectionLanguage::Cpp => (["src", "depends"], &["include", "cxx-flags"]),
-            super::SectionLanguage::Rust => (["src", "cargo-manifest"], &[]),
+            SectionLanguage::Cpp => (["src", "depends"], &["include", "cxx-flags"]),
+            SectionLanguage::Rust => (["src", "cargo-manifest"], &[]),
         };
         let keys = required.iter().chain(optional).chain(schema.keys).map(|key| shared(key));
         let mut required = [&["language"][..], &required].concat();
@@ -134,58 +92,4 @@ pub fn manifest() -> Value {
     let names = frameworks.each_ref().map(|(name, _)| *name);
     let tables = [("general", general())].into_iter().chain(frameworks).chain([("kernel", sections())]);
     file(format!("build.toml, edition {NEWEST}"), exactly_one(table(&["general"], tables), names))
-}
-
-/// `kernel-builder.toml`.
-pub fn settings() -> Value {
-    super::settings_schema::schema()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::{collections::BTreeSet, path::Path};
-
-    use super::*;
-    use crate::{
-        kernel::manifest::{Manifest, Settings},
-        support::Result,
-    };
-
-    /// The reader answers a key like no other by listing those that it takes. `wrap` puts a table in its place.
-    fn compare(schema: &Value, wrap: &dyn Fn(&str) -> String, read: &dyn Fn(&str) -> Result<()>) -> usize {
-        let mut compared = 0;
-        if let Some(properties) = schema["properties"].as_object() {
-            let fixed = properties.iter().filter_map(|(key, it)| Some(format!("{key} = {}, ", it.get("const")?)));
-            let fixed: String = fixed.collect();
-            let text = wrap(&format!("{{ {fixed}qqqqqqqq = 1 }}"));
-            let told = read(&text).unwrap_err().to_string();
-            let (_, listed) =
-                told.split_once("key `qqqqqqqq`").and_then(|it| it.1.split_once("one of: ")).expect(&told);
-            let listed: BTreeSet<&str> = listed.lines().next().unwrap().split(", ").collect();
-            assert_eq!(listed, properties.keys().map(String::as_str).collect(), "{text}");
-            compared += 1;
-            for (key, inner) in properties {
-                compared += compare(inner, &|table| wrap(&format!("{{ {fixed}{key} = {table} }}")), read);
-            }
-        }
-        if let Some(items) = schema.get("items") {
-            compared += compare(items, &|table| wrap(&format!("[{table}]")), read);
-        }
-        if let Some(any) = schema.get("additionalProperties") {
-            compared += compare(any, &|table| wrap(&format!("{{ any = {table} }}")), read);
-        }
-        compared + schema["oneOf"].as_array().into_iter().flatten().map(|it| compare(it, wrap, read)).sum::<usize>()
-    }
-
-    #[test]
-    fn each_table_has_the_keys_that_the_reader_takes() {
-        let top = |table: &str| table[1..table.len() - 1].to_owned();
-        let in_newest = |table: &str| {
-            let edition =
-                if table.starts_with("{ general") { String::new() } else { format!("general.edition = {NEWEST}") };
-            format!("{}\n{edition}", top(table))
-        };
-        assert!(compare(&manifest(), &in_newest, &|text| Manifest::parse(Path::new(""), text).map(drop)) > 20);
-        assert!(compare(&settings(), &top, &|text| Settings::parse(Path::new(""), text).map(drop)) > 3);
-    }
 }

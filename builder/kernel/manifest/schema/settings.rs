@@ -1,0 +1,73 @@
+//! The schema of `kernel-builder.toml`.
+
+use serde_json::{Value, json};
+
+use super::{described, exactly_one, file, list, matching, table, table_of, text, texts, version};
+use crate::platform::{Backend, System};
+
+/// `kernel-builder.toml`.
+pub fn settings() -> Value {
+    let hash = |description| described(description, matching("^[0-9a-f]{64}$"));
+    let date = matching("^[0-9]{4}-[0-9]{2}-[0-9]{2}$");
+    let include = texts("Its folders that go on the include path; by default include");
+    let wheels = table_of("Wheels of torch that were built for it, by release", archive([]));
+    let separate = texts("Sections that keep their symbols to themselves, as if each were a library of its own");
+    let requires = texts("What the package needs beyond `python-depends`; a wheel requires it, and `test` installs it");
+    let keys = [
+        ("snapshot", described("The snapshot of the toolchain catalogue; `kernel-builder lock` writes it", date)),
+        ("matrix", matrix()),
+        ("arch", table(&[], [("x86_64", processor()), ("aarch64", processor())])),
+        ("ptxas", table_of("By CUDA version, the version whose ptxas it gets", version("A later CUDA"))),
+        ("headers", table_of("Header libraries, by name", archive([("include", include)]))),
+        ("sdk", table_of("ROCm and oneAPI, by names such as rocm-7.2 and xpu-2026.0", archive([("torch", wheels)]))),
+        ("ocloc", described("Intel's ahead-of-time compiler for GPUs", archive([]))),
+        ("crates", hash("The hash of a Rust section's crates, for `nix build`; `kernel-builder lock` writes it")),
+        ("flake", hash("Marks the flake.nix whose `torchVersions` this file holds; `kernel-builder lock` writes it")),
+        ("lock", table_of("Toolchains that the catalogue lacks; `kernel-builder lock --torch` writes it", json!(true))),
+        ("link", table(&[], [("separate", separate)])),
+        ("python", table(&[], [("requires", requires)])),
+        ("test", table(&[], [("packages", texts("Python requirements of the tests"))])),
+        ("ci", ci()),
+    ];
+    file("kernel-builder.toml".to_owned(), table(&[], keys))
+}
+
+fn matrix() -> Value {
+    let systems = || list("All that is built for", json!({ "enum": System::WORDS }));
+    let by_backend = table(&[], Backend::WORDS.iter().map(|&backend| (backend, systems())));
+    let keys = [
+        ("torch", list("These releases, in place of the snapshot's", version("A release of torch"))),
+        ("exclude", texts("Globs over the names of variants that are not built")),
+        ("systems", json!({ "oneOf": [systems(), by_backend] })),
+    ];
+    table(&[], keys)
+}
+
+fn processor() -> Value {
+    let section = table(&["cxx-flags"], [("cxx-flags", texts("In place of the section's own"))]);
+    let keys = [
+        ("cxx-flags", texts("Options for every C++ file")),
+        ("omit", texts("Sections that are not built")),
+        ("kernel", table_of("Sections of build.toml, by name", section)),
+    ];
+    table(&[], keys)
+}
+
+/// An archive that the author pins, with `more` keys.
+fn archive<const N: usize>(more: [(&str, Value); N]) -> Value {
+    let keys = [
+        ("url", described("A tar or zip archive", matching("^https?://"))),
+        ("path", text("Such an archive, or a folder")),
+        ("sha256", text("Of the archive, or the NAR hash of the folder")),
+    ];
+    exactly_one(table(&["sha256"], keys.into_iter().chain(more)), ["url", "path"])
+}
+
+fn ci() -> Value {
+    let windows = described("Whether the kernel gets jobs on Windows", json!({ "type": "boolean" }));
+    let shards = described(
+        "How many machines compile each GPU toolkit's variants, in place of the estimate",
+        json!({ "type": "integer", "minimum": 1, "maximum": 256 }),
+    );
+    table(&[], [("windows", windows), ("shards", shards)])
+}

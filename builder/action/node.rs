@@ -120,7 +120,11 @@ impl Output {
 impl Outcome {
     /// Runs one action.
     pub fn of(action: Action, runner: &dyn Runner) -> Result<Self> {
-        let node = Node::new(action);
+        Self::of_node(Node::new(action), runner)
+    }
+
+    /// Runs a node, unless it has run.
+    pub fn of_node(node: Arc<Node>, runner: &dyn Runner) -> Result<Self> {
         let Record { failure, log, .. } = runner.run(&node)?;
         Ok(Self { node, failure, log })
     }

@@ -89,8 +89,7 @@ impl Machine {
     pub fn toolchain(&self, backend: Backend, toolchains: &Toolchains) -> Result<Toolchain> {
         let (mut target, python) = (self.target(backend)?, &self.python);
         let mut environment = self.environment_for_compilers()?;
-        let support =
-            super::of(backend).ok_or_else(|| Error::new(format!("the {backend} backend is not supported")))?;
+        let support = super::required(backend)?;
         support.supply(&mut environment, target, toolchains)?;
         let found = support.find(&mut environment, self.system, &python.torch)?;
         let mut folders = Folders::default();

@@ -54,7 +54,7 @@ impl TorchRequest<'_> {
     pub fn lock(&self, compute: Compute, locked: &mut Locked) -> Result<String> {
         let support = super::of(compute.backend).expect("only our backends have a flag");
         let (supplier, wheel) = self.find_torch(support, compute)?;
-        let version = wheel.release().1;
+        let version = wheel.name().version;
         let release = Version::leading(version).ok_or_else(|| Error::new(format!("{} is no torch", wheel.file)))?;
         let mut rows = self.rows_without_toolkit(compute)?;
         let toolkit = self.toolkit(support, compute, locked)?;
@@ -149,7 +149,7 @@ impl TorchRequest<'_> {
                 .iter()
                 .any(|it| it.origin == Origin::Wheel(wheel.file.clone()) && Some(it.sha256) == wheel.sha256)
         };
-        let name = format!("locked-torch-{}-{}", wheel.release().1.replace('+', "-"), self.system);
+        let name = format!("locked-torch-{}-{}", wheel.name().version.replace('+', "-"), self.system);
         let own =
             locked.components.get(&name).map(|known| known.named(&name)).filter(|known| known.claim == Some(claim));
         if let Some(known) = self.toolchains.catalogue.components.values().cloned().chain(own).find(is_same) {
@@ -158,13 +158,13 @@ impl TorchRequest<'_> {
         let libraries = super::ALL.into_iter().flat_map(Support::torch_libraries).chain(&["c10", "torch", "torch_cpu"]);
         let mut torch = Component {
             name,
-            keep: words(["include/*", "utils/hipify/*.py", "version.py"]),
+            keep: words(sdk::KEPT_OF_TORCH),
             stubs: libraries.map(|name| format!("lib/lib{name}.so")).collect(),
             claim: Some(claim),
             is_locked: true,
             ..Component::default()
         };
-        if !wheel.release().1.ends_with("+xpu") {
+        if !wheel.name().version.ends_with("+xpu") {
             torch.stubs.retain(|library| !library.contains("xpu"));
         }
         supplier.add(&mut torch, wheel, &[Placing { inside: "torch", ..Placing::default() }])?;
@@ -207,6 +207,6 @@ impl ToolkitRequest<'_> {
     }
 
     pub fn version(&self) -> Version {
-        self.compute.toolkit.expect("a toolkit has a version")
+        self.compute.version()
     }
 }

@@ -312,6 +312,11 @@ pub fn of(backend: Backend) -> Option<&'static dyn Support> {
     ALL.into_iter().find(|support| support.backend() == backend)
 }
 
+/// Like [`of`], for a backend that has something to compile.
+pub fn required(backend: Backend) -> Result<&'static dyn Support> {
+    of(backend).ok_or_else(|| Error::new(format!("the {backend} backend is not supported")))
+}
+
 /// Checks an unpacked archive against its author's claim, since variants are named after that.
 pub fn settle(claim: Claim, folder: &Path) -> Result<()> {
     if let Claim::Torch(claimed, _) = claim {

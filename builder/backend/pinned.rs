@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Compiler, Flavour, Pinned, Provision, Sdk, Target, Toolchain, Toolkit, locking, toolchain::words};
+use super::{
+    Compiler, Flavour, Pinned, Provision, Sdk, Target, Toolchain, Toolkit, locking, sdk::KEPT_OF_TORCH,
+    toolchain::words,
+};
 use crate::{
     kernel::{Kernel, manifest::SdkPin},
     platform::Compute,
@@ -67,7 +70,7 @@ impl Parts<'_> {
         wheel.archives[0].inside = Some("torch".to_owned());
         let libraries = ["c10", "torch_cpu", &format!("c10_{}", sdk.device), &format!("torch_{}", sdk.device)];
         wheel.stubs = libraries.map(|name| format!("lib/lib{name}.so")).into();
-        wheel.keep = words(["include/*", "utils/hipify/*.py", "version.py"]);
+        wheel.keep = words(KEPT_OF_TORCH);
         wheel.claim = Some(Claim::Torch(torch, compute));
         self.components.insert("torch".to_owned(), wheel);
     }

@@ -24,6 +24,9 @@ impl Sdk {
     pub const SYSTEM: System = System::X86_64Linux;
 }
 
+/// What a build reads of a wheel of torch, beside its libraries' symbols.
+pub const KEPT_OF_TORCH: [&str; 3] = ["include/*", "utils/hipify/*.py", "version.py"];
+
 /// The string that torch's `version.py` in `folder` gives `name`, in a line such as `hip: Optional[str] = '7.2.1'`.
 pub fn torch_fact(folder: &Path, name: &str) -> Result<Option<String>> {
     let python = files::read_text(&folder.join("version.py"))?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     platform::{Capability, Compute, System, VariantName, Version},
-    toolchain::catalogue::{Catalogue, Component},
+    toolchain::catalogue::{Catalogue, Component, Row},
 };
 
 /// What a toolchain builds for: one entry of the matrix.
@@ -120,6 +120,11 @@ pub fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
 }
 
 impl Target {
+    /// What a row of the catalogue builds for.
+    pub fn of(row: &Row) -> Self {
+        Self { torch: row.torch, compute: row.compute, system: row.system }
+    }
+
     /// The per-torch name, which upstream calls the arch name.
     pub fn name(self) -> VariantName {
         VariantName::Torch { torch: self.torch, compute: self.compute, system: self.system }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::metadata;
 use crate::{
-    platform::loader::Offer,
+    platform::{VariantName, loader::Offer},
     support::{Error, Result, files},
 };
 
@@ -55,6 +55,12 @@ pub fn variants_in(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     Ok(files::entries(folder)?.into_iter().filter(|path| !is_hidden(path) && is_variant(path)).collect())
+}
+
+/// Whether `--variant GLOB` means the variant in `folder`: by that folder's name, or as it does for a build.
+pub fn matches(folder: &Path, glob: &glob::Pattern) -> bool {
+    let label = files::name(folder);
+    glob.matches(&label) || label.parse().is_ok_and(|name: VariantName| name.matches(glob))
 }
 
 fn is_variant(folder: &Path) -> bool {

@@ -10,6 +10,7 @@ use super::{
     metadata::{self, Metadata},
 };
 use crate::{
+    cache::Part,
     platform::VariantName,
     support::{
         Error, IoContext, Result,
@@ -54,7 +55,7 @@ impl OutputFolder {
             }
             .map_err(unwritable)?;
         }
-        Ok(Self { folder: folder.to_owned(), verified: cache.join("verified"), _lock: lock })
+        Ok(Self { folder: folder.to_owned(), verified: cache.join(Part::Verified.name()), _lock: lock })
     }
 
     /// Fails now if [`Self::install`] would after all the compiling.

@@ -1,15 +1,13 @@
 //! Tells what a build may replace or remove in its output folder from what belongs to the user.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use super::{
     discover,
     metadata::{self, Metadata},
 };
-use crate::support::{Error, Result, files};
+use crate::support::{Error, Result, files, written};
 
-/// Starts the `_ops.py` of every variant that we make.
-const MARK: &str = "# Written by kernel-builder.";
 /// The release that wrote no record of a variant's sources. Upstream's first with provenance is much later.
 const RELEASE_WITHOUT_RECORD: &str = "0.1.0";
 
@@ -34,8 +32,7 @@ fn is_replaceable(folder: &Path, kernel: &str) -> Result<bool> {
         let is_untouched = |digest: &metadata::Digest| digest.differences(folder).is_ok_and(|found| found.is_empty());
         return Ok(is_ours(&metadata) || (metadata.is_of(kernel) && metadata.digest.as_ref().is_some_and(is_untouched)));
     }
-    let ops = folder.join("_ops.py");
-    let has_lost_metadata = ops.is_file() && fs::read(&ops).is_ok_and(|text| text.starts_with(MARK.as_bytes()));
+    let has_lost_metadata = written::is_ours(&folder.join("_ops.py"));
     Ok(has_lost_metadata || files::walk(folder)?.iter().all(|name| metadata::is_bytecode(name)))
 }
 

@@ -13,8 +13,9 @@ use crate::{
     support::{Error, Result, git, parallel, relative, ui},
 };
 
-/// They shape a build, though no table lists them.
-const DESCRIBING_FILES: [&str; 4] = [manifest::FILE_NAME, manifest::SETTINGS_FILE_NAME, "flake.lock", card::FILE_NAME];
+/// The files that shape a build, though no table lists them.
+pub const DESCRIBING_FILES: [&str; 4] =
+    [manifest::FILE_NAME, manifest::SETTINGS_FILE_NAME, "flake.lock", card::FILE_NAME];
 /// As many links as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
@@ -66,7 +67,7 @@ fn is_committed(top: &Path, prefix: &str, mut inputs: BTreeSet<String>) -> Resul
             } else if entry.kind == TrackedKind::Link
                 && let Ok(target) = fs::read_link(top.join(path))
             {
-                let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+                let folder = relative::folder_of(path);
                 let target = format!("{}/{rest}", target.to_string_lossy().replace('\\', "/"));
                 let Some(target) = relative::join(folder, &target) else { return Ok(false) };
                 targets.insert(target);

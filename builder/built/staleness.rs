@@ -241,9 +241,8 @@ fn check_not_mixed(variants: &[&BuiltVariant]) -> Result<()> {
 /// Why the kernel can have no variant of this name, with any toolchain in or outside its pin.
 pub fn why_dropped(kernel: &Kernel, name: VariantName) -> Option<String> {
     let manifest = &kernel.manifest;
-    let backend = name.backend();
-    if !manifest.backends.contains(&backend) {
-        return Some(format!("{backend} is not in `general.backends`"));
+    if let Some(reason) = manifest.why_without(name.backend()) {
+        return Some(reason);
     }
     if name.system().is_none() && manifest.binding().is_some() {
         return Some("it is only Python, and the kernel is now compiled".to_owned());

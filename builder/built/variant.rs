@@ -20,9 +20,7 @@ pub struct BuiltVariant {
 
 impl BuiltVariant {
     pub fn read(folder: &Path) -> Result<Self> {
-        let Some(label) = folder.file_name().and_then(|name| name.to_str()) else {
-            return Err(Error::new(format!("the name of {} is not valid UTF-8", folder.display())).hint("rename it"));
-        };
+        let label = folder.file_name().and_then(|name| name.to_str()).ok_or_else(|| files::not_utf8(folder))?;
         let mut files = files::walk(folder)?;
         files.retain(|file| !metadata::is_bytecode(file));
         Ok(Self { folder: folder.to_owned(), label: label.to_owned(), metadata: Metadata::read(folder)?, files })

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::flags::{Editing, Planning, Variants};
-use crate::plan::shard::Shard;
 use crate::{
     kernel::Kernel,
     ops::{
@@ -13,6 +12,7 @@ use crate::{
         build::{BuildOptions, BuildReport, ENGINE_VARIABLE, EngineChoice, summary, timeline},
         develop::{choice::AUTO, watch},
     },
+    plan::shard::Shard,
     run::RunOptions,
     support::{Error, Result, size, ui},
     toolchain::Network,

@@ -18,7 +18,7 @@ pub struct Arguments {
 }
 
 fn hide_trial(flag: clap::Arg) -> clap::Arg {
-    let makes_trial = ["archs", "units", "debug", "lineinfo", "watch"].contains(&flag.get_id().as_str());
+    let makes_trial = ["archs", "units", "shard", "debug", "lineinfo", "watch"].contains(&flag.get_id().as_str());
     if makes_trial { flag.hide(true) } else { flag }
 }
 
@@ -26,10 +26,8 @@ pub fn run(context: &Context, Arguments { build, upload: flags }: Arguments) -> 
     let dir = &build.variants.dir;
     let prepare = || {
         if build.is_partial() {
-            return Err(Error::new(
-                "a build with --archs, --unit, --debug, --lineinfo or --watch is a trial, and cannot be uploaded",
-            )
-            .hint("leave the flag out"));
+            return Err(Error::new("such a build is a trial, or only a part of one, and cannot be uploaded")
+                .hint("leave out --archs, --unit, --shard, --debug, --lineinfo, --watch and `--variant auto`"));
         }
         let kernel = context.kernel(dir)?;
         hub::preflight(dir, kernel.manifest.version, &flags.options())?;

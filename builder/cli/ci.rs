@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::flags::commit;
-use crate::publish::ci::groups;
-use crate::publish::ci::workflow::{BuilderFile, BuilderSource};
 use crate::{
     ops::Context,
     platform::{Backend, System},
-    publish::ci::{matrix, workflow},
+    publish::ci::{
+        groups, matrix, workflow,
+        workflow::{BuilderFile, BuilderSource},
+    },
     support::{Error, Result, ui},
 };
 

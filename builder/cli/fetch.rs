@@ -9,7 +9,7 @@ use crate::{
         self, Context,
         planning::{self, Purpose, Supply},
     },
-    support::{Error, Result, ui},
+    support::{Result, ui},
     toolchain::{Check, Network},
 };
 
@@ -31,9 +31,7 @@ pub struct Arguments {
 pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     let toolchains = context.toolchains(Network::Online)?;
     if let Some(name) = &arguments.tool {
-        let system = arguments.variants.system;
-        let lacking = || Error::new(format!("the catalogue has no `{name}` for {system}"));
-        let tool = toolchains.catalogue.component(name, system).ok_or_else(lacking)?;
+        let tool = toolchains.catalogue.required(name, arguments.variants.system)?;
         ui::data(toolchains.get(tool, Check::Intact)?.display());
         return Ok(());
     }

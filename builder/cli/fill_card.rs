@@ -24,7 +24,7 @@ pub fn run(Arguments { folder, output }: Arguments) -> Result<()> {
     })?;
     match output {
         None => ui::data(card.strip_suffix('\n').unwrap_or(&card)),
-        Some(output) if output.canonicalize().is_ok_and(|real| template.canonicalize().ok() == Some(real)) => {
+        Some(output) if files::is_same(&output, &template) => {
             return Err(Error::new(format!("{} is the template itself", output.display())).hint("name another file"));
         }
         Some(output) => {

@@ -6,14 +6,11 @@ use clap::Args;
 
 use super::{flags::Editing, shell::OneVariant};
 use crate::{
+    kernel::TEST_FOLDERS,
     ops::{
         Context,
         build::{ENGINE_VARIABLE, EngineChoice},
-        develop::{
-            EditLoop, Ready,
-            interpreter::{Sanitizer, TEST_FOLDERS},
-            watch,
-        },
+        develop::{EditLoop, Ready, interpreter::Sanitizer, watch},
     },
     support::Result,
 };

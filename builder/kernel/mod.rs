@@ -16,7 +16,10 @@ use crate::{
     toolchain::catalogue::{self, Archive, Catalogue, Component},
 };
 
+/// The Python packages that the tests of every kernel get.
 const ALWAYS: [&str; 3] = ["kernels", "numpy", "pytest"];
+/// Where a kernel, or a project that becomes one, has its tests.
+pub const TEST_FOLDERS: [&str; 2] = ["tests", "test"];
 pub const PACKAGES_VARIABLE: &str = "KERNEL_BUILDER_TEST_PACKAGES";
 
 #[derive(Clone, Debug)]

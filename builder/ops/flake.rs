@@ -175,7 +175,7 @@ fn bundle(context: &Context, derivation: &Derivation, bundle: &BundleJob) -> Res
     let out = &if bundle.manifest { discover::build_folder(&derivation.out) } else { derivation.out.clone() };
     for &name in &bundle.variants {
         let folder = out.join(name.to_string());
-        copy_folder(&derivation.inputs[&name.to_string()].join(name.to_string()), &folder)?;
+        files::copy_folder(&derivation.inputs[&name.to_string()].join(name.to_string()), &folder)?;
         let (mut metadata, stamp) = (Metadata::read(&folder)?, state.stamp(name)?);
         if let Some(provenance) = &mut metadata.provenance {
             provenance.kernel = stamp.revision;
@@ -216,7 +216,7 @@ pub fn copy_bundle(context: &Context, root: &Path, bundle: &Path, out: &Path) ->
         }
     }
     for &name in &names {
-        installer.install(name, |_, folder| copy_folder(&bundle.join(name.to_string()), folder))?;
+        installer.install(name, |_, folder| files::copy_folder(&bundle.join(name.to_string()), folder))?;
     }
     copy_benchmarks(bundle, out)?;
     installer.remove_dropped(&names)
@@ -236,8 +236,4 @@ fn copy_benchmarks(root: &Path, out: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn copy_folder(from: &Path, to: &Path) -> Result<()> {
-    files::walk(from)?.iter().try_for_each(|name| files::copy(&from.join(name), &to.join(name)))
 }

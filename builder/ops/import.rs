@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{
     platform::loader::{Offer, Runtime},
-    support::{Error, Result, assets, files, ui},
+    support::{Error, Result, assets, files, text, ui},
     toolchain::installed::{environment::Environment, python::Python},
 };
 
@@ -40,9 +40,8 @@ fn import(python: &Path, folder: &Path, name: &str) -> Result<()> {
         ui::status("Imported", name);
         return Ok(());
     }
-    let lines: Vec<&str> = finished.output.lines().collect();
     Err(Error::new(format!("{name} does not import under {} ({})", python.display(), finished.status))
-        .note(lines[lines.len().saturating_sub(TRACEBACK_LINES)..].join("\n"))
+        .note(text::last_lines(&finished.output, TRACEBACK_LINES))
         .hint("if only a Python package is missing here, install it, or run `build` and `upload` one after the other"))
 }
 

@@ -68,8 +68,7 @@ pub fn find(dir: &Path, glob: Option<&glob::Pattern>) -> Result<PathBuf> {
         return files::absolute(dir);
     }
     let all = discover::variants(dir)?.variants;
-    let matching: Vec<&PathBuf> =
-        all.iter().filter(|it| glob.is_none_or(|glob| glob.matches(&files::name(it)))).collect();
+    let matching: Vec<&PathBuf> = all.iter().filter(|it| glob.is_none_or(|glob| discover::matches(it, glob))).collect();
     let rank = |folder: &&&PathBuf| {
         let backend = files::name(folder).parse().ok().map(VariantName::backend);
         (backend == Some(Backend::Cuda), folder.join(metadata::FILE_NAME).metadata().and_then(|it| it.modified()).ok())

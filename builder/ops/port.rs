@@ -55,7 +55,7 @@ pub fn port(context: &Context, paths: &[PathBuf], out: &Path, given: PortOptions
             let tree = scratch.folder.join("tree");
             let project =
                 port::loose::project(paths, &module.replace('-', "_"), &options.backends, &options.functions, &tree)?;
-            if out.canonicalize().is_ok_and(|out| out == project.source) || paths.iter().any(|path| path.is_dir()) {
+            if files::is_same(out, &project.source) || paths.iter().any(|path| path.is_dir()) {
                 refuse_inside(out, &project.source)?;
             }
             project

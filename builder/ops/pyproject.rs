@@ -58,7 +58,7 @@ pub fn create(
     if !target.is_dir() {
         return Err(Error::new(format!("{} is not a folder", target.display())).hint("create it first"));
     }
-    let is_beside_sources = target.canonicalize().ok() == manifest.root.canonicalize().ok();
+    let is_beside_sources = files::is_same(target, &manifest.root);
     let settings = ProjectSettings {
         note: format!("{MARK}."),
         builder: process::own_path()?,
@@ -174,16 +174,13 @@ fn replace_package(variant: &Path, sources: &Path, package: &Path) -> Result<()>
         refuse_users_files(variant, sources, package)?;
     }
     files::remove(package)?;
-    for name in files::walk(variant)? {
-        files::copy(&variant.join(&name), &package.join(&name))?;
-    }
-    Ok(())
+    files::copy_folder(variant, package)
 }
 
 /// setuptools lets the user name any folder. Ours has what it copied from `sources`, and what we built before.
 fn refuse_users_files(variant: &Path, sources: &Path, package: &Path) -> Result<()> {
     let hint = "give setuptools another build folder, or remove this one if nothing in it is needed";
-    if package.canonicalize().ok() == sources.canonicalize().ok() {
+    if files::is_same(package, sources) {
         return Err(Error::new(format!("{} is the kernel's own package", package.display()))
             .hint("`python setup.py build_ext --inplace` builds into it"));
     }

@@ -3,7 +3,10 @@
 //! Only the first error counts, since a missing name sets off others of every kind. An error that is not listed here
 //! may be our doing.
 
-use crate::action::messages::{self, Message};
+use crate::{
+    action::messages::{self, Message},
+    support::text::is_in_name,
+};
 
 /// No declaration that is added can cure these. They are GCC's and Clang's words, and then nvcc's.
 const AUTHORS_OWN: [&str; 34] = [
@@ -88,7 +91,7 @@ pub fn of(log: &str) -> Blame {
     }
     if let Some(name) = NOT_FOUND.iter().find_map(|(before, after)| between(words, before, after)) {
         let name = name.rsplit([':', ' ', '*', '&']).next().unwrap_or_default();
-        let is_name = !name.is_empty() && name.chars().all(is_in_name);
+        let is_name = !name.is_empty() && name.bytes().all(is_in_name);
         return if is_name { Blame::Name(name.to_owned()) } else { Blame::Unknown };
     }
     let is_own = AUTHORS_OWN.iter().any(|phrase| words.contains(phrase)) || is_mismatch_of_built_in_types(words);
@@ -99,16 +102,12 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
     Some(text.split_once(before)?.1.split_once(after)?.0)
 }
 
-fn is_in_name(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || letter == '_'
-}
-
 fn is_mismatch_of_built_in_types(words: &str) -> bool {
     let quoted: Vec<&str> = words.split(['\'', '"']).skip(1).step_by(2).collect();
     let is_built_in = |word: &str| word.is_empty() || BUILT_IN_TYPES.split(' ').any(|known| known == word);
     MISMATCHES.iter().any(|phrase| words.contains(phrase))
         && quoted.len() == 2
-        && quoted.iter().all(|name| name.split(|letter| !is_in_name(letter)).all(is_built_in))
+        && quoted.iter().all(|name| name.split(|letter| !u8::try_from(letter).is_ok_and(is_in_name)).all(is_built_in))
 }
 
 #[cfg(test)]

@@ -109,7 +109,7 @@ impl<'a> Planner<'a> {
         let Kernel { manifest, pin, settings, catalogue } = self.kernel;
         let (compute, system) = (toolchain.target.compute, toolchain.target.system);
         let name = compute.backend;
-        let support = backend::of(name).ok_or_else(|| Error::new(format!("the {name} backend is not supported")))?;
+        let support = backend::required(name)?;
         let all: Vec<&'a Section> = manifest.sections.iter().filter(|section| section.backend == name).collect();
         let context = PlanContext {
             variant: plan.variant,

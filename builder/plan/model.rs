@@ -132,6 +132,8 @@ impl Unit {
 impl Plan {
     /// What a unit's compile leaves in `out/`.
     pub const OBJECT: &str = "unit.o";
+    /// That file, as a command line names it.
+    const OBJECT_PATH: &str = "out/unit.o";
 
     pub fn units(&self) -> &[Unit] {
         self.native.as_ref().map_or(&[], |native| &native.units)
@@ -208,7 +210,7 @@ impl Plan {
         let recipe = &self.recipes[unit.recipe];
         let mut command = vec![recipe.program.clone()];
         if recipe.language == Language::Rust {
-            let files = [format!("src/{}", unit.source), format!("out/{}", Self::OBJECT)];
+            let files = [format!("src/{}", unit.source), Self::OBJECT_PATH.to_owned()];
             return [&command[..], &recipe.flags, &files].concat();
         }
         command.extend(recipe.host_compiler.iter().map(|compiler| format!("-ccbin={compiler}")));
@@ -221,15 +223,15 @@ impl Plan {
         }
         command.extend(["-c".to_owned(), format!("src/{}", unit.source)]);
         match recipe.syntax {
-            Syntax::Gnu => command.extend(["-o".to_owned(), format!("out/{}", Self::OBJECT)]),
-            Syntax::Msvc | Syntax::MsvcLinker => command.push(format!("/Foout/{}", Self::OBJECT)),
+            Syntax::Gnu => command.extend(["-o".to_owned(), Self::OBJECT_PATH.to_owned()]),
+            Syntax::Msvc | Syntax::MsvcLinker => command.push(format!("/Fo{}", Self::OBJECT_PATH)),
         }
         command
     }
 
     /// The command line that compiles the unit with the ops name, if there is one.
     pub fn name_command(&self) -> Option<Vec<String>> {
-        let (source, object) = (format!("generated/{}", ops_name::SOURCE), format!("out/{}", Self::OBJECT));
+        let (source, object) = (format!("generated/{}", ops_name::SOURCE), Self::OBJECT_PATH.to_owned());
         Some(
             [self.name_compiler.as_ref()?, "-O2", "-fPIC", "-nostdinc", "-c", &source, "-o", &object]
                 .map(str::to_owned)
@@ -277,7 +279,7 @@ impl Plan {
         command.extend(link.host_compiler.iter().map(|compiler| format!("-ccbin={compiler}")));
         command.extend(link.flags.iter().cloned());
         command.extend(self.units_of_device_link(link).map(|(index, _)| format!("objects/{index}.o")));
-        command.extend(["-o".to_owned(), format!("out/{}", Self::OBJECT)]);
+        command.extend(["-o".to_owned(), Self::OBJECT_PATH.to_owned()]);
         command
     }
 

@@ -11,7 +11,7 @@ use super::{
     pybind11::MODULE_MACRO,
     trim::{self, Token},
 };
-use crate::support::assets;
+use crate::support::{assets, text::is_in_name};
 
 /// Has `registration.h` use that variable.
 pub const DEFINE: &str = "KERNEL_BUILDER_NAME_AT_LINK";
@@ -43,12 +43,11 @@ pub struct NameUse {
 
 impl NameUse {
     pub fn of(text: &[u8]) -> Self {
-        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
         let (mut found, mut arguments) = (Self::default(), 0);
         for name in MACROS {
             for start in memmem::find_iter(text, name) {
                 let (before, after) = (&text[..start], &text[start + name.len()..]);
-                if before.last().is_some_and(is_word) || after.first().is_some_and(is_word) {
+                if before.last().into_iter().chain(after.first()).copied().any(is_in_name) {
                     continue;
                 }
                 let argument = after.trim_ascii_start().strip_prefix(b"(").map(<[u8]>::trim_ascii_start);

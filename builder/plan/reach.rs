@@ -122,10 +122,7 @@ pub fn may_name_files(flag: &str) -> bool {
     flag.contains("src/") || flag.split([',', '=', ' ']).any(is_telling)
 }
 
+/// As `include` in build.toml spells it, so `.` for the kernel's own.
 pub fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map_or(".", |(folder, _)| folder)
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
 }

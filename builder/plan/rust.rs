@@ -28,9 +28,7 @@ pub fn toolchain(kernel: &Kernel, context: &PlanContext) -> Result<BTreeMap<Stri
     let system = context.toolchain.target.system;
     let mut parts = BTreeMap::new();
     for (mount, name) in [("rust", RUST), ("python", "python-3.12")] {
-        let component = kernel.catalogue.component(name, system);
-        let component = component.ok_or_else(|| Error::new(format!("the catalogue has no `{name}` for {system}")))?;
-        parts.insert(mount.to_owned(), component.clone());
+        parts.insert(mount.to_owned(), kernel.catalogue.required(name, system)?.clone());
     }
     let written = [(SCRIPT.to_owned(), assets::text("python/cargo_build.py").replace("\r\n", "\n"))].into();
     parts.insert(SCRIPT_MOUNT.to_owned(), Component { name: SCRIPT_MOUNT.to_owned(), written, ..Component::default() });

@@ -3,10 +3,12 @@
 //! The division goes by the plans alone, and never by what a machine has measured or cached. So every machine finds
 //! the same shares without asking another.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::str::FromStr;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use super::{Plan, Unit};
 use crate::platform::{Compute, System};
@@ -27,24 +29,24 @@ pub struct Shard {
 /// A source with what compiles it. The torch releases of one toolkit share its GPU code, so they stay together.
 type Portion<'a> = (&'a str, Compute, Option<System>);
 
-/// The pieces of one shard.
+/// The portions of one shard.
 pub struct Share<'a>(BTreeSet<Portion<'a>>);
 
 impl Shard {
     /// More are of no use, since a kernel has fewer sources.
     pub const MOST: usize = 10_000;
 
-    /// The largest piece goes first, each to the shard that has the least so far.
+    /// The largest portion goes first, each to the shard that has the least so far.
     pub fn share<'a>(self, plans: &[&'a Plan]) -> Share<'a> {
-        let mut pieces = Vec::from_iter(pieces(plans));
-        pieces.sort_by_key(|&(_, seconds)| Reverse(seconds));
+        let mut portions = Vec::from_iter(portions(plans));
+        portions.sort_by_key(|&(_, seconds)| Reverse(seconds));
         let mut loads: BTreeSet<(u64, usize)> = (1..=self.count).map(|number| (0, number)).collect();
         let mut own = BTreeSet::new();
-        for (piece, seconds) in pieces {
+        for (portion, seconds) in portions {
             let (load, number) = loads.pop_first().expect("there is a shard");
             loads.insert((load + seconds, number));
             if number == self.number {
-                own.insert(piece);
+                own.insert(portion);
             }
         }
         Share(own)
@@ -53,20 +55,20 @@ impl Shard {
 
 impl<'a> Share<'a> {
     pub fn has(&self, plan: &Plan, unit: &'a Unit) -> bool {
-        self.0.contains(&piece(plan, unit))
+        self.0.contains(&portion(plan, unit))
     }
 }
 
-/// A guess at the CPU seconds of each piece that the plans can be divided into.
+/// A guess at the CPU seconds of each portion that the plans can be divided into.
 pub fn estimates(plans: &[&Plan]) -> Vec<u64> {
-    pieces(plans).into_values().collect()
+    portions(plans).into_values().collect()
 }
 
-fn piece<'a>(plan: &Plan, unit: &'a Unit) -> Portion<'a> {
+fn portion<'a>(plan: &Plan, unit: &'a Unit) -> Portion<'a> {
     (&unit.source, plan.variant.compute(), plan.variant.system())
 }
 
-fn pieces<'a>(plans: &[&'a Plan]) -> BTreeMap<Portion<'a>, u64> {
+fn portions<'a>(plans: &[&'a Plan]) -> BTreeMap<Portion<'a>, u64> {
     let mut seconds = BTreeMap::new();
     for plan in plans {
         let has_templates = plan.toolchain.keys().any(|mount| mount.starts_with("headers-"));
@@ -74,7 +76,7 @@ fn pieces<'a>(plans: &[&'a Plan]) -> BTreeMap<Portion<'a>, u64> {
         for unit in plan.units() {
             let recipe = &plan.recipes[unit.recipe];
             let archs = if !recipe.language.is_for_gpu() { 0 } else { recipe.archs.len().max(1) as u64 };
-            *seconds.entry(piece(plan, unit)).or_insert(archs * per_arch) += HOST_SECONDS;
+            *seconds.entry(portion(plan, unit)).or_insert(archs * per_arch) += HOST_SECONDS;
         }
     }
     seconds

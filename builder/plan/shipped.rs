@@ -145,10 +145,7 @@ impl PackageTree {
         let mut pending = vec![package.to_owned()];
         while let Some(folder) = pending.pop() {
             for entry in files::entries(&root.join(&folder))? {
-                let Some(name) = entry.file_name().and_then(|name| name.to_str()) else {
-                    let error = Error::new(format!("the name of {} is not valid UTF-8", entry.display()));
-                    return Err(error.hint("rename it"));
-                };
+                let name = entry.file_name().and_then(|name| name.to_str()).ok_or_else(|| files::not_utf8(&entry))?;
                 let path = format!("{folder}/{name}");
                 let kind = entry.symlink_metadata().doing("examine", &entry)?.file_type();
                 if name == ".git" {

@@ -50,8 +50,7 @@ pub(super) struct Source {
 impl Sources {
     pub fn read(manifest: &Manifest) -> Result<Self> {
         let PackageFiles { shipped: package, left_out } = PackageFiles::find(manifest)?;
-        let tables = manifest.binding().into_iter().chain(manifest.sections.iter().map(|section| &section.sources));
-        let mut listed: BTreeSet<&String> = tables.flat_map(|sources| &sources.src).collect();
+        let mut listed: BTreeSet<&String> = manifest.listed_files().collect();
         listed.retain(|path| *path != REGISTRATION_HEADER);
         let mut paths: BTreeSet<&String> = listed.iter().copied().chain(&package).collect();
         // The manifest has already refused or warned of what is missing.

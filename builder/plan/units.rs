@@ -176,13 +176,13 @@ impl<'a> ListedFiles<'a> {
         let mut headers = Vec::new();
         let names =
             listed_in.keys().filter_map(|path| sources.get(path)).flat_map(|(_, source)| &source.includes.names);
-        let included: HashSet<&str> = names.map(|(name, _)| reach::file_name(name)).collect();
+        let included: HashSet<&str> = names.map(|(name, _)| relative::name_of(name)).collect();
         for (&path, indices) in &listed_in {
             let of_rust = indices.iter().find_map(|&index| tables[index].section?.cargo_manifest.as_deref());
             let language = match extension(path) {
                 _ if of_rust.is_some() => (of_rust == Some(path)).then_some(Language::Rust),
                 // Upstream compiles no C, so a kernel may list such a file as a header.
-                "c" => (!included.contains(reach::file_name(path))).then_some(Language::C),
+                "c" => (!included.contains(relative::name_of(path))).then_some(Language::C),
                 other => support.language(other, &tables_at(indices)),
             };
             match language {

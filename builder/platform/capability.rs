@@ -44,6 +44,12 @@ impl Capability {
         format!("{}{}{}", self.version.major, self.version.minor, self.features.suffix())
     }
 
+    /// Reads what [`Self::code`] writes.
+    pub fn from_code(code: &str) -> Option<Self> {
+        let minor = code.rfind(|letter: char| letter.is_ascii_digit())?;
+        format!("{}.{}", &code[..minor], &code[minor..]).parse().ok()
+    }
+
     /// nvcc's name for its PTX: `compute_90a`.
     pub fn virtual_name(self) -> String {
         format!("compute_{}", self.code())

@@ -106,6 +106,11 @@ impl Compute {
         format!("{}{}", self.backend.tag(), self.toolkit.map(digits).unwrap_or_default())
     }
 
+    /// The toolkit's version, for the code of a backend that always has one.
+    pub fn version(self) -> Version {
+        self.toolkit.expect("a toolchain for a GPU has its toolkit's version")
+    }
+
     /// Whether it has a version exactly if its backend has a toolkit, as a torch's always does.
     pub fn is_complete(self) -> bool {
         let has_toolkit = matches!(self.backend, Backend::Cuda | Backend::Rocm | Backend::Xpu | Backend::Cann);

@@ -8,6 +8,7 @@ use super::{
     native::{self, NativeSources},
 };
 use crate::{
+    built::audit::OF_TORCH,
     plan::{
         NAME_MACRO,
         pybind11::MODULE_MACRO,
@@ -20,8 +21,6 @@ use crate::{
 pub const ENTRY_SOURCE: &str = "torch-ext/entry_point.cpp";
 const ENTRY_TEXT: &str =
     "// Lets Python import the library.\n#include \"registration.h\"\n\nREGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n";
-/// A kernel may mean to give torch's own ops an implementation.
-pub const OF_TORCH: [&str; 5] = ["aten", "prims", "_", "c10d", "inductor"];
 
 /// How Python reaches what was each extension module, by its dotted name.
 pub struct PortedBinding {

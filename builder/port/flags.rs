@@ -168,7 +168,5 @@ impl Sorter<'_> {
 
 /// Reads `sm_90a` and `compute_90a`.
 fn capability(name: &str) -> Option<Capability> {
-    let code = name.strip_prefix("sm_").or_else(|| name.strip_prefix("compute_"))?;
-    let last_digit = code.rfind(|letter: char| letter.is_ascii_digit())?;
-    format!("{}.{}", &code[..last_digit], &code[last_digit..]).parse().ok()
+    Capability::from_code(name.strip_prefix("sm_").or_else(|| name.strip_prefix("compute_"))?)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Findings, Project, imports, project::read_inside};
 use crate::{
-    kernel::manifest,
+    kernel::{TEST_FOLDERS, manifest},
     support::{Error, Result, files},
 };
 
@@ -64,7 +64,7 @@ impl Layout {
                 }
             }
         }
-        for name in installed.keys().filter(|name| !["test", "tests"].contains(&name.as_str())) {
+        for name in installed.keys().filter(|name| !TEST_FOLDERS.contains(&name.as_str())) {
             findings
                 .notices
                 .push(format!("`{name}` is left out: a kernel is one package, and `{main}` does not import it"));
@@ -113,7 +113,7 @@ fn main_name(project: &Project, installed: &InstalledFiles, modules: &[&str]) ->
         let python = paths.iter().filter(|path| path.ends_with(".py"));
         python.flat_map(|path| imports::top_names(&root.join(path))).any(|name| holds_module(&name))
     };
-    let candidates = installed.iter().filter(|(name, _)| !["test", "tests"].contains(&name.as_str()));
+    let candidates = installed.iter().filter(|(name, _)| !TEST_FOLDERS.contains(&name.as_str()));
     let best = candidates
         .rev()
         .max_by_key(|(name, paths)| (name.eq_ignore_ascii_case(&own), holds_module(name), imports_module(paths)));

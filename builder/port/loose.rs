@@ -97,7 +97,7 @@ fn copy_headers(folder: &Path, sources: &[String], tree: &Path) -> Result<()> {
     let mut pending = sources.to_vec();
     while let Some(name) = pending.pop() {
         let bytes = files::read(&folder.join(&name))?;
-        let beside = name.rsplit_once('/').map_or("", |(beside, _)| beside);
+        let beside = relative::folder_of(&name);
         files::write(&tree.join(&name), &bytes)?;
         let targets = includes::scan(&bytes).names.into_iter().filter_map(|(it, _)| relative::join(beside, &it));
         pending.extend(targets.filter(|it| folder.join(it).is_file() && !tree.join(it).exists()));

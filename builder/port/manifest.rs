@@ -16,7 +16,7 @@ use crate::{
     built::extras,
     kernel::manifest::{FILE_NAME, SETTINGS_FILE_NAME},
     platform::{Backend, is_git_url},
-    support::{Result, assets, files},
+    support::{Result, assets, files, relative},
 };
 
 const EDITION: i64 = 5;
@@ -82,7 +82,7 @@ impl KernelDescription<'_> {
         }
         let mut endings = BTreeSet::from(["py", "pyi"]);
         for name in package.keys() {
-            match name.rsplit('/').next().and_then(|name| name.rsplit_once('.')) {
+            match relative::name_of(name).rsplit_once('.') {
                 Some((_, ending)) => drop(endings.insert(ending)),
                 None => findings
                     .notices

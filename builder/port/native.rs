@@ -149,7 +149,7 @@ impl Gatherer<'_> {
                 continue;
             }
             let found = includes::scan(&self.build.read(&path)?);
-            let beside = path.rsplit_once('/').map_or(".", |(folder, _)| folder);
+            let beside = relative::folder_of(&path);
             // A copy of pybind11 in the project would hide ours.
             for (name, is_quoted) in found.names.iter().filter(|(name, _)| !generated::is_pybind11_header(name)) {
                 let bases = is_quoted.then_some(beside).into_iter().chain(folders.iter().map(String::as_str));
@@ -194,7 +194,7 @@ impl Gatherer<'_> {
             Entry::Vacant(place) => drop(place.insert(NativeFile { bytes, module: module.to_owned() })),
             Entry::Occupied(known) if known.get().bytes == bytes => {}
             Entry::Occupied(_) => self.refuse(
-                path.rsplit('/').next().unwrap_or(path),
+                relative::name_of(path),
                 format!("setup.py writes {path} differently for each backend, and the kernel has the first one's"),
                 "choose in that file with `#ifdef CUDA_KERNEL` and its like, or port one backend with --backends",
             ),

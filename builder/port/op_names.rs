@@ -8,8 +8,11 @@ use ruff_python_ast::{
 };
 use ruff_text_size::{Ranged, TextRange};
 
-use super::{cxx::OF_TORCH, edits::Edits, layout::Layout};
-use crate::support::python::{self, Module, last_name};
+use super::{edits::Edits, layout::Layout};
+use crate::{
+    built::audit::OF_TORCH,
+    support::python::{self, Module, last_name},
+};
 
 /// What `_ops.py` has for making an op's full name.
 pub const PREFIXER: &str = "add_op_namespace_prefix";

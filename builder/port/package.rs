@@ -16,6 +16,7 @@ use super::{
 use crate::support::{
     Error, Result, assets, files,
     python::{self, Module},
+    text,
 };
 
 /// The package's files, by their paths in it.
@@ -31,7 +32,7 @@ pub fn rewrite(
         let mut bytes = files::read(path)?;
         if name.ends_with(".py") || name.ends_with(".pyi") {
             bytes = rewritten(name, path, layout, namespaces, &mut needs_self_module)
-                .map_or(bytes.clone(), |text| saved_like(text, &bytes));
+                .map_or(bytes.clone(), |text| saved_like(&text, &bytes));
         }
         package.insert(name.clone(), bytes);
     }
@@ -141,10 +142,8 @@ fn add_import(module: &Module, import: &str, edits: &mut Edits) {
 }
 
 /// `text` with the encoding and the line endings of `original`.
-fn saved_like(mut text: String, original: &[u8]) -> Vec<u8> {
-    if memchr::memmem::find(original, b"\r\n").is_some() {
-        text = text.replace('\n', "\r\n");
-    }
+fn saved_like(text: &str, original: &[u8]) -> Vec<u8> {
+    let text = text::saved_like(text, original);
     // Another encoding was read as Latin-1, which keeps each byte.
     if str::from_utf8(original).is_ok() { text.into() } else { text.chars().map(|letter| letter as u8).collect() }
 }

@@ -10,7 +10,7 @@ use super::project::{Answer, Build, MOUNT};
 use crate::{
     platform::{Backend, Compute},
     run::local::sandbox::Sandbox,
-    support::{Error, IoContext, Result, assets, error::Place, files},
+    support::{Error, IoContext, Result, assets, error::Place, files, text},
 };
 
 /// Where the script has its own files, and where the toolkit is.
@@ -69,7 +69,7 @@ impl Recorder<'_> {
         let answer = super::project::read_inside(&out, "answer.json").ok();
         let answer: Answer = answer.and_then(|bytes| serde_json::from_slice(&bytes).ok()).ok_or_else(|| {
             Error::new(format!("setup.py ends for {} without having built anything", compute.backend))
-                .note(tail(&finished.output))
+                .note(text::last_lines(&finished.output, SHOWN_LINES))
         })?;
         files::create_dir(&out.join("lib"))?;
         files::refuse_outside(&out, &out.join("lib"))?;
@@ -87,13 +87,11 @@ impl Recorder<'_> {
             "it runs with no network and none of your variables: fetch what it downloads first, and pass variables \
              with `--env NAME=VALUE`"
         };
-        Error::new(format!("setup.py fails for {backend}")).at(place).note(tail(output)).hint(hint)
+        Error::new(format!("setup.py fails for {backend}"))
+            .at(place)
+            .note(text::last_lines(output, SHOWN_LINES))
+            .hint(hint)
     }
-}
-
-fn tail(output: &str) -> String {
-    let lines: Vec<&str> = output.trim().lines().collect();
-    lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
 }
 
 fn write_program(path: &Path, text: &str) -> Result<()> {

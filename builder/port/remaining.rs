@@ -10,6 +10,7 @@ use ruff_text_size::Ranged;
 
 use super::{Ported, cxx, layout::top_of};
 use crate::{
+    built::audit::OF_TORCH,
     plan::{NAME_MACRO, pybind11, trim},
     support::{
         Error, Result,
@@ -55,7 +56,7 @@ fn in_cxx(path: &Path, text: &[u8]) -> Vec<Error> {
     let mut found: Vec<Error> = pybind11::unsupported_in(text).iter().map(|it| it.error(path, text)).collect();
     for block in cxx::blocks(&tokens) {
         let namespace = block.namespace.as_str();
-        if namespace != NAME_MACRO && !cxx::OF_TORCH.contains(&namespace) {
+        if namespace != NAME_MACRO && !OF_TORCH.contains(&namespace) {
             let problem = at(block.namespace, "this namespace is another project's, or a macro makes it");
             found.push(problem.hint(format!("a kernel has one, which differs in each build: write {NAME_MACRO}")));
         }

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use super::{Files, Project, imports, layout::Layout, project::read_inside};
 use crate::{
+    kernel::TEST_FOLDERS,
     plan::Ignored,
     support::{Result, assets, files},
 };
-
-const FOLDERS: [&str; 2] = ["tests", "test"];
 
 #[derive(Default)]
 pub struct PortedTests {
@@ -21,7 +20,7 @@ pub fn gather(project: &Project, layout: &Layout, namespaces: &BTreeSet<String>)
     let source = &project.source;
     // Each with its path in the kernel.
     let mut pending: Vec<(String, String)> = Vec::new();
-    let folders: Vec<&str> = FOLDERS.into_iter().filter(|folder| source.join(folder).is_dir()).collect();
+    let folders: Vec<&str> = TEST_FOLDERS.into_iter().filter(|folder| source.join(folder).is_dir()).collect();
     for folder in &folders {
         let ignored = Ignored::below(source, folder);
         let paths = files::walk(&source.join(folder))?.into_iter().map(|name| format!("{folder}/{name}"));
@@ -30,7 +29,7 @@ pub fn gather(project: &Project, layout: &Layout, namespaces: &BTreeSet<String>)
         pending.extend(paths.filter(is_wanted).map(|path| (path.clone(), path)));
     }
     // Loose tests move into the folder, and so do the modules beside them that tests import.
-    let home = folders.first().unwrap_or(&FOLDERS[0]);
+    let home = folders.first().unwrap_or(&TEST_FOLDERS[0]);
     let moved = |name: String| (name.clone(), format!("{home}/{name}"));
     let is_test = |name: &String| {
         (name.starts_with("test") || name.ends_with("_test.py") || name == "conftest.py") && name.ends_with(".py")

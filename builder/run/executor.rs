@@ -15,8 +15,10 @@ use super::{
 use crate::{
     action::Action,
     plan::{Plan, Unit},
-    support::process::Usage,
-    support::{Result, process::Finished},
+    support::{
+        Result,
+        process::{Finished, Usage},
+    },
 };
 
 pub trait Executor: Sync {

@@ -27,9 +27,8 @@ use std::{
     time::Duration,
 };
 
-use crate::plan::shard::Shard;
 use crate::{
-    plan::{Plan, Precompile, Unit},
+    plan::{Plan, Precompile, Unit, shard::Shard},
     support::Result,
     toolchain::{Network, Toolchains},
 };

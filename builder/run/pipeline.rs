@@ -23,11 +23,11 @@ use super::{
     timings::Steps,
     worker::{Unforeseen, Worker},
 };
-use crate::run::store::shared::SharedStore;
 use crate::{
     action::{Outcome, Runner},
     cache::{Cache, Part},
     plan::{Compiled, Graph, Plan, Precompiling, Unit, trim::Lender},
+    run::store::shared::SharedStore,
     support::{Error, Result, digest::Sha256, files, parallel, process, size, ui},
     toolchain::{Check, catalogue::Component},
 };
@@ -97,7 +97,7 @@ fn keep_house(jobs: &[Job], cache: &Cache, store: &Store, size_limit: u64) -> Re
     if has_compiled { store.shrink_to(size_limit) } else { Ok(()) }
 }
 
-fn tasks<'a>(jobs: &'a [Job<'a>]) -> Vec<Chore<'a>> {
+fn chores<'a>(jobs: &'a [Job<'a>]) -> Vec<Chore<'a>> {
     let mut ranked = Vec::new();
     let mut torches = HashMap::new();
     for job in jobs.iter().filter(|job| !job.has_failed()) {
@@ -117,14 +117,14 @@ fn tasks<'a>(jobs: &'a [Job<'a>]) -> Vec<Chore<'a>> {
         }
     }
     ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.into_iter().map(|(_, task)| task).collect()
+    ranked.into_iter().map(|(_, chore)| chore).collect()
 }
 
 impl Pipeline<'_> {
     fn work(&self, jobs: &mut [Job]) -> Result<()> {
         self.look_up(jobs);
         self.prepare(jobs)?;
-        self.work_through(&tasks(jobs));
+        self.work_through(&chores(jobs));
         Ok(())
     }
 
@@ -181,9 +181,9 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    fn work_through(&self, tasks: &[Chore]) {
+    fn work_through(&self, chores: &[Chore]) {
         let scheduler = &self.session.scheduler;
-        let (units, jobs) = (tasks.iter().filter(|task| task.unit.is_some()).count(), scheduler.jobs());
+        let (units, jobs) = (chores.iter().filter(|chore| chore.unit.is_some()).count(), scheduler.jobs());
         if units > 0 && !self.session.is_stopped() {
             let means = match &scheduler.machines[..] {
                 [only] => format!("{} of memory", size::show(only.memory)),
@@ -194,17 +194,17 @@ impl Pipeline<'_> {
                 format_args!("{} with {} and {means}", ui::count(units, "unit"), ui::count(jobs, "job")),
             );
         }
-        let progress = Progress::new(units, tasks.iter().map(|task| task.seconds).sum());
+        let progress = Progress::new(units, chores.iter().map(|chore| chore.seconds).sum());
         let next = AtomicUsize::new(0);
         let waiting = if self.session.is_shared() { SHARED_LOOK_UPS } else { 0 };
-        let threads: Vec<usize> = (0..tasks.len().min(jobs * UNITS_PER_JOB + waiting)).collect();
+        let threads: Vec<usize> = (0..chores.len().min(jobs * UNITS_PER_JOB + waiting)).collect();
         let work = |&number: &usize| {
             while !self.session.is_stopped() {
                 if number >= jobs {
                     scheduler.wait_for_idle_job();
                 }
-                let Some(task) = tasks.get(next.fetch_add(1, Ordering::Relaxed)) else { break };
-                self.work_on(task, &progress);
+                let Some(chore) = chores.get(next.fetch_add(1, Ordering::Relaxed)) else { break };
+                self.work_on(chore, &progress);
             }
             scheduler.close();
         };

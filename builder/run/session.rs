@@ -11,13 +11,11 @@ use std::{
 };
 
 use super::{RunOptions, executor::Executor, machine::Limits, scheduler::Scheduler, staging::Stager, store::Store};
-use crate::run::store::shared::Age;
-use crate::run::store::shared::SharedStore;
-use crate::support::files;
 use crate::{
     action::{Action, Program, Record},
     plan::trim::Lender,
-    support::{Result, digest::Sha256, process, turns::Turns},
+    run::store::shared::{Age, SharedStore},
+    support::{Result, digest::Sha256, files, process, turns::Turns},
     toolchain::Toolchains,
 };
 

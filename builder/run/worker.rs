@@ -1,10 +1,11 @@
 //! Gets the results of one unit's actions: from the store, or else by having the engine execute them.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering;
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Instant,
 };
 

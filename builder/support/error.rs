@@ -10,7 +10,7 @@ use std::{
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use super::secrets;
+use super::{secrets, text};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -74,7 +74,7 @@ impl Place {
 
     /// A whole line, counted from 1, without its indentation.
     pub fn of_line(path: &Path, source: &str, line: usize) -> Self {
-        let start: usize = source.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
+        let start = text::line_start(source, line);
         let text = source[start..].lines().next().unwrap_or_default();
         Self::new(path, source, start + text.len() - text.trim_start().len()..start + text.len())
     }

@@ -107,6 +107,11 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
     io::copy(&mut source, &mut create(to)?).map(drop).doing("write", to)
 }
 
+/// Copies every file below `from`, as [`copy`] does.
+pub fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    walk(from)?.iter().try_for_each(|name| copy(&from.join(name), &to.join(name)))
+}
+
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     create_parent(to)?;
     fs::rename(from, to).doing("write", to)
@@ -177,6 +182,16 @@ pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// The error for a path that cannot be written as text.
+pub fn not_utf8(path: &Path) -> Error {
+    Error::new(format!("the name of {} is not valid UTF-8", path.display())).hint("rename it")
+}
+
+/// Whether both paths lead to one file or folder, which exists.
+pub fn is_same(first: &Path, second: &Path) -> bool {
+    first.canonicalize().is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
+}
+
 pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).doing("find", path)
 }
@@ -210,9 +225,7 @@ pub fn walk(root: &Path) -> Result<Vec<String>> {
         let folder = root.join(&prefix);
         for entry in fs::read_dir(&folder).doing("list", &folder)? {
             let entry = entry.doing("list", &folder)?;
-            let name = entry.file_name().into_string().map_err(|_| {
-                Error::new(format!("the name of {} is not valid UTF-8", entry.path().display())).hint("rename it")
-            })?;
+            let name = entry.file_name().into_string().map_err(|_| not_utf8(&entry.path()))?;
             if entry.file_type().doing("examine", &entry.path())?.is_dir() {
                 pending.push(format!("{prefix}{name}/"));
             } else {

@@ -22,12 +22,12 @@ pub fn command(folder: &Path) -> Command {
 
 /// What git prints on stdout.
 pub fn ask(folder: &Path, arguments: &[&str]) -> Result<String> {
-    let output = command(folder).arguments(arguments).prepare().output().doing("run", Path::new("git"))?;
+    let output = command(folder).arguments(arguments).capture()?;
     if !output.status.success() {
         let error = Error::new(format!("`git {}` failed in {}", arguments[0], folder.display()));
-        return Err(error.note(String::from_utf8_lossy(&output.stderr)));
+        return Err(error.note(output.stderr));
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(output.stdout)
 }
 
 /// The top of the working tree, with links resolved.

@@ -7,7 +7,7 @@ use ureq::{
     Agent,
     tls::{RootCerts, TlsConfig, TlsProvider},
 };
-use url::Url;
+use url::{Host, Url};
 
 use super::{Error, Result, variables};
 
@@ -57,6 +57,16 @@ pub fn join(base: &str, path: &str) -> String {
 /// The scheme, host and port of an HTTP address.
 pub fn origin(url: &str) -> Option<url::Origin> {
     Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme())).map(|url| url.origin())
+}
+
+/// Whether the address is of this machine, so that nobody is on the way to it.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
 }
 
 /// One segment of a path, or one value of a query.

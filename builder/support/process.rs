@@ -37,6 +37,13 @@ pub struct Finished {
     pub usage: Usage,
 }
 
+/// How a program ended whose two streams were kept apart.
+pub struct Captured {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
 /// What a program and its children took. Both are 0 where the system does not say.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
@@ -81,15 +88,25 @@ impl Command {
         command
     }
 
+    /// Starts it, with one pipe for both of its streams.
+    pub fn start(&self) -> io::Result<(Child, io::PipeReader)> {
+        let (reader, writer) = io::pipe()?;
+        // The prepared command holds our ends of the pipe, so it must not outlive this call: the read would never end.
+        let child = self.prepare().stdout(writer.try_clone()?).stderr(writer).spawn()?;
+        Ok((child, reader))
+    }
+
+    /// Runs it to its end, for an answer on stdout. A failing status is not an error here.
+    pub fn capture(&self) -> Result<Captured> {
+        let output = self.prepare().output().doing("run", &self.program)?;
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Ok(Captured { status: output.status, stdout, stderr })
+    }
+
     /// Runs it to its end. A failing status is not an error here.
     pub fn run(&self) -> Result<Finished> {
         let run = || {
-            let (mut reader, writer) = io::pipe()?;
-            let mut command = self.prepare();
-            command.stdout(writer.try_clone()?).stderr(writer);
-            let child = command.spawn()?;
-            // The command holds our ends of the pipe, which would keep the read from ending.
-            drop(command);
+            let (child, mut reader) = self.start()?;
             let mut output = Vec::new();
             (&mut reader).take(MAX_OUTPUT).read_to_end(&mut output)?;
             io::copy(&mut reader, &mut io::sink())?;

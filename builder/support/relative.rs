@@ -16,6 +16,16 @@ pub fn join(folder: &str, name: &str) -> Option<String> {
     Some(parts.join("/"))
 }
 
+/// The folder that holds `path`. It is empty for the root.
+pub fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+/// The last part of `path`.
+pub fn name_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -18,3 +18,31 @@ pub fn demangled(symbol: &str) -> String {
     let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok());
     parsed.flatten().unwrap_or_else(|| symbol.to_owned())
 }
+
+/// `text` with the byte-order mark and the line endings that `original` was saved with.
+pub fn saved_like(text: &str, original: &[u8]) -> String {
+    let mark = if original.starts_with(BYTE_ORDER_MARK.as_bytes()) { BYTE_ORDER_MARK } else { "" };
+    let newline = if memchr::memmem::find(original, b"\r\n").is_some() { "\r\n" } else { "\n" };
+    format!("{mark}{}", text.replace("\r\n", "\n").replace('\n', newline))
+}
+
+/// The offset at which a line starts. Lines are counted from 1.
+pub fn line_start(text: &str, line: usize) -> usize {
+    text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum()
+}
+
+/// The end of what a program has printed, which is where most say why they failed.
+pub fn last_lines(output: &str, count: usize) -> String {
+    let lines: Vec<&str> = output.trim().lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n")
+}
+
+/// What a program has printed from the first `marker` on, or all of it if there is none.
+pub fn from_first<'a>(marker: &str, output: &'a str) -> &'a str {
+    &output[output.find(marker).unwrap_or(0)..]
+}
+
+/// Whether a name in C or C++ can have this byte.
+pub fn is_in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
+}

@@ -10,7 +10,7 @@ use super::{
     catalogue::{LockedCrate, RUST},
     mirrors,
 };
-use crate::support::{Error, Result, files, process::Command, secrets, ui, variables};
+use crate::support::{Error, Result, files, process::Command, secrets, text, ui, variables};
 
 /// How a lock file starts the name of the registry that cargo uses by default.
 const DEFAULT_REGISTRY: &str = "registry+https://github.com/rust-lang/";
@@ -42,7 +42,7 @@ pub fn fetch(toolchains: &Toolchains, packages: &[LockedCrate], folder: &Path) -
     cargo.folder = Some(project);
     let finished = cargo.run()?;
     if !finished.status.success() {
-        let said = finished.output.find("error").map_or(finished.output.as_str(), |start| &finished.output[start..]);
+        let said = text::from_first("error", &finished.output);
         return Err(Error::new("cargo cannot fetch the crates of Cargo.lock")
             .note(secrets::hide_in_mirrors(said.trim()))
             .hint("for a mirror, replace the source in cargo's own config.toml"));

@@ -33,15 +33,24 @@ pub struct IndexedWheel {
 }
 
 impl IndexedWheel {
-    pub fn release(&self) -> (&str, &str) {
-        release_of(&self.file)
+    pub fn name(&self) -> WheelName<'_> {
+        WheelName::of(&self.file)
     }
 }
 
-/// A wheel's package, as file names spell it, and its version.
-fn release_of(file: &str) -> (&str, &str) {
-    let mut parts = file.split('-');
-    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+/// What a wheel's file name starts with.
+#[derive(PartialEq, Eq)]
+pub struct WheelName<'a> {
+    /// With `_` for `-`.
+    pub package: &'a str,
+    pub version: &'a str,
+}
+
+impl<'a> WheelName<'a> {
+    pub fn of(file: &'a str) -> Self {
+        let mut parts = file.split('-');
+        Self { package: parts.next().unwrap_or_default(), version: parts.next().unwrap_or_default() }
+    }
 }
 
 /// Whether the requirements of what is asked for are looked up too.
@@ -87,7 +96,7 @@ pub fn uv(toolchains: &Toolchains) -> Result<Command> {
 }
 
 fn wheel_url(toolchains: &Toolchains, file: &str, index: &PackageIndex) -> Result<String> {
-    let (package, version) = release_of(file);
+    let WheelName { package, version } = WheelName::of(file);
     let requirement = format!("{package}=={version}");
     if toolchains.catalogue.tool("uv").is_err() {
         return pips_url(&requirement).map_err(|error| error.context(format_args!("cannot find {file}")));

@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     platform::System,
-    support::{Error, IoContext, Result, files, relative::join},
+    support::{
+        Error, IoContext, Result, files,
+        relative::{folder_of, join, name_of},
+    },
 };
 
 /// As many as Linux follows in one path.
@@ -47,7 +50,7 @@ fn own_files(component: &Component) -> Vec<(&str, Vec<u8>)> {
     let mut own: Vec<_> =
         component.written.iter().map(|(name, text)| (name.as_str(), text.clone().into_bytes())).collect();
     for name in &component.sonames {
-        let soname = name.rsplit('/').next().unwrap_or(name);
+        let soname = name_of(name);
         own.push((name, stub::with_functions(soname, &[], System::X86_64Linux)));
     }
     if let Some(exports) = &component.exports {
@@ -263,7 +266,7 @@ impl<'a> Unpacker<'a> {
         if !self.tar.is_empty() && target.starts_with("../") && target.ends_with(&format!("/{place}")) {
             return Ok(());
         }
-        join(place.rsplit_once('/').map_or("", |(folder, _)| folder), target).ok_or_else(|| leads_outside(name))?;
+        join(folder_of(&place), target).ok_or_else(|| leads_outside(name))?;
         files::symlink(Path::new(target), &self.clear(&place)?)
     }
 }

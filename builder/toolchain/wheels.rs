@@ -40,7 +40,7 @@ impl Supplier<'_> {
             let suits_python = ["-cp312-cp312-", "-abi3-", "-none-"].iter().any(|tag| file.contains(tag));
             suits_python && (file.contains(platform) || file.ends_with("-any.whl")) && !file.contains("macosx")
         });
-        wheels.dedup_by(|later, first| later.release() == first.release());
+        wheels.dedup_by(|later, first| later.name() == first.name());
         Ok(wheels)
     }
 

@@ -63,7 +63,7 @@ def test_a_broken_manifest_cannot_lose_its_branch(hub, unbuilt, upload):
     "arguments, variables, complaint",
     [
         (["build"], {}, "no repository to upload to"),
-        (["--repo-id", "triple"], {}, "not a repository id"),
+        (["--repo-id", "triple"], {}, "not a repository's id"),
         (["--branch", "../main"], {}, "not a branch name"),
         (["missing"], {}, "does not exist"),
         ([], {"HF_ENDPOINT": "127.0.0.1"}, "not a web address"),

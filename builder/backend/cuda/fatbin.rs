@@ -15,8 +15,8 @@ use std::{
     ops::Range,
 };
 
-use crate::backend::images::Damage;
 use crate::{
+    backend::images::Damage,
     platform::{Capability, Features, Version},
     support::Error,
 };

@@ -12,6 +12,7 @@ use object::{Object, ObjectSection};
 use super::{fatbin, tools};
 use crate::{
     backend::inspection::{CodeListing, Function, GpuCode, Inspection, Resources},
+    platform::Capability,
     support::{Error, IoContext, Result, files, parallel, process::Command, text::demangled},
 };
 
@@ -80,8 +81,7 @@ impl CodeReader<'_> {
     fn arch_of(&self, image: &Path) -> String {
         let name = files::name(image);
         let code = name.rsplit('.').nth(1).unwrap_or_default().trim_start_matches("sm_");
-        let minor = code.rfind(|letter: char| letter.is_ascii_digit()).unwrap_or(0);
-        let dotted = format!("{}.{}", &code[..minor], &code[minor..]);
+        let dotted = Capability::from_code(code).map_or(code.to_owned(), |arch| arch.to_string());
         let family = format!("{dotted}f");
         if self.archs.contains(&family) && !self.archs.contains(&dotted) { family } else { dotted }
     }

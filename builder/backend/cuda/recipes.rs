@@ -7,7 +7,10 @@ use crate::{
         context::{add_cxx_flags, device_flags},
         msvc,
     },
-    kernel::manifest::Section,
+    kernel::manifest::{
+        Section,
+        flags::{self, Dialect},
+    },
     platform::{Backend, Capability, Version},
     support::{Error, Result},
 };
@@ -23,7 +26,7 @@ const SILENCED: [&str; 6] = [
 ];
 
 fn toolkit(context: &PlanContext) -> Version {
-    context.toolchain.target.compute.toolkit.expect("a CUDA variant has a toolkit version")
+    context.toolchain.target.compute.version()
 }
 
 pub fn omits(section: &Section, context: &PlanContext) -> Option<String> {
@@ -77,11 +80,11 @@ pub fn adapt(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks:
         recipe.flags.push(format!("-gencode=arch=compute_{code},code=sm_{code}"));
         recipe.flags.extend(arch.ptx.then(|| format!("-gencode=arch=compute_{code},code=compute_{code}")));
     }
-    let is_known = |flag: &&String| {
+    let is_known = |flag: &String| {
         toolkit(context) >= Version::new(12, 8)
             || !flag.trim_start_matches('-').starts_with("static-global-template-stub=")
     };
-    let own = device_flags(group, remarks);
+    let mut own = device_flags(group, remarks);
     if !own.iter().any(|flag| flag.contains("compress")) {
         recipe.flags.push("-Xfatbin=-compress-all".to_owned());
         // CUDA 12.8 has this mode too, but what it writes needs a newer driver than the rest of CUDA 12 does.
@@ -89,8 +92,8 @@ pub fn adapt(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks:
             recipe.flags.push("--compress-mode=balance".to_owned());
         }
     }
-    let own = own.iter().filter(is_known);
-    recipe.flags.extend(if drives_msvc { for_msvc(own, &mut remarks.warnings) } else { own.cloned().collect() });
+    own.retain(is_known);
+    recipe.flags.extend(if drives_msvc { for_msvc(&own, &mut remarks.warnings) } else { own });
     recipe.needs_device_link = is_relocatable(&recipe.options());
     Ok(())
 }
@@ -225,21 +228,16 @@ fn through_nvcc(flag: &str) -> String {
 }
 
 /// `cuda-flags`, with those that are for the host compiler translated for MSVC.
-fn for_msvc<'a>(mut flags: impl Iterator<Item = &'a String>, warnings: &mut Vec<String>) -> Vec<String> {
-    const FORWARDING: [&str; 2] = ["-Xcompiler", "--compiler-options"];
+fn for_msvc(entries: &[String], warnings: &mut Vec<String>) -> Vec<String> {
     let (mut own, mut forwarded) = (Vec::new(), Vec::new());
-    while let Some(flag) = flags.next() {
-        let list = match flag.split_once('=') {
-            Some((option, list)) if FORWARDING.contains(&option) => list,
-            None if FORWARDING.contains(&flag.as_str()) => flags.next().map_or("", String::as_str),
-            _ => {
-                own.push(flag.clone());
-                continue;
-            }
-        };
-        forwarded.extend(list.split([',', ' ']).filter(|word| !word.is_empty()));
+    for flag in flags::parse(entries, Dialect::Nvcc) {
+        match flag.for_host_compiler() {
+            Some(listed) => forwarded.extend(listed),
+            None => own.extend_from_slice(flag.entries),
+        }
     }
-    own.extend(msvc::translate(forwarded, warnings).iter().map(|flag| format!("-Xcompiler={flag}")));
+    let translated = msvc::translate(forwarded.iter().map(String::as_str), warnings);
+    own.extend(translated.iter().map(|flag| format!("-Xcompiler={flag}")));
     own
 }
 

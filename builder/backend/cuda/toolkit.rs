@@ -23,7 +23,7 @@ const CUDA_LIBRARIES: [&str; 9] =
     ["cuda", "nvrtc", "nvJitLink", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse"];
 
 pub fn pin(parts: &mut Parts) -> Result<(), String> {
-    let version = parts.target.compute.toolkit.expect("a CUDA variant has a toolkit version");
+    let version = parts.target.compute.version();
     parts.need("cuda")?;
     if let Some(&other) = parts.kernel.settings.ptxas.get(&version)
         && other != version
@@ -49,7 +49,7 @@ pub fn assume_on_windows(catalogue: &Catalogue, toolchain: &mut Toolchain) {
     let row = catalogue.rows.iter().find(|row| row.compute == target.compute);
     toolchain.toolkit = Toolkit {
         compiler: "cuda/bin/nvcc.exe".to_owned(),
-        includes: includes("cuda", target.compute.toolkit.expect("a CUDA variant has a toolkit version")),
+        includes: includes("cuda", target.compute.version()),
         libraries: vec![format!("cuda/lib/{}/cudart.lib", windows::processor(target.system))],
         archs: row.map(|row| row.archs.clone()).unwrap_or_default(),
         ..Toolkit::default()

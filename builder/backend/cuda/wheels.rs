@@ -61,7 +61,7 @@ pub fn component(request: &ToolkitRequest) -> Result<Component> {
     let at_top = Placing { inside: &inside, ..Placing::default() };
     let in_target = Placing { into: target.as_deref(), ..at_top };
     for entry @ (extra, name) in PROGRAMS.iter().chain(&HEADERS) {
-        let wheel = wheels.iter().find(|wheel| wheel.release().0 == *name);
+        let wheel = wheels.iter().find(|wheel| wheel.name().package == *name);
         // No build needs it, and some releases lack it, such as 13.1.
         if *extra == "cuobjdump" && (wheel.is_none() || target.is_none()) {
             continue;

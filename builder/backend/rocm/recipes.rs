@@ -19,7 +19,7 @@ const ARCH_OPTION: &str = "--offload-arch=";
 pub fn adapt(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
     recipe.defines.extend(["ROCM_KERNEL", "USE_ROCM=1", "__HIP_PLATFORM_AMD__=1", "HIPBLAS_V2"].map(str::to_owned));
     // Torch's headers test these, which its CMake defines. From ROCm 10 on, HIP has numbers of its own.
-    let Version { major, minor } = context.toolchain.target.compute.toolkit.expect("a ROCm variant has a version");
+    let Version { major, minor } = context.toolchain.target.compute.version();
     let hip =
         if major < 10 { (major * 100 + minor).to_string() } else { "(HIP_VERSION_MAJOR*100+HIP_VERSION_MINOR)".into() };
     recipe

@@ -39,7 +39,7 @@ pub fn lock(request: &ToolkitRequest) -> Result<Option<LockedToolkit>> {
     }
     let supplier = request.supplier(amds_index(version));
     let core = supplier.find_one(&format!("rocm-sdk-core=={version}.*"))?;
-    let sibling = |name: &str| supplier.find_one(&format!("rocm-sdk-{name}=={}", core.release().1));
+    let sibling = |name: &str| supplier.find_one(&format!("rocm-sdk-{name}=={}", core.name().version));
 
     let mut component = request.component();
     component.claim = Some(Claim::Rocm(version));

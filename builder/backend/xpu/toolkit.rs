@@ -46,7 +46,7 @@ pub fn pin(parts: &mut Parts) {
         parts.includes.push(format!("{TORCH_XPU}/include"));
         parts.toolkit.torch_libraries = Some(format!("{TORCH_XPU}/lib"));
     }
-    let version = parts.target.compute.toolkit.expect("an XPU variant has a toolkit version");
+    let version = parts.target.compute.version();
     if parts.add("onednn", &format!("onednn-{version}")) {
         parts.toolkit.includes.push("onednn/include".to_owned());
         parts.toolkit.optional_libraries.push("onednn/lib/libdnnl.so".to_owned());
@@ -74,7 +74,7 @@ pub fn how_to_pin(catalogue: &Catalogue, Target { torch, compute, system }: Targ
     );
     let wanted = (torch, Backend::Xpu, system);
     if let Some(row) = catalogue.rows.iter().find(|row| (row.torch, row.compute.backend, row.system) == wanted) {
-        advice += &format!("; or give `--variant {}`", Target { torch, compute: row.compute, system }.name());
+        advice += &format!("; or give `--variant {}`", Target::of(row).name());
     }
     advice
 }

@@ -14,6 +14,7 @@ mod unresolved;
 use std::path::{Path, PathBuf};
 
 pub use digests::{check_digest, write_digest};
+pub use namespaces::OF_TORCH;
 pub use sources::sources;
 pub use tables::{Manylinux, python_abi};
 
@@ -21,7 +22,7 @@ use self::binary::Library;
 use super::metadata::{self, Metadata};
 use crate::{
     platform::{Backend, VariantName, Version},
-    support::{Error, Result, files, ui},
+    support::{Error, Result, files, relative, ui},
 };
 
 pub const MANYLINUX: &str = "manylinux_2_28";
@@ -119,7 +120,7 @@ fn libraries(folder: &Path) -> Result<Vec<String>> {
 
 /// The name under which Python imports a library.
 fn module_name(file: &str) -> &str {
-    let name = file.rsplit('/').next().unwrap_or(file);
+    let name = relative::name_of(file);
     name.split('.').next().unwrap_or(name)
 }
 

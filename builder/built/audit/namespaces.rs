@@ -11,8 +11,8 @@ use super::Link;
 use crate::support::{Error, error::Place, files};
 
 const MARK: &str = "TORCH_LIBRARY_";
-/// A kernel may mean to give torch's own ops an implementation.
-const OF_TORCH: [&str; 3] = ["aten", "prims", "_"];
+/// The namespaces of torch's own ops, which a kernel may mean to give an implementation.
+pub const OF_TORCH: [&str; 5] = ["aten", "prims", "_", "c10d", "inductor"];
 
 #[derive(Default)]
 pub struct NamespaceFindings {

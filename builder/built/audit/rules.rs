@@ -5,11 +5,10 @@ use super::{
     binary::{Format, Import, Library, elf},
     tables::{PYTHON_SYMBOLS, Preloaded, TORCH_LIBRARIES, TORCH_SHIMS},
 };
-use crate::support::text::demangled;
 use crate::{
     backend,
     platform::{Backend, VariantName, Version},
-    support::Error,
+    support::{Error, text::demangled},
 };
 
 /// Everything that would keep the library from loading on some machine that its variant is for.

@@ -10,10 +10,9 @@ use super::{
     rules::is_python_symbol,
     tables::Preloaded,
 };
-use crate::support::text::demangled;
 use crate::{
     platform::VariantName,
-    support::{Error, Result, files},
+    support::{Error, Result, files, text::demangled},
 };
 
 pub fn check(library: &Library, name: VariantName, link: &Link) -> Result<()> {

@@ -11,7 +11,7 @@ use ruff_python_ast::{Expr, Stmt};
 
 use crate::{
     kernel::manifest::Manifest,
-    support::{Error, Result, error::Place, files, python},
+    support::{Error, Result, error::Place, files, python, text},
 };
 
 pub const FILE_NAME: &str = "CARD.md";
@@ -59,7 +59,7 @@ fn span_of(cause: &minijinja::Error, template: &str) -> Option<Range<usize>> {
     if let Some(span) = cause.range() {
         return Some(span);
     }
-    let start = template.split_inclusive('\n').take(cause.line()?.saturating_sub(1)).map(str::len).sum();
+    let start = text::line_start(template, cause.line()?);
     Some(start..start)
 }
 

@@ -78,6 +78,13 @@ const REFUSED: [(&str, &str); 8] = [
     ("-ccbin --compiler-bindir", "the toolchain decides which C++ compiler nvcc drives"),
 ];
 
+impl Flag<'_> {
+    /// What this option of nvcc's hands to the C++ compiler, if it is such a one.
+    pub fn for_host_compiler(&self) -> Option<Vec<String>> {
+        TO_HOST_COMPILER.contains(&self.name).then(|| items(self.value))
+    }
+}
+
 impl Flags {
     pub fn sort(entries: &[String], dialect: Dialect) -> Self {
         let mut sorted = Self::default();
@@ -100,8 +107,7 @@ impl Flags {
             "-L" | "--library-path" => self.linker.push(format!("-L{value}")),
             "-Wl," => self.linker.push(format!("-Wl,{value}")),
             _ if TO_LINKER.contains(&name) => self.linker.push(format!("-Wl,{}", items(value).join(","))),
-            _ if is_nvcc && TO_HOST_COMPILER.contains(&name) => {
-                let listed = items(value);
+            _ if is_nvcc && let Some(listed) = flag.for_host_compiler() => {
                 let host = Self::sort(&listed, Dialect::Gnu);
                 if host.compiler == listed {
                     self.compiler.extend_from_slice(flag.entries);
@@ -120,8 +126,10 @@ impl Flags {
 pub fn spelled_out(entries: &[String], dialect: Dialect) -> Vec<String> {
     let mut words = Vec::new();
     for flag in parse(entries, dialect) {
-        if dialect == Dialect::Nvcc && TO_HOST_COMPILER.contains(&flag.name) {
-            words.extend(spelled_out(&items(flag.value), Dialect::Gnu));
+        if dialect == Dialect::Nvcc
+            && let Some(listed) = flag.for_host_compiler()
+        {
+            words.extend(spelled_out(&listed, Dialect::Gnu));
         } else {
             words.push(flag.entries.join("="));
         }

@@ -3,14 +3,14 @@
 //! The file is edited, not printed anew, so comments, order and spelling stay. What the newest edition has no
 //! place for becomes a comment at the end. The result is read again, and must mean what the original did.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use toml_edit::{Array, Decor, DocumentMut, InlineTable, Item, Key, RawString, Table, TableLike, Value};
 
 use super::{Manifest, depends, document, edition::NEWEST, read::FILE, values};
 use crate::{
     platform::Backend,
-    support::{Error, IoContext, Result, files, text},
+    support::{Error, Result, files, text},
 };
 
 const VERSION_KEYS: [&str; 6] = ["minver", "maxver", "cuda-minver", "cuda-maxver", "tileiras-minver", "stable-abi"];
@@ -30,14 +30,12 @@ pub struct Migration {
 pub fn update(root: &Path, license: Option<&str>) -> Result<Option<Migration>> {
     Manifest::read_without_sources(root)?;
     let path = root.join(FILE);
-    let (saved, text) = (fs::read_to_string(&path).doing("read", &path)?, document::load(&path)?);
+    let (saved, text) = (files::read(&path)?, document::load(&path)?);
     let migration = migrate(root, &text, license)?;
     if migration.text == text {
         return Ok(None);
     }
-    let (mark, _) = text::split_mark(&saved);
-    let newline = if saved.contains("\r\n") { "\r\n" } else { "\n" };
-    files::rewrite(&path, format!("{mark}{}", migration.text.replace('\n', newline)))?;
+    files::rewrite(&path, text::saved_like(&migration.text, &saved))?;
     Ok(Some(migration))
 }
 

@@ -156,6 +156,17 @@ impl Manifest {
         }
     }
 
+    /// Every entry of the `src` lists. A file that several tables list comes several times.
+    pub fn listed_files(&self) -> impl Iterator<Item = &String> {
+        let tables = self.binding().into_iter().chain(self.sections.iter().map(|section| &section.sources));
+        tables.flat_map(|sources| &sources.src)
+    }
+
+    /// Why the kernel has no variant for `backend`, if it does not list that.
+    pub fn why_without(&self, backend: Backend) -> Option<String> {
+        (!self.backends.contains(&backend)).then(|| format!("{backend} is not in `general.backends`"))
+    }
+
     /// The general dependencies, then the backend's.
     pub fn runtime_depends(&self, backend: Backend) -> RuntimeDepends {
         let mut all = self.general_depends.clone();

@@ -57,7 +57,7 @@ pub fn archive(table: &mut Table) -> Option<ArchivePin> {
 }
 
 pub fn sha256(field: &Field) -> Option<Sha256> {
-    field.string()?.parse().map_or_else(|cause: String| field.refuse(|| Error::new(cause)), Some)
+    field.accept(field.string()?.parse().map_err(Error::new))
 }
 
 fn url(field: &Field) -> Option<String> {

@@ -111,9 +111,8 @@ fn matrix(table: &mut Table) -> Matrix {
     });
     let exclude = table.list("exclude", |entry| {
         let text = entry.text()?;
-        let refuse =
-            |cause: glob::PatternError| entry.refuse(|| Error::new(format!("`{text}` is not a glob: {}", cause.msg)));
-        glob::Pattern::new(text.trim()).map_or_else(refuse, Some)
+        let glob = glob::Pattern::new(text.trim());
+        entry.accept(glob.map_err(|cause| Error::new(format!("`{text}` is not a glob: {}", cause.msg))))
     });
     Matrix { torch, exclude, systems: table.get("systems").map(|field| systems(&field)).unwrap_or_default() }
 }

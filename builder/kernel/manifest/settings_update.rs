@@ -65,9 +65,8 @@ fn table<'a>(document: &'a mut DocumentMut, name: &str) -> &'a mut Item {
 /// Changes the author's part of the file, and writes `locked` after it.
 fn edit(root: &Path, locked: &Locked, change: impl FnOnce(&mut DocumentMut)) -> Result<()> {
     let path = root.join(FILE);
-    let before = fs::read_to_string(&path).doing("read", &path)?;
-    let (mark, text) = text::split_mark(&before);
-    let mut document = document::parse(&path, text)?.into_mut();
+    let (saved, text) = (files::read(&path)?, document::load(&path)?);
+    let mut document = document::parse(&path, &text)?.into_mut();
     document.remove(LOCK);
     change(&mut document);
     let mut after = format!("{}\n", document.to_string().trim_end());
@@ -75,8 +74,7 @@ fn edit(root: &Path, locked: &Locked, change: impl FnOnce(&mut DocumentMut)) -> 
         after += "\n# `kernel-builder lock --torch` writes all from here on.\n";
         after += &toml::tables(&BTreeMap::from([(LOCK, locked)]));
     }
-    let after = if text.contains("\r\n") { after.replace("\r\n", "\n").replace('\n', "\r\n") } else { after };
-    files::rewrite(&path, format!("{mark}{after}"))
+    files::rewrite(&path, text::saved_like(&after, &saved))
 }
 
 /// Splices the text, since `toml_edit` would print every line ending as LF.

@@ -65,6 +65,11 @@ impl<'a> Field<'a> {
         None
     }
 
+    /// The value, or else `None` after reporting the error.
+    pub fn accept<T>(&self, value: Result<T, Error>) -> Option<T> {
+        value.map_or_else(|problem| self.refuse(|| problem), Some)
+    }
+
     pub fn refuse_key(&self, problem: impl FnOnce() -> Error) {
         self.document.report(Severity::Error, &self.key_span, problem);
     }

@@ -25,7 +25,7 @@ pub fn nearest_kernel_name(text: &str) -> Option<String> {
 }
 
 pub fn name(field: &Field) -> Option<String> {
-    kernel_name(field.string()?).map_or_else(|problem| field.refuse(|| problem), Some)
+    field.accept(kernel_name(field.string()?))
 }
 
 fn is_name(text: &str) -> bool {

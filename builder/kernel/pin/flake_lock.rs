@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::support::{Error, Result, error::Place, files};
+use crate::support::{Error, Result, error::Place, files, text};
 
 /// Deeper `follows` chains are cycles.
 const MAX_FOLLOWS: usize = 32;
@@ -29,7 +29,7 @@ pub fn read(root: &Path) -> Result<Option<LockedBuilder>> {
 fn parse(path: &Path, text: &str) -> Result<LockedBuilder> {
     let remake = "restore it from version control, or delete it and run `kernel-builder lock`";
     let lock: Value = serde_json::from_str(text).map_err(|cause| {
-        let start: usize = text.split_inclusive('\n').take(cause.line().saturating_sub(1)).map(str::len).sum();
+        let start = text::line_start(text, cause.line());
         let error = if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| text[start..].starts_with(marker)) {
             Error::new("flake.lock has an unresolved merge conflict").hint("keep one side of it")
         } else {

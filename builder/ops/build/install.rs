@@ -1,6 +1,6 @@
 //! Brings an output folder up to date: its variants, its card, and the removal of what the kernel no longer has.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::{
     built::{
@@ -119,7 +119,7 @@ impl<'a> Installer<'a> {
         let kernel = self.state.kernel;
         if !metadata.is_of(&kernel.manifest.name) {
             // In any other folder it may be another kernel's.
-            let is_own_folder = is_same(&self.output.folder, &discover::build_folder(&kernel.manifest.root));
+            let is_own_folder = files::is_same(&self.output.folder, &discover::build_folder(&kernel.manifest.root));
             return Ok(is_own_folder.then(|| format!("the kernel is no longer named {}", metadata.name)));
         }
         if let Some(reason) = staleness::why_dropped(kernel, name) {
@@ -133,7 +133,7 @@ impl<'a> Installer<'a> {
 fn card_change(state: &KernelState, folder: &Path) -> Result<CardChange> {
     let manifest = &state.kernel.manifest;
     // With `--out` at the kernel's own folder, the rendered card would replace its template.
-    if is_same(folder, &manifest.root) {
+    if files::is_same(folder, &manifest.root) {
         return Ok(CardChange::Keep);
     }
     let path = folder.join(card::FILE_NAME);
@@ -153,9 +153,4 @@ fn card_change(state: &KernelState, folder: &Path) -> Result<CardChange> {
         return Err(ownership::in_the_way(&path, "the kernel's card"));
     }
     Ok(CardChange::Write(card.clone()))
-}
-
-fn is_same(first: &Path, second: &Path) -> bool {
-    let real = |path: &Path| -> Option<PathBuf> { path.canonicalize().ok() };
-    real(first).is_some() && real(first) == real(second)
 }

@@ -35,7 +35,7 @@ pub fn check(manifest: &Manifest, sources: &Sources) -> Result<()> {
     }
     let index = LeftOutIndex::new(&package, sources);
     for path in sources.package.iter().filter(|path| path.ends_with(".py")) {
-        let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = relative::folder_of(path);
         let found = python::inspect(&manifest.root.join(path), |module| {
             let mut scan = Scan { index: &index, folder, module, depth: 0, needs: BTreeMap::new() };
             scan.visit_body(module.body);
@@ -73,7 +73,7 @@ pub fn check(manifest: &Manifest, sources: &Sources) -> Result<()> {
 /// Why the file is left out, and how to include it.
 fn explain(file: &LeftOut) -> (String, String) {
     const TRACK: &str = "track it with `git add --force`, or exempt it with a `!` line in .gitignore";
-    let name = last_part(&file.path);
+    let name = relative::name_of(&file.path);
     let (unlisted, list) = match name.rsplit_once('.') {
         Some((_, extension)) => (
             format!("`pyext` does not list \"{extension}\""),
@@ -90,10 +90,6 @@ fn explain(file: &LeftOut) -> (String, String) {
         Reason::Extension => (unlisted, list),
         Reason::IgnoredAndExtension => (format!("git ignores it, and {unlisted}"), format!("{TRACK}\n{list}")),
     }
-}
-
-fn last_part(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -128,11 +124,11 @@ impl<'a> LeftOutIndex<'a> {
         let shipped_modules: BTreeSet<&str> = sources.package.iter().filter_map(|path| module_of(path)).collect();
         let mut index = Self::default();
         for file in &sources.left_out {
-            let name = last_part(&file.path);
+            let name = relative::name_of(&file.path);
             index.names.entry(name).or_default().push(file);
             for folder in folders_of(&file.path) {
                 if folder.len() > package.len() && !shipped_folders.contains(folder) {
-                    index.names.entry(last_part(folder)).or_default().push(file);
+                    index.names.entry(relative::name_of(folder)).or_default().push(file);
                 }
             }
             if file.reason == Reason::HiddenFolder {
@@ -157,7 +153,7 @@ fn module_of(path: &str) -> Option<&str> {
     if let Some(stem) = path.strip_suffix(".py") {
         return Some(stem.strip_suffix("/__init__").unwrap_or(stem));
     }
-    let name = last_part(path);
+    let name = relative::name_of(path);
     let (stem, _) = name.split_once('.').filter(|_| name.ends_with(".so") || name.ends_with(".pyd"))?;
     Some(&path[..path.len() - name.len() + stem.len()])
 }
@@ -207,7 +203,7 @@ impl<'a> Scan<'a, '_> {
         for part in text.split(['/', '\\']) {
             self.add(&self.index.names, part, Urgency::Likely, range);
         }
-        if let Some((stem, extension)) = last_part(text).rsplit_once('.')
+        if let Some((stem, extension)) = relative::name_of(text).rsplit_once('.')
             && (stem.is_empty() || stem.contains(['*', '{', '%']))
             && !is_prose
         {

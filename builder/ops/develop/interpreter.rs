@@ -9,6 +9,7 @@ use std::{
 use super::{EditLoop, shell::Shell};
 use crate::{
     backend,
+    kernel::TEST_FOLDERS,
     platform::VariantName,
     support::{Error, IoContext, Result, assets, children, files, ui},
 };
@@ -17,7 +18,6 @@ use crate::{
 const NO_TESTS: i32 = 5;
 /// The exit status that the sanitizer is told to have when it finds something. pytest has none like it.
 const FINDINGS: i32 = 86;
-pub const TEST_FOLDERS: [&str; 2] = ["tests", "test"];
 
 #[derive(Debug)]
 pub struct Interpreter {

@@ -25,9 +25,14 @@ use crate::{
         files,
         lock::Lock,
         process::{Command, Finished},
-        secrets, ui, variables,
+        secrets, text, ui, variables,
     },
-    toolchain::{Network, Toolchains, catalogue::Catalogue, index::PackageIndex, mirrors},
+    toolchain::{
+        Network, Toolchains,
+        catalogue::Catalogue,
+        index::{PackageIndex, WheelName},
+        mirrors,
+    },
 };
 
 const PYTHON: &str = "python=3.12";
@@ -227,8 +232,7 @@ fn is_unsolvable(finished: &Finished) -> bool {
 }
 
 fn succeeded(finished: &Finished, failure: &str) -> Result<()> {
-    let lines: Vec<&str> = finished.output.trim().lines().collect();
-    let tail = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
+    let tail = text::last_lines(&finished.output, SHOWN_LINES);
     if finished.status.success() { Ok(()) } else { Err(Error::new(failure).note(secrets::hide_in_mirrors(&tail))) }
 }
 
@@ -241,7 +245,7 @@ fn own_torch(catalogue: &Catalogue, target @ Target { torch, compute, system }: 
     let row = catalogue.row(torch, compute, system).filter(|row| row.is_locked);
     let wheel = row.and_then(|row| catalogue.components[&row.mounts["torch"]].archives.first());
     if let Some(wheel) = wheel.filter(|wheel| wheel.index.is_some()) {
-        let requirement = format!("torch=={}", wheel.file_name().split('-').nth(1)?);
+        let requirement = format!("torch=={}", WheelName::of(&wheel.file_name()).version);
         return Some(OwnTorch { index: PackageIndex(wheel.index.clone()), requirement });
     }
     let support = backend::of(compute.backend).filter(|_| torch_source(target) == TorchSource::PyTorch)?;

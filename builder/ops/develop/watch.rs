@@ -14,20 +14,23 @@ use std::{
 };
 
 use crate::{
-    kernel::{Kernel, manifest::Manifest},
+    built::provenance::DESCRIBING_FILES,
+    kernel::{
+        Kernel,
+        manifest::{self, Manifest},
+    },
     ops::{self, Context, build::BuildOptions},
     plan::Precompile,
     support::{
         Error, IoContext, Result, children,
         digest::Sha256,
-        files, process,
+        files, process, relative,
         ui::{self, Verbosity},
     },
 };
 
 /// Files are looked at, since systems' notifications miss changes on network and shared folders.
 const INTERVAL: Duration = Duration::from_millis(50);
-const SETTINGS: [&str; 4] = ["build.toml", "kernel-builder.toml", "flake.lock", "CARD.md"];
 /// The file in which the watcher lists what has changed since the last run.
 const CHANGED: &str = "changed";
 /// The file by which a run says that it compiles no more.
@@ -57,7 +60,7 @@ pub struct WatchedRun {
 
 /// Runs this program's own command line again and again, with `--watch-run` for `--watch`. It ends only by a signal.
 pub fn watch(context: &Context, root: &Path, script_folders: &[&str]) -> Result<()> {
-    if !root.join(SETTINGS[0]).is_file() {
+    if !root.join(manifest::FILE_NAME).is_file() {
         return Manifest::read(root).map(drop);
     }
     let scratch = context.cache()?.scratch()?;
@@ -100,25 +103,22 @@ fn start(folder: &Path) -> Result<Child> {
 
 impl Watched<'_> {
     fn listed(&self) -> impl Iterator<Item = &String> {
-        let tables = self.manifest.iter().flat_map(|manifest| {
-            manifest.binding().into_iter().chain(manifest.sections.iter().map(|section| &section.sources))
-        });
-        tables.flat_map(|sources| &sources.src)
+        self.manifest.iter().flat_map(Manifest::listed_files)
     }
 
     /// Whether a change to the file can make a running compiler useless.
     fn is_compiled(&self, path: &str) -> bool {
-        SETTINGS.contains(&path) || self.listed().any(|listed| listed == path)
+        DESCRIBING_FILES.contains(&path) || self.listed().any(|listed| listed == path)
     }
 
     fn paths(&self) -> Vec<String> {
-        let mut paths: Vec<String> = self.listed().cloned().chain(SETTINGS.map(str::to_owned)).collect();
+        let mut paths: Vec<String> = self.listed().cloned().chain(DESCRIBING_FILES.map(str::to_owned)).collect();
         let scripts = ["py", "ini"].map(str::to_owned);
         let package = self.manifest.iter().map(|manifest| (manifest.package_folder(), manifest.pyext.as_slice()));
         for (folder, extensions) in package.chain(self.script_folders.iter().map(|&it| (it.to_owned(), &scripts[..]))) {
             // Neither an editor's swap file nor what a test writes is a change.
             let is_wanted = |name: &String| {
-                !files::name(Path::new(name)).starts_with('.')
+                !relative::name_of(name).starts_with('.')
                     && name.rsplit_once('.').is_some_and(|(_, own)| extensions.iter().any(|it| it == own))
             };
             let names = files::walk(&self.root.join(&folder)).unwrap_or_default();
@@ -142,7 +142,7 @@ impl Watched<'_> {
         let differs = |name: &&String| content(&now, name) != content(&self.files, name);
         let changed: Vec<String> = now.keys().chain(self.files.keys()).filter(differs).cloned().collect();
         self.files = now;
-        if changed.iter().any(|name| name == SETTINGS[0]) {
+        if changed.iter().any(|name| name == manifest::FILE_NAME) {
             self.manifest = Manifest::read(self.root).ok().or(self.manifest.take());
         }
         changed
@@ -153,7 +153,7 @@ impl WatchedRun {
     /// `folder` is the one that the watcher has named.
     pub fn begin(folder: &Path) -> Result<Self> {
         let changed: Vec<String> = files::read_text(&folder.join(CHANGED))?.lines().map(str::to_owned).collect();
-        if !changed.iter().any(|path| SETTINGS.contains(&path.as_str())) {
+        if !changed.iter().any(|path| DESCRIBING_FILES.contains(&path.as_str())) {
             ui::mute_notices();
         }
         Ok(Self { folder: folder.to_owned(), changed })
@@ -169,7 +169,7 @@ impl WatchedRun {
         self.has_built()?;
         failure.inspect(|error| ui::error(error));
         ui::status("Watching", "for changes; Ctrl-C stops");
-        let is_first = self.changed.iter().any(|path| path == SETTINGS[0]);
+        let is_first = self.changed.iter().any(|path| path == manifest::FILE_NAME);
         let Some((kernel, mut options)) = built.filter(|(_, it)| it.run.precompile.is_some() && !is_first) else {
             return Ok(());
         };

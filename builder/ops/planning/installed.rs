@@ -21,9 +21,9 @@ pub fn candidates(
     network: Network,
 ) -> Result<Vec<Candidate>> {
     if kernel.manifest.binding().is_none() {
-        let (own, others): (Vec<_>, Vec<_>) =
-            selection.backends.iter().partition(|backend| kernel.manifest.backends.contains(backend));
-        let mut chosen: Vec<Candidate> = others.into_iter().map(not_a_backend).collect();
+        let mut own = selection.backends.clone();
+        own.retain(|backend| kernel.manifest.backends.contains(backend));
+        let mut chosen: Vec<Candidate> = selection.backends.iter().filter_map(|&it| unlisted(kernel, it)).collect();
         if chosen.is_empty() || !own.is_empty() {
             chosen.extend(matrix::select(kernel, &Selection { backends: own, ..selection.clone() })?);
         }
@@ -63,8 +63,9 @@ pub fn candidates(
     }
 }
 
-fn not_a_backend(backend: Backend) -> Candidate {
-    Candidate::Absent(backend, Exclusion::LeftOut(format!("{backend} is not in `general.backends`")))
+/// What stands for a backend that the kernel does not list. `None` if it does.
+fn unlisted(kernel: &Kernel, backend: Backend) -> Option<Candidate> {
+    Some(Candidate::Absent(backend, Exclusion::LeftOut(kernel.manifest.why_without(backend)?)))
 }
 
 fn answers_to(candidate: &Candidate, wanted: &str) -> bool {
@@ -78,8 +79,8 @@ fn candidate(kernel: &Kernel, machine: &Machine, backend: Backend, toolchains: &
     };
     // A kernel that is not built here needs no toolkit, and no torch for that backend.
     let target = match machine.target(backend) {
-        Err(_) if !kernel.manifest.backends.contains(&backend) => return Ok(not_a_backend(backend)),
-        target => target?,
+        Ok(target) => target,
+        Err(error) => return unlisted(kernel, backend).ok_or(error),
     };
     if let Some(exclusion) = matrix::exclusion(kernel, target) {
         return Ok(variant(target, matrix::State::Excluded(exclusion)));

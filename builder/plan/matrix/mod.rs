@@ -108,7 +108,7 @@ pub fn pinned_targets(kernel: &Kernel, system: System) -> Result<Vec<Target>> {
         targets.extend(computes.into_iter().map(|compute| Target { torch, compute, system }));
     }
     let locked = catalogue.rows.iter().filter(|row| row.is_locked && row.system == system);
-    targets.extend(locked.map(|row| Target { torch: row.torch, compute: row.compute, system }));
+    targets.extend(locked.map(Target::of));
     if snapshot.older_majors && kernel.settings.matrix.torch.is_none() {
         targets.extend(older_majors(kernel, system, &targets));
     }
@@ -128,7 +128,7 @@ fn older_majors(kernel: &Kernel, system: System, targets: &[Target]) -> Vec<Targ
     let major = |target: &Target| (target.compute.backend, target.compute.toolkit.map(|toolkit| toolkit.major));
     let is_built = |target: &Target| why_left_out(kernel, *target).is_none();
     let rows = kernel.catalogue.rows.iter().filter(|row| row.system == system && !row.archs.is_empty());
-    let mut added: Vec<Target> = rows.map(|row| Target { torch: row.torch, compute: row.compute, system }).collect();
+    let mut added: Vec<Target> = rows.map(Target::of).collect();
     added.retain(|target| {
         let is_served = targets.iter().any(|own| major(own) == major(target) && is_built(own));
         matches!(name_of(kernel, *target), VariantName::StableAbi { .. }) && is_built(target) && !is_served
@@ -238,8 +238,8 @@ fn why_not_for(kernel: &Kernel, backend: Backend, system: System) -> Option<Stri
 
 fn why_left_out(kernel: &Kernel, target: Target) -> Option<String> {
     let (name, backend) = (name_of(kernel, target), target.compute.backend);
-    if !kernel.manifest.backends.contains(&backend) {
-        return Some(format!("{backend} is not in `general.backends`"));
+    if let Some(reason) = kernel.manifest.why_without(backend) {
+        return Some(reason);
     }
     if let VariantName::StableAbi { abi, .. } = name
         && target.torch < abi

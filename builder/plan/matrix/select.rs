@@ -177,7 +177,7 @@ fn any_row(kernel: &Kernel, wanted: &str) -> Option<Variant> {
         return (is_known && has_backend).then(|| variant_of(kernel, Target { torch, compute, system }));
     }
     (catalogue.rows.iter())
-        .map(|row| variant_of(kernel, Target { torch: row.torch, compute: row.compute, system: row.system }))
+        .map(|row| variant_of(kernel, Target::of(row)))
         .filter(|variant| variant.name == name && variant.target.is_some())
         .max_by_key(|variant| (variant.fitness(), variant.target))
 }

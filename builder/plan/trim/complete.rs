@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Names,
     foreign::{directives, included_name},
-    index::{API_FOLDER, Index},
-    render::TORCH_INCLUDE,
+    index::Index,
+    render::{LEFT_OUT, TORCH_INCLUDE},
 };
 use crate::support::{Result, relative, text};
 
@@ -25,8 +25,8 @@ pub fn complete(files: &mut BTreeMap<String, Vec<u8>>, index: &Index, names: &Na
         }
         if Index::is_torchs(&path) {
             // It is there for `__has_include` to find. To include it would take the full headers.
-            if index.has(&path) || index.has(&format!("{API_FOLDER}{path}")) {
-                files.insert(path, b"#error this header was thought to be left out\n".to_vec());
+            if index.resolves(&path) {
+                files.insert(path, format!("{LEFT_OUT}\n").into_bytes());
             }
         } else if index.has(&path) {
             let text = index.read(&path)?;
@@ -40,7 +40,7 @@ pub fn complete(files: &mut BTreeMap<String, Vec<u8>>, index: &Index, names: &Na
 
 /// Adds each path that the file at `path` may mean in an `#include` or a `__has_include`.
 fn add_named(path: &str, text: &[u8], paths: &mut Vec<String>) {
-    let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let folder = relative::folder_of(path);
     for line in directives(text) {
         for start in memchr::memmem::find_iter(line, "include") {
             let Some(name) = included_name(&line[start..]) else { continue };

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{lex::lex, words::Dictionary};
-use crate::support::{IoContext, Result, files, relative};
+use crate::support::{IoContext, Result, files, relative, text::is_in_name};
 
 /// Where a unit's compiler finds headers other than torch's and the kernel's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -105,10 +105,9 @@ impl Foreign {
     }
 
     fn scan(&mut self, id: usize, (root, path): &HeaderPlace, text: &[u8]) {
-        let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = relative::folder_of(path);
         for line in directives(text) {
-            let mut words =
-                line.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').filter(|it| !it.is_empty());
+            let mut words = line.split(|&byte| !is_in_name(byte)).filter(|it| !it.is_empty());
             match words.next().unwrap_or_default() {
                 b"define" | b"undef" => {
                     self.definers.entry(words.next().unwrap_or_default().into()).or_default().push(id);

@@ -76,6 +76,11 @@ impl Index {
         self.root.join(path).is_file()
     }
 
+    /// Whether `#include <name>` finds a file in either of torch's two include folders.
+    pub fn resolves(&self, name: &str) -> bool {
+        self.has(name) || self.has(&format!("{API_FOLDER}{name}"))
+    }
+
     /// Reads those of `paths` that are torch's, and all that they include.
     pub fn load<'a>(&mut self, paths: impl Iterator<Item = &'a str>) -> Result<Vec<FileId>> {
         let first = self.files.len();
@@ -158,7 +163,7 @@ impl Index {
     }
 
     fn include(&mut self, file: FileId, Include { path, is_quoted, is_in_braces }: &Include) -> DirectiveRole {
-        let folder = self.files[file].path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = relative::folder_of(&self.files[file].path);
         let beside = is_quoted.then(|| format!("{folder}/{path}"));
         match beside.and_then(|beside| self.resolve(&beside)).or_else(|| self.resolve(path)) {
             Some(included) if *is_in_braces => DirectiveRole::Embed(included),

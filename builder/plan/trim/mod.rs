@@ -47,7 +47,7 @@ pub use lex::{Token, tokens};
 pub use names::Names;
 
 use self::{
-    index::{API_FOLDER, Index},
+    index::Index,
     item::{Item, Kind},
     stand_ins::Chooser,
 };
@@ -95,7 +95,7 @@ impl Headers {
     /// Whether the full headers may have a name or a header, called `missing`, that the unit's overlay lacks.
     pub fn may_hide(&self, names: &Names, missing: &str) -> Result<bool> {
         let (index, chooser) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if index.has(missing) || index.has(&format!("{API_FOLDER}{missing}")) {
+        if index.resolves(missing) {
             return Ok(true);
         }
         let roots = index.load(names.headers.iter().map(String::as_str))?;

@@ -10,6 +10,7 @@ use super::{
     probes::{Probes, Text, is_paster},
     words::{Dictionary, INCLUDE, OTHER, Word},
 };
+use crate::support::text::is_in_name;
 
 /// The most words that a name is taken to be pasted from, besides those that we see handed to `##`.
 const MOST_PIECES: usize = 4;
@@ -95,7 +96,7 @@ impl Names {
             self.add_paths(line);
         }
         if let (true, Some(definition)) = (line.starts_with(b"-"), memchr::memmem::find(line, b"-D")) {
-            let words = line[definition + 2..].split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
+            let words = line[definition + 2..].split(|&byte| !is_in_name(byte));
             words.for_each(|word| self.add_word(word, NameUsage::Call));
             if contains(line, b"##") {
                 self.pastes.insert(Vec::new());

@@ -17,6 +17,8 @@ use crate::support::{Result, text::without_mark};
 /// What the compiler calls torch's include folder.
 pub const TORCH_INCLUDE: &str = "torch/include";
 
+/// Stands for a header that the unit was taken not to include, so that a mistake fails the compile.
+pub const LEFT_OUT: &str = "#error this header was thought to be left out";
 /// Bounds on the search for redundant includes, which is for the files of `ATen/ops` and would be slow beyond them.
 const DEPTH: usize = 2;
 const UMBRELLA_LINES: usize = 100;
@@ -65,7 +67,7 @@ impl Renderer<'_> {
             };
             let stays = match line.role {
                 DirectiveRole::Include(other) | DirectiveRole::Embed(other) if !self.included[other] => {
-                    copy.output.extend(b"#error this header was thought to be left out");
+                    copy.output.extend(LEFT_OUT.bytes());
                     false
                 }
                 DirectiveRole::Include(other) => !self.adds_nothing(other, &present, 0),

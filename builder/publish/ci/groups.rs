@@ -3,19 +3,20 @@
 //! The torch releases of one toolkit share their GPU code, so one job builds them all. Both lists stay within what
 //! GitHub makes of a matrix.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use serde::Serialize;
 
 use super::matrix::{self, CiJob, GITHUB_LIMIT, MatrixOptions};
-use crate::backend::PlanOptions;
-use crate::kernel::Kernel;
-use crate::plan::{self, Planner, Sources, shard};
-use crate::platform::{Backend, System, VariantName, Version};
-use crate::run::Engine;
-use crate::support::{Error, Result};
-use crate::toolchain::catalogue::Catalogue;
+use crate::{
+    backend::PlanOptions,
+    kernel::Kernel,
+    plan::{self, Planner, Sources, shard},
+    platform::{Backend, System, VariantName, Version},
+    run::Engine,
+    support::{Error, Result},
+    toolchain::catalogue::Catalogue,
+};
 
 /// The estimated CPU seconds that one job is given. A hosted runner has four cores, but memory for only two of the
 /// largest compilers. That makes an hour, which leaves room for an estimate that is five times too low.
@@ -135,10 +136,10 @@ impl JobGroup {
                 plans.extend(planner.plan(&variant).ok());
             }
         }
-        let pieces = shard::estimates(&Vec::from_iter(&plans));
-        self.seconds = pieces.iter().sum();
+        let portions = shard::estimates(&Vec::from_iter(&plans));
+        self.seconds = portions.iter().sum();
         let asked = kernel.settings.ci.shards.filter(|_| self.variants[0].backend != Backend::Cpu);
-        let count = asked.unwrap_or(self.seconds.div_ceil(SECONDS_PER_JOB) as usize).min(pieces.len());
+        let count = asked.unwrap_or(self.seconds.div_ceil(SECONDS_PER_JOB) as usize).min(portions.len());
         self.shards = if count > 1 { count } else { 0 };
         Ok(())
     }

@@ -116,7 +116,7 @@ fn jobs(kernel: &Kernel, folder: &Path, options: &MatrixOptions) -> Result<Vec<C
     let path = with_slashes(folder)?;
     let is_wanted = |variant: &Variant| {
         (options.backends.is_empty() || options.backends.contains(&variant.name.backend()))
-            && !options.exclude.iter().any(|pattern| pattern.matches(&variant.name.to_string()))
+            && !options.exclude.iter().any(|pattern| variant.name.matches(pattern))
     };
     let mut jobs: Vec<CiJob> = Vec::new();
     let mut skipped: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
@@ -166,6 +166,6 @@ pub(super) fn with_slashes(path: &Path) -> Result<String> {
     match plain.to_str() {
         Some("") => Ok(".".to_owned()),
         Some(text) => Ok(text.replace(std::path::MAIN_SEPARATOR, "/")),
-        None => Err(Error::new(format!("the name of {} is not valid UTF-8", path.display())).hint("rename it")),
+        None => Err(files::not_utf8(path)),
     }
 }

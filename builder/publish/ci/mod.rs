@@ -1,4 +1,4 @@
-//! Continuous integration: the jobs of a kernel, a GitHub workflow that runs them, and a build's summary there.
+//! Continuous integration: the jobs of a kernel, and a GitHub workflow that runs them.
 
 mod changes;
 

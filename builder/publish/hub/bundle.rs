@@ -13,8 +13,6 @@ use crate::{
     support::{Error, IoContext, Result, files, parallel, ui},
 };
 
-pub use crate::built::extras::is_benchmark;
-
 pub struct Bundle {
     /// Never empty, and all of one kernel and version.
     pub variants: Vec<HubVariant>,

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::{
-    bundle::{Bundle, is_benchmark},
+    bundle::Bundle,
     destination::{Destination, MAIN},
     file::LocalFile,
     repository::RemoteTree,
 };
 use crate::{
+    built::extras,
     platform::{VariantName, loader},
-    support::{Error, Result, digest::Sha256},
+    support::{Error, Result, digest::Sha256, relative},
 };
 
 /// The part of a bundle that goes to one branch.
@@ -77,7 +78,7 @@ impl<'a> Shipment<'a> {
             && match path.split_once('/') {
                 Some(("build", _)) => inherited || variant_of(path).is_some_and(|name| self.has_variant(name)),
                 Some(("benchmarks", rest)) if self.bundle.benchmarks.is_some() => {
-                    inherited || rest.rsplit('/').next().is_some_and(is_benchmark)
+                    inherited || extras::is_benchmark(relative::name_of(rest))
                 }
                 _ => false,
             }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::UploadOptions;
 use crate::{
-    kernel::manifest::{FILE_NAME, Manifest},
+    kernel::manifest::{FILE_NAME, Manifest, repo_id_problem},
     support::{Error, Result, ui},
 };
 
@@ -38,10 +38,7 @@ impl Destination {
             Error::new("no repository to upload to")
                 .hint("give --repo-id OWNER/NAME, or set `repo-id` under [general.hub] in build.toml")
         })?;
-        if !is_repo_id(&repo_id) {
-            return Err(Error::new(format!("`{repo_id}` is not a repository id"))
-                .hint("write OWNER/NAME, each of letters, digits, `-`, `_` and `.`"));
-        }
+        Error::all(repo_id_problem(&repo_id))?;
         let named = options.branch.clone().or_else(|| manifest?.branch.clone());
         let also_main = options.also_main && named.is_none() && version == 1;
         let branch = named.unwrap_or_else(|| format!("v{version}"));
@@ -51,16 +48,6 @@ impl Destination {
         }
         Ok(Self { repo_id, branch, also_main })
     }
-}
-
-fn is_repo_id(id: &str) -> bool {
-    let is_part = |part: &str| {
-        (1..=96).contains(&part.len())
-            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-            && part.trim_matches(['-', '.']) == part
-    };
-    id.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name))
-        && !(id.contains("--") || id.contains("..") || id.ends_with(".git"))
 }
 
 /// The rules of `git check-ref-format --branch`.
@@ -77,9 +64,9 @@ mod tests {
 
     #[test]
     fn names_that_would_change_an_address_are_refused() {
-        assert!(is_repo_id("kernels-community/flash_attn2.x") && is_branch("pr-12/try#1"));
+        assert!(repo_id_problem("kernels-community/flash_attn2.x").is_none() && is_branch("pr-12/try#1"));
         for id in ["relu", "a/b/c", "a/", "../b", "a/b?x", "a/b.git", "a/caf\u{e9}", "a /b"] {
-            assert!(!is_repo_id(id), "{id}");
+            assert!(repo_id_problem(id).is_some(), "{id}");
         }
         for branch in ["", "..", "a//b", "a b", "refs/pr/1", "v1\n", "-x", "a.lock"] {
             assert!(!is_branch(branch), "{branch}");

@@ -12,7 +12,7 @@ use std::{
     },
 };
 
-use indicatif::{HumanBytes, ProgressBar};
+use indicatif::ProgressBar;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use ureq::http::Method;
@@ -22,8 +22,7 @@ use super::{
     file::LocalFile,
     repository::Repository,
 };
-use crate::support::variables;
-use crate::support::{Error, Result, parallel, ui};
+use crate::support::{Error, Result, parallel, size, ui, variables};
 
 pub const XET_HINT: &str = if cfg!(feature = "xet") {
     "this Hub wants large files by Xet: unset HF_HUB_DISABLE_XET"
@@ -146,7 +145,7 @@ fn send_parts(client: &Client, transfers: &[Transfer]) -> Result<(), Failure> {
 pub fn announce<'a>(files: impl Iterator<Item = &'a LocalFile>) -> ProgressBar {
     let (number, bytes) = files.fold((0, 0), |(number, bytes), file| (number + 1, bytes + file.size));
     let subject = ui::count(number, "large file");
-    ui::status("Sending", format_args!("{subject} ({})", HumanBytes(bytes)));
+    ui::status("Sending", format_args!("{subject} ({})", size::show(bytes)));
     ui::transfer_bar("Sending", &subject, bytes)
 }
 
@@ -216,7 +215,7 @@ impl<'a> Transfer<'a> {
         if let Some(url) = self.verify {
             client.post(url, &json!({"oid": sha256, "size": size}))?;
         }
-        ui::status("Sent", format_args!("{path} ({})", HumanBytes(*size)));
+        ui::status("Sent", format_args!("{path} ({})", size::show(*size)));
         Ok(())
     }
 }

@@ -3,9 +3,10 @@
 use std::{thread, time::Duration};
 
 use serde::Deserialize;
+use url::Url;
 use xet::xet_session::{HeaderMap, SessionError, Sha256Policy, XetConfig, XetSessionBuilder, header};
 
-use super::{client::origin, file::LocalFile, lfs, pull_request_query, repository::Repository};
+use super::{file::LocalFile, lfs, pull_request_query, repository::Repository};
 use crate::support::{
     Error, Result,
     http::{self, percent_encode},
@@ -24,8 +25,7 @@ pub fn send(repository: &Repository, branch: &str, create_pr: bool, files: &[&Lo
     let url = format!("{}/xet-write-token/{}{}", repository.api, percent_encode(branch), pull_request_query(create_pr));
     let grant: XetGrant = client.get(&url)?.json()?;
     // The library also takes `local://`, by which a remote Hub could have us write anywhere on this disk.
-    let is_loopback =
-        http::origin(&url).is_some_and(|(_, host, _)| ["localhost", "127.0.0.1", "[::1]"].contains(&&*host));
+    let is_loopback = Url::parse(&url).is_ok_and(|url| http::is_loopback(&url));
     if !is_loopback && !grant.cas_url.starts_with("https://") {
         let store = http::redact(&grant.cas_url);
         return Err(Error::new(format!("the Hub names the Xet store {store}, which is not https")).hint(WITHOUT_XET));

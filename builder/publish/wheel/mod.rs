@@ -91,13 +91,13 @@ pub fn plan(catalogue: &'static Catalogue, dir: &Path, options: &WheelOptions) -
 /// In the loader's order of preference.
 fn read_variants(dir: &Path, patterns: &[glob::Pattern]) -> Result<Vec<WheelVariant>> {
     let mut folders = discover::variants(dir)?.variants;
-    if let Some(pattern) = patterns.iter().find(|pattern| !folders.iter().any(|it| pattern.matches(&files::name(it)))) {
+    if let Some(pattern) = patterns.iter().find(|pattern| !folders.iter().any(|it| discover::matches(it, pattern))) {
         let built: String = folders.iter().map(|folder| format!("\n{}", files::name(folder))).collect();
         return Err(
             Error::new(format!("no built variant matches `{pattern}`")).hint(format!("these are built:{built}"))
         );
     }
-    folders.retain(|it| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&files::name(it))));
+    folders.retain(|it| patterns.is_empty() || patterns.iter().any(|pattern| discover::matches(it, pattern)));
     let (mut variants, mut problems) = (Vec::new(), Vec::new());
     for folder in &folders {
         match WheelVariant::read(folder) {

@@ -22,7 +22,7 @@ use crate::{
     backend::{Installed, Language},
     cache::Cache,
     plan::Plan,
-    support::{Error, IoContext, Result, files, process::Command, ui},
+    support::{Error, IoContext, Result, files, process::Command, text, ui},
     toolchain::{Check, installed::environment::Environment},
 };
 
@@ -123,8 +123,7 @@ fn configure(project: &CmakeProject, installed: &Installed) -> Result<()> {
     let space = machine::check_space(&finished.status, &finished.output, &project.folder);
     // CMake would remember a compiler that it has found broken.
     files::remove(&project.build_folder()).and(space)?;
-    let problem =
-        finished.output.find("CMake Error").map_or(finished.output.as_str(), |start| &finished.output[start..]);
+    let problem = text::from_first("CMake Error", &finished.output);
     Err(Error::new("CMake cannot use the installed compilers")
         .note(problem)
         .hint("set CXX to a compiler that works, and that the toolkit accepts"))
@@ -159,11 +158,7 @@ struct NinjaRun {
 
 /// Runs Ninja and shows its steps.
 fn follow(ninja: &Command, print_logs: bool) -> io::Result<NinjaRun> {
-    let (reader, writer) = io::pipe()?;
-    let mut command = ninja.prepare();
-    command.stdout(writer.try_clone()?).stderr(writer);
-    let mut child = command.spawn()?;
-    drop(command);
+    let (mut child, reader) = ninja.start()?;
     let (mut output, mut logs) = (String::new(), Vec::new());
     for line in BufReader::new(reader).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();

@@ -1,7 +1,7 @@
 //! Renders a plan as a CMake project. The project decides nothing: it has the plan's options, as they are.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt::Write,
     path::{Path, PathBuf},
 };
@@ -69,10 +69,10 @@ fn lists(plan: &Plan, native: &Native, tracking: Tracking) -> Result<String> {
     if link.syntax == Syntax::MsvcLinker {
         line(&mut compilers, format_args!("set(CMAKE_LINKER {})", path(&link.program)?));
     }
-    let mut languages = BTreeMap::new();
+    let mut languages = BTreeSet::new();
     for recipe in &plan.recipes {
         let language = cmake_language(recipe.language);
-        if languages.insert(language, ()).is_none() {
+        if languages.insert(language) {
             // With only CUDA sources, the C++ compiler is known as the one that nvcc drives.
             let driven = plan.recipes.iter().find_map(|recipe| recipe.host_compiler.as_ref());
             let program = driven.filter(|_| recipe.language == Language::Link).unwrap_or(&recipe.program);
@@ -141,7 +141,7 @@ fn lists(plan: &Plan, native: &Native, tracking: Tracking) -> Result<String> {
         is_pinned => plan.installed.is_none(),
         is_for_windows => plan.is_for_windows(),
         has_long_lines,
-        languages => languages.into_keys().rev().collect::<Vec<_>>(),
+        languages => languages.into_iter().rev().collect::<Vec<_>>(),
         link_flags,
         device_link => device_link.map(Iterator::collect::<Result<Vec<_>>>).transpose()?,
         libraries, possible_libraries,

@@ -30,8 +30,13 @@ use crate::{
         scheduler::Capacity,
         staging::Stage,
     },
-    support::process::Usage,
-    support::{Error, IoContext, Result, digest::Sha256, files, parallel, ui},
+    support::{
+        Error, IoContext, Result,
+        digest::Sha256,
+        files, parallel,
+        process::{Captured, Usage},
+        ui,
+    },
 };
 
 pub struct Derivations<'a> {
@@ -141,13 +146,12 @@ impl Executor for Derivations<'_> {
         let command = self.nix.build_on(builder.map(|builder| builder.line.as_str()));
         let command =
             command.arguments(["--argstr", "file"]).arguments([description, self.flake.join("lib/nix/action.nix")]);
-        let output = command.prepare().output().doing("run", &command.program)?;
-        let log = String::from_utf8_lossy(&output.stderr);
+        let Captured { status, stdout: result, stderr: log } = command.capture()?;
         for line in log.lines().filter_map(|line| line.strip_prefix("building ")) {
             ui::detail("Building", line.trim_end_matches('.').replace('\'', ""));
         }
         let usage: Option<Usage> = log.lines().find_map(|line| serde_json::from_str(line.split_once(USAGE)?.1).ok());
-        if !output.status.success() {
+        if !status.success() {
             return match builder {
                 _ if log.contains(OUT_OF_MEMORY) => Ok(Execution::OutOfMemory(usage.unwrap_or_default().peak_memory)),
                 Some(_) => Ok(Execution::MachineLost(client::cause_in(&log))),
@@ -158,7 +162,7 @@ impl Executor for Derivations<'_> {
         }
 
         let copy = folder.path().join("result");
-        self.nix.copy_out(String::from_utf8_lossy(&output.stdout).trim(), &copy)?;
+        self.nix.copy_out(result.trim(), &copy)?;
         for path in files::entries(&copy.join(OUT))? {
             files::rename(&path, &stage.out().join(files::name(&path)))?;
         }

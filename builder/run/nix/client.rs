@@ -15,11 +15,16 @@ use super::{
     graph::{Key, StaticGraph},
     inside::{SANDBOXED, UNSANDBOXED},
 };
-use crate::support::ui;
 use crate::{
     cache::Cache,
     run::RunOptions,
-    support::{Error, IoContext, Result, digest::Sha256, files, process::Command, secrets},
+    support::{
+        Error, IoContext, Result,
+        digest::Sha256,
+        files,
+        process::{Captured, Command},
+        secrets, text, ui,
+    },
     toolchain::Network,
 };
 
@@ -107,9 +112,8 @@ impl Nix {
 
     /// Its stdout and stderr. Failing is an error.
     pub(super) fn output(&self, command: Command) -> Result<(String, String)> {
-        let output = command.prepare().output().doing("run", &command.program)?;
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        if !output.status.success() {
+        let Captured { status, stdout, stderr } = command.capture()?;
+        if !status.success() {
             let said = secrets::hide_in_mirrors(stderr.trim());
             return Err(Error::new(format!("{} failed", command.program.display())).note(said));
         }
@@ -233,7 +237,7 @@ impl Instance<'_> {
 
 /// Nix's output from its first error on, without the tokens in the addresses of binary caches.
 pub(super) fn cause_in(output: &str) -> String {
-    secrets::hide_in_mirrors(output.find("error:").map_or(output, |start| &output[start..]).trim())
+    secrets::hide_in_mirrors(text::from_first("error:", output).trim())
 }
 
 fn is_missing_group(name: &str) -> bool {

@@ -16,7 +16,7 @@ use crate::{
     action::SHELL,
     plan::{Native, Package, Plan, Sources, Unit},
     platform::System,
-    support::{Error, IoContext, Result, digest::Sha256, files, secrets},
+    support::{Error, IoContext, Result, digest::Sha256, files, relative, secrets},
     toolchain::catalogue::{Archive, Catalogue, Component, Origin, RUST},
 };
 
@@ -127,9 +127,9 @@ impl StaticGraph {
         while let Some(key) = pending.pop() {
             if missing.contains(key)
                 && needed.insert(key)
-                && let Vertex::Spec(step @ Spec { fixed: None, .. }) = &self.nodes[key]
+                && let Vertex::Spec(spec @ Spec { fixed: None, .. }) = &self.nodes[key]
             {
-                pending.extend(step.inputs.values());
+                pending.extend(spec.inputs.values());
             }
         }
         needed
@@ -182,7 +182,7 @@ impl StaticGraph {
             let own = batch.iter().filter_map(|unit| native.files.get_key_value(&unit.source)).collect();
             inputs.insert(SOURCES.to_owned(), self.files(own)?);
             let sources: Vec<String> = batch.iter().map(|unit| unit.source.clone()).collect();
-            let name = format!("{}-{}.o", plan.variant, sources[0].rsplit('/').next().unwrap_or_default());
+            let name = format!("{}-{}.o", plan.variant, relative::name_of(&sources[0]));
             let spec = Spec::new(&name, Task::Compile, &narrowed(plan, native, &batch), inputs);
             keys.push(self.add(Vertex::Spec(spec), Role::Units(sources)));
         }
@@ -206,9 +206,9 @@ impl StaticGraph {
     /// The derivation that unpacks it. With `libc`, its programs run on that C library.
     pub fn component(&mut self, component: &Component, libc: Option<Key>) -> Result<Key> {
         if let Some(tree) = &component.tree {
-            let step = Spec::new(&component.name, Task::Checkout, component, self.finders(&component.archives)?);
+            let spec = Spec::new(&component.name, Task::Checkout, component, self.finders(&component.archives)?);
             let fixed = Some(Fixed { sha256: tree.nar_hash, recursive: true });
-            return Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Checkout(component.clone().into())));
+            return Ok(self.add(Vertex::Spec(Spec { fixed, ..spec }), Role::Checkout(component.clone().into())));
         }
         if let Some(crates) = &component.crates {
             let sha256 = crates.nar_hash.ok_or_else(|| {
@@ -218,16 +218,16 @@ impl StaticGraph {
             // With the id in its name, a hash that is out of date fails, and does not find the old crates.
             let name = format!("crates-{}", component.id().short(12));
             let cargo = BTreeMap::from([(format!("{RUST}-{}", System::host()), self.tool(RUST)?)]);
-            let step = Spec::new(&name, Task::Checkout, component, cargo);
+            let spec = Spec::new(&name, Task::Checkout, component, cargo);
             let (fixed, named) = (Some(Fixed { sha256, recursive: true }), Component { name, ..component.clone() });
-            return Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Checkout(named.into())));
+            return Ok(self.add(Vertex::Spec(Spec { fixed, ..spec }), Role::Checkout(named.into())));
         }
         let mut inputs: BTreeMap<String, Key> = libc.map(|key| (LIBC.to_owned(), key)).into_iter().collect();
         for (index, archive) in component.archives.iter().enumerate() {
             inputs.insert(index.to_string(), self.archive(archive)?);
         }
-        let step = Spec::new(&component.name, Task::Unpack, &without_places(component), inputs);
-        Ok(self.add(Vertex::Spec(step), Role::Unpack(component.name.clone())))
+        let spec = Spec::new(&component.name, Task::Unpack, &without_places(component), inputs);
+        Ok(self.add(Vertex::Spec(spec), Role::Unpack(component.name.clone())))
     }
 
     fn archive(&mut self, archive: &Archive) -> Result<Key> {
@@ -245,9 +245,9 @@ impl StaticGraph {
             // Every user of the machine can read a derivation.
             *url = secrets::hide_in_mirrors(url);
         }
-        let step = Spec::new(&archive.file_name(), Task::Download, &job, finders);
+        let spec = Spec::new(&archive.file_name(), Task::Download, &job, finders);
         let fixed = Some(Fixed { sha256, recursive: false });
-        Ok(self.add(Vertex::Spec(Spec { fixed, ..step }), Role::Download(archive.into())))
+        Ok(self.add(Vertex::Spec(Spec { fixed, ..spec }), Role::Download(archive.into())))
     }
 
     /// The programs that downloading `archives` runs, by their components' names.
@@ -270,9 +270,9 @@ impl StaticGraph {
         Ok(self.add(Vertex::Files { files: name }, Role::Source))
     }
 
-    fn add(&mut self, node: Vertex, role: Role) -> Key {
-        let key = Sha256::of_value(&node).short(24);
-        self.nodes.insert(key.clone(), node);
+    fn add(&mut self, vertex: Vertex, role: Role) -> Key {
+        let key = Sha256::of_value(&vertex).short(24);
+        self.nodes.insert(key.clone(), vertex);
         self.roles.insert(key.clone(), role);
         key
     }

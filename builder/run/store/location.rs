@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use url::{Host, Url};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use url::Url;
 
 use crate::support::{Error, Result, http, variables};
 
@@ -40,7 +39,7 @@ impl SharedLocation {
             "file" => url.to_file_path().map(Self::Folder).map_err(|()| refusal("names a folder of another machine")),
             "s3" if url.has_host() => Ok(Self::Bucket(url)),
             "s3" => Err(refusal("names no bucket")),
-            "http" if !is_loopback(&url) => {
+            "http" if !http::is_loopback(&url) => {
                 Err(refusal("is plain HTTP, over which anyone on the way could put code into your libraries"))
             }
             "http" | "https" => {
@@ -55,14 +54,5 @@ impl SharedLocation {
             }
             scheme => Err(refusal(&format!("starts with {scheme}://, which is not supported"))),
         }
-    }
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
     }
 }

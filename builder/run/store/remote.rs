@@ -1,17 +1,18 @@
 //! Reads and writes the files of a shared cache, which is a folder, a web server or an S3 bucket.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::http::HttpBuilder;
-use object_store::local::LocalFileSystem;
-use object_store::prefix::PrefixStore;
-use object_store::{ClientOptions, HeaderMap, HeaderValue, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{
+    ClientOptions, HeaderMap, HeaderValue, ObjectStore, ObjectStoreExt, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    http::HttpBuilder,
+    local::LocalFileSystem,
+    prefix::PrefixStore,
+};
 use tokio::runtime::Runtime;
 use url::Url;
 
-use super::location::{self, SharedLocation};
+use super::location::SharedLocation;
 use crate::support::{Error, Result, files, http, secrets, variables};
 
 /// How long a server may stay silent, unless the user has set another time.
@@ -105,7 +106,7 @@ fn in_bucket(url: &Url, options: ClientOptions, retry: RetryConfig) -> Result<im
     let mut bucket = AmazonS3Builder::from_env().with_bucket_name(url.host_str().unwrap_or_default());
     let endpoint = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
     let endpoint = endpoint.iter().find_map(|key| bucket.get_config_value(key));
-    let is_on_loopback = endpoint.and_then(|it| Url::parse(&it).ok()).is_some_and(|url| location::is_loopback(&url));
+    let is_on_loopback = endpoint.and_then(|it| Url::parse(&it).ok()).is_some_and(|url| http::is_loopback(&url));
     let options = options.with_allow_http(is_on_loopback || variables::is_on("AWS_ALLOW_HTTP"));
 
     // The library would go on to ask the machine's metadata service, since it does not know AWS's switch.

@@ -3,23 +3,34 @@
 //! Nothing that goes wrong here fails a build. What cannot be read is a miss, what cannot be written is left out, and
 //! either earns one warning. After a few faults in a row the cache is no longer asked, so that it costs little time.
 
-use std::collections::HashSet;
-use std::io::{self, Read};
-use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, Once, mpsc};
-use std::thread;
+use std::{
+    collections::HashSet,
+    io::{self, Read},
+    path::Path,
+    sync::{
+        Mutex, Once,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+    thread,
+};
 
-use flate2::Compression;
-use flate2::read::{GzDecoder, GzEncoder};
+use flate2::{
+    Compression,
+    read::{GzDecoder, GzEncoder},
+};
 
-use super::location::{self, SharedLocation};
-use super::remote::Remote;
-use super::{OUTPUT, RECORD, Store, decode, encode, name};
-use crate::action::Record;
-use crate::support::digest::Sha256;
-use crate::support::{Error, Result, files, ui, variables};
-use crate::toolchain::Network;
+use super::{
+    OUTPUT, RECORD, Store, decode, encode,
+    location::{self, SharedLocation},
+    name,
+    remote::Remote,
+};
+use crate::{
+    action::Record,
+    support::{Error, Result, digest::Sha256, files, ui, variables},
+    toolchain::Network,
+};
 
 const READ_ONLY_VARIABLE: &str = "KERNEL_BUILDER_SHARED_CACHE_READ_ONLY";
 /// The folder of this format. Another format gets another, so that builders of any age can share a cache.

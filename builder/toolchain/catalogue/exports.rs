@@ -84,8 +84,7 @@ impl Exports {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::platform::Backend;
-    use crate::toolchain::catalogue::Catalogue;
+    use crate::{platform::Backend, toolchain::catalogue::Catalogue};
 
     #[test]
     fn every_pinned_cuda_has_its_own_lines() {

@@ -111,10 +111,14 @@ impl Catalogue {
         rows().find(|row| row.host == Some(System::host())).or_else(|| rows().find(|row| row.host.is_none()))
     }
 
+    /// Like [`Self::component`], for one that the caller cannot do without.
+    pub fn required(&self, name: &str, system: System) -> Result<&Component> {
+        self.component(name, system).ok_or_else(|| Error::new(format!("the catalogue has no `{name}` for {system}")))
+    }
+
     /// A program that the builder itself runs, such as `uv`.
     pub fn tool(&self, name: &str) -> Result<&Component> {
-        let found = self.component(name, System::host());
-        found.ok_or_else(|| Error::new(format!("the catalogue has no `{name}` for {}", System::host())))
+        self.required(name, System::host())
     }
 
     pub fn newest(&self) -> &Snapshot {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::support::{
-    Error, IoContext, Result,
+    Error, Result,
     process::{self, Command},
 };
 
@@ -59,13 +59,12 @@ impl Environment {
 
     /// What the program prints on stdout. It must succeed.
     pub fn ask(&self, program: &Path, arguments: &[&str]) -> Result<String> {
-        let output = self.command(program).arguments(arguments).prepare().output().doing("run", program)?;
+        let output = self.command(program).arguments(arguments).capture()?;
         if !output.status.success() {
             let said = [output.stdout, output.stderr].concat();
-            return Err(Error::new(format!("{} failed ({})", program.display(), output.status))
-                .note(String::from_utf8_lossy(&said)));
+            return Err(Error::new(format!("{} failed ({})", program.display(), output.status)).note(said));
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(output.stdout)
     }
 
     /// The first line of `--version`.

@@ -16,7 +16,7 @@ use memchr::memmem;
 
 use super::{fingerprint, steps::value_of};
 use crate::{
-    action::{Action, Input, Listing, Node, OUT, Outcome, Output, Record, Runner},
+    action::{Action, Input, Listing, Node, OUT, Outcome, Output, Runner},
     backend::{
         Compile, Recipe,
         cuda::{nvcc::has_other_release, toolkit::OTHER_RELEASE},
@@ -192,8 +192,7 @@ impl Run<'_> {
     }
 
     fn found_in(&self, node: Arc<Node>) -> Result<Ptx> {
-        let Record { failure, log, .. } = self.runner.run(&node)?;
-        Ok(Ptx { code: Arc::clone(&node), outcome: Outcome { node, failure, log } })
+        Ok(Ptx { code: Arc::clone(&node), outcome: Outcome::of_node(node, self.runner)? })
     }
 }
 

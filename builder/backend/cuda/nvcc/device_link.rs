@@ -10,7 +10,7 @@ use crate::{
 
 pub fn link(action: Action, runner: &dyn Runner) -> Result<Outcome> {
     let mut dry_run = Action { kind: "dry run".to_owned(), kept: Vec::new(), memory: SMALL, ..action.clone() };
-    dry_run.words.extend(["--dryrun", "--keep", "--keep-dir=out"].map(str::to_owned));
+    dry_run.words.extend(steps::DRY_RUN.map(str::to_owned));
     let mut outcome = Outcome::of(dry_run, runner)?;
     if outcome.failure.is_some() {
         return Ok(outcome);

@@ -106,7 +106,7 @@ fn dry_run(compile: &Compile) -> (Action, BTreeMap<String, String>) {
         };
         originals.insert(stand_in.clone(), mem::replace(word, stand_in));
     }
-    action.words.extend(["--dryrun", "--keep", "--keep-dir=out"].map(str::to_owned));
+    action.words.extend(steps::DRY_RUN.map(str::to_owned));
     (action, originals)
 }
 

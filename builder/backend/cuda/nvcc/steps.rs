@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 /// How the names end of the programs whose steps we know.
 const PROGRAMS: [&str; 6] = ["g++", "cudafe++", "cicc", "ptxas", "nvlink", "fatbinary"];
 
+/// With these nvcc lists its steps, which then keep their files in `out/`.
+pub const DRY_RUN: [&str; 3] = ["--dryrun", "--keep", "--keep-dir=out"];
+
 /// One line of the dry run.
 pub struct ListedStep {
     pub words: Vec<String>,

@@ -9,7 +9,10 @@ use ruff_python_ast::{
 use ruff_text_size::{Ranged, TextRange};
 
 use super::scopes::{Binding, ScopeId, Scopes};
-use crate::support::{error::Place, python::Module};
+use crate::{
+    built::audit::OF_TORCH,
+    support::{error::Place, python::Module},
+};
 
 /// Functions of `torch.library` that take an op's name first, and what that parameter is called. Wrappers keep these
 /// names, so they count wherever they come from.
@@ -227,7 +230,7 @@ impl<'a> Scanner<'a> {
             None if !is_torch || !name.is_whole => return,
             None => (function == "Library").then_some(name.text),
         };
-        let extends_torch = namespace.as_deref().is_some_and(|namespace| ["aten", "prims", "_"].contains(&namespace));
+        let extends_torch = namespace.as_deref().is_some_and(|namespace| OF_TORCH.contains(&namespace));
         let place = self.module.place(range);
         self.facts.registrations.push(Registration { namespace, extends_torch, place, context: self.context });
     }

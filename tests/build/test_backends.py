@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import CPU, build, counts, evaluate, example, kernel_builder, run, tiny_kernel, write_tree
+from harness import CPU, build, counts, evaluate, example, kernel_builder, plan, run, tiny_kernel, write_tree
 from recorded import assert_as_recorded
 
 PIN = f'path = "absent.tar", sha256 = "{"0" * 64}"'
@@ -19,10 +19,6 @@ NEW_ONEAPI = f'sdk."xpu-2026.0" = {{ {PIN} }}\nocloc = {{ {PIN} }}\n'
 
 def with_settings(kernel, text):
     return write_tree(kernel, {"kernel-builder.toml": 'snapshot = "2026-09-02"\n' + text})
-
-
-def plan(kernel, variant, *flags):
-    return kernel_builder("plan", kernel, "--variant", variant, "--json", *flags).json["variants"][0]
 
 
 def commands(planned):

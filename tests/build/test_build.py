@@ -14,6 +14,7 @@ from harness import (
     evaluate,
     example,
     kernel_builder,
+    metadata,
     read_tree,
     run,
     tiny_kernel,
@@ -23,10 +24,6 @@ from harness import (
 
 def git(kernel, *arguments):
     return run("git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments, cwd=kernel).stdout.strip()
-
-
-def metadata(kernel):
-    return json.loads((kernel / "build" / CPU / "metadata.json").read_text())
 
 
 @pytest.mark.parametrize("name", ["relu", "row-norms", "stable-scale", "softsign", "tvm-square"])
@@ -196,12 +193,6 @@ def test_odd_names_and_flags_arrive_as_written(tmp_path):
     kernel = tiny_kernel(tmp_path / 'a "kernel" ${x}', files, "cxx-flags = " + json.dumps([f'-DTEXT="{text}"']))
     build(kernel)
     assert evaluate("ctypes.CFUNCTYPE(ctypes.c_char_p)(('text', kernel.library))().decode()", kernel) == text
-
-
-def test_the_sandbox_hides_the_rest_of_the_machine(tmp_path):
-    secret = write_tree(tmp_path, {"secret.h": "int secret;\n"}) / "secret.h"
-    kernel = tiny_kernel(tmp_path / "kernel", {"a.cpp": f'#include "{secret}"\n'})
-    assert "No such file" in build(kernel, status=1).stderr
 
 
 def test_keep_going_builds_the_other_variants(tmp_path):

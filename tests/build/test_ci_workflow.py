@@ -3,15 +3,14 @@
 import hashlib
 import os
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 import yaml
-from faulty_mirror import serving, tar, zipped
+from faulty_mirror import FaultyMirror, tar, zipped
 from harness import CPU, CUDA, ROOT, build, commit, kernel_builder, read_tree, run, tiny_kernel, write_tree
 from installed import cosign, workflow_programs
+from loopback import LoopbackServer, QuietHandler
 from mock_hub import official
 from workflow import GitHub
 
@@ -87,7 +86,7 @@ def test_the_projects_release_workflow_passes_the_linters():
     ids=["wheel", "archive"],
 )
 def test_the_jobs_take_a_released_builder_only_with_its_hash(tmp_path, name, content):
-    with serving() as server:
+    with FaultyMirror() as server:
         file = f"{server.url}/{name}#sha256={hashlib.sha256(content).hexdigest()}"
         kernel_builder("ci", "init", tiny_kernel(tmp_path), "--system", "x86_64-linux", "--builder-file", file)
         workflow = yaml.safe_load((tmp_path / WORKFLOW).read_text())
@@ -109,17 +108,15 @@ def test_the_jobs_take_a_released_builder_only_with_its_hash(tmp_path, name, con
 def package_index():
     """Takes any upload, and keeps it in `uploads`."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             self.server.uploads.append(self.rfile.read(int(self.headers["Content-Length"])))
             self.send_response(200)
             self.end_headers()
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with LoopbackServer(Handler) as server:
         server.uploads = []
-        threading.Thread(target=server.serve_forever).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -133,7 +130,7 @@ def github(tmp_path, hub, package_index):
     commit(repository)
     kernel_builder("ci", "init", repository / FOLDER, "--system", "x86_64-linux", "--wheels", *BUILDER)
     commit(repository)
-    index = {"UV_PUBLISH_URL": f"http://127.0.0.1:{package_index.server_port}/", "UV_PUBLISH_TOKEN": "for the test"}
+    index = {"UV_PUBLISH_URL": f"{package_index.url}/", "UV_PUBLISH_TOKEN": "for the test"}
     toolchains = Path(os.environ["KERNEL_BUILDER_CACHE"], "toolchains")
     toolchains.mkdir(parents=True, exist_ok=True)
     variables = hub.env(HF_TOKEN=None, **index)

@@ -6,16 +6,11 @@ from pathlib import Path
 
 import pytest
 import tomllib
-from harness import CUDA, ROOT, build, counts, example, kernel_builder, run, tiny_kernel
+from harness import CUDA, ROOT, build, counts, example, kernel_builder, library, run, tiny_kernel
 
 ROWS = tomllib.loads((ROOT / "lib/toolchains/rows.toml").read_text())["row"]
 TOOLKITS = {row["compute"]: row["archs"] for row in ROWS if row["compute"].startswith("cuda")}
 KERNEL = "__global__ void fill(float *x) { *x = 1; }\nvoid launch(float *x) { fill<<<1, 1>>>(x); }\n"
-
-
-def library(kernel, variant):
-    (path,) = (kernel / "build" / variant).glob("*.so")
-    return path
 
 
 def toolkit(kernel, variant):

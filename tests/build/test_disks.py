@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from benchmark.measure import children
-from faulty_mirror import pin, serving, tar
+from faulty_mirror import FaultyMirror, pin, tar
 from harness import BINARY, CPU, CUDA, build, counts, need, read_tree, run, tiny_kernel, write_tree
 from installed import host, tool
 
@@ -49,7 +49,7 @@ def disk(tmp_path, bubblewrap, toolchains):
 
 def test_a_full_cache_is_named_wherever_it_runs_out_and_nothing_half_written_is_used(tmp_path, disk):
     kernel, errors = tiny_kernel(tmp_path / "kernel", {"a.cpp": "#include <table.h>\n"}), []
-    with serving() as mirror:
+    with FaultyMirror() as mirror:
         mirror.content = tar({"include/table.h": f"char table[20000] = {{1}}; // {os.urandom(5000).hex()}\n"})
         pin(kernel, f'url = "{mirror.url}/library.tar.gz"', hashlib.sha256(mirror.content).hexdigest())
         build(kernel, "--out", tmp_path / "expected")

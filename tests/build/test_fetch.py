@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from faulty_mirror import HardLink, pin, serving, tar, zipped
+from faulty_mirror import FaultyMirror, HardLink, pin, tar, zipped
 from harness import CPU, CUDA, build, counts, evaluate, example, kernel_builder, run, tiny_kernel, write_tree
 from running import PATIENCE, Gate, until
 
@@ -18,7 +18,7 @@ PATIENT = {"KERNEL_BUILDER_HTTP_TIMEOUT": PATIENCE}
 
 @pytest.fixture
 def mirror():
-    with serving() as server:
+    with FaultyMirror() as server:
         yield server
 
 

@@ -6,14 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import CPU, CUDA, counts, evaluate, example, kernel_builder, run, tiny_kernel, write_tree
+from harness import CPU, CUDA, counts, evaluate, example, kernel_builder, metadata, run, tiny_kernel, write_tree
 from installed import empty_library, host, host_build, stand_in_torch, tool
 
 TWO_FILES = {"a.cpp": '#include "a.h"\nextern "C" int answer() { return A; }\n', "a.h": "#define A 1\n", "b.cpp": ""}
-
-
-def metadata(kernel, variant):
-    return json.loads((kernel / "build" / variant / "metadata.json").read_text())
 
 
 def test_a_real_kernel_builds_with_the_installed_torch_and_passes_its_tests(tmp_path):

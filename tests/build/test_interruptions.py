@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 from benchmark.measure import children
-from harness import CPU, build, counts, evaluate, kernel_builder, read_tree, tiny_kernel, write_tree
-from running import ENDLESS, Gate, locked, until
+from harness import CPU, build, counts, evaluate, kernel_builder, locked, read_tree, tiny_kernel, write_tree
+from running import ENDLESS, Gate, until
 
 
 def answering(value):

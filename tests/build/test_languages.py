@@ -12,6 +12,7 @@ from harness import (
     evaluate,
     example,
     kernel_builder,
+    library,
     read_tree,
     run,
     tiny_kernel,
@@ -27,10 +28,6 @@ LINKED = {
     "main.cu": "__device__ float doubled(float);\n__global__ void child(float *x) { *x = doubled(*x); }\n"
     "__global__ void parent(float *x) { child<<<1, 1>>>(x); }\n",
 }
-
-
-def library(kernel, variant=CUDA):
-    return next((kernel / "build" / variant).glob("*.so"))
 
 
 def test_c_is_compiled_as_c_with_the_sections_flags(tmp_path, engine):
@@ -85,11 +82,11 @@ def test_gpu_code_is_linked_across_sources_with_the_same_bytes_each_time(tmp_pat
         {"run": 0, "cached": 2},
     )
     cuobjdump = next(path for path in toolchains if path.name.startswith("cuda-")) / "bin/cuobjdump"
-    functions = run(cuobjdump, "--dump-elf-symbols", "--gpu-architecture=sm_80", library(kernel)).stdout
+    functions = run(cuobjdump, "--dump-elf-symbols", "--gpu-architecture=sm_80", library(kernel, CUDA)).stdout
     assert "_Z7doubledf" in functions and "_Z6parentPf" in functions and " U _Z7doubledf" not in functions
     again = tiny_kernel(tmp_path / "second", LINKED, section, "cuda")
     build(again, "--no-cache", variant=CUDA)
-    assert library(again).read_bytes() == library(kernel).read_bytes()
+    assert library(again, CUDA).read_bytes() == library(kernel, CUDA).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -131,7 +128,7 @@ def test_a_library_of_nvidias_is_fetched_and_linked_only_where_it_is_used(tmp_pa
     write_tree(tmp_path, {"a.cpp": f"#include <{header}>\nvoid call(int version) {{ {call}; }}\n"})
     assert set(toolchain()) - set(before) == {f"headers-{name}"}
     build(tmp_path, variant=CUDA)
-    assert not needed or f"[{needed}]" in run("readelf", "--dynamic", library(tmp_path)).stdout
+    assert not needed or f"[{needed}]" in run("readelf", "--dynamic", library(tmp_path, CUDA)).stdout
 
 
 def test_the_rust_example_loads_and_passes_its_tests_offline_once_fetched(tmp_path):
@@ -201,4 +198,4 @@ def test_the_host_engine_makes_the_device_link_too(tmp_path):
     toolkit = kernel_builder("fetch", kernel, "--variant", CUDA, "--json").json[CUDA]["cuda"]
     torch = stand_in_torch(tmp_path, "2.13.0+cu130", ["torch_cuda", "c10_cuda"], cuda="13.0")
     host_build(kernel, env=host(PYTHONPATH=torch, CUDA_HOME=toolkit))
-    assert ".nv_fatbin" in run("readelf", "--sections", "--wide", library(kernel)).stdout
+    assert ".nv_fatbin" in run("readelf", "--sections", "--wide", library(kernel, CUDA)).stdout

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import CPU, CUDA, build, evaluate, kernel_builder, run, tiny_kernel, write_tree
+from harness import CPU, CUDA, build, evaluate, kernel_builder, library, run, tiny_kernel, write_tree
 
 CALLS = {
     "libcuda.so.1": ("cuda.h", "cuInit(0)"),
@@ -12,11 +12,6 @@ CALLS = {
     "libcusolver.so.12": ("cusolverDn.h", "cusolverDnCreate(nullptr)"),
     "libcublas.so.13": ("cublas_v2.h", "cublasCreate(nullptr)"),
 }
-
-
-def library(kernel, variant=CPU):
-    (path,) = (kernel / "build" / variant).glob("*.so")
-    return path
 
 
 def answer(kernel, function="answer"):
@@ -223,6 +218,7 @@ def test_an_op_namespace_that_is_fixed_in_cxx_is_refused_at_its_line(tmp_path):
         TORCH_LIBRARY(my_ops, ops) { ops.def("f(int a) -> int"); }
         TORCH_LIBRARY_IMPL(other_ops, CompositeExplicitAutograd, ops) {}
         TORCH_LIBRARY_IMPL(aten, PrivateUse1, ops) {}
+        TORCH_LIBRARY_IMPL(c10d, PrivateUse1, ops) {}
         TORCH_LIBRARY_EXPAND(CONCAT(TORCH_EXTENSION_NAME, _more), ops) {}
         #if 0
         TORCH_LIBRARY(never, ops) {}
@@ -231,7 +227,7 @@ def test_an_op_namespace_that_is_fixed_in_cxx_is_refused_at_its_line(tmp_path):
     shown = build(tiny_kernel(tmp_path, {"ops.cpp": source}), status=1).stderr
     assert sorted(re.findall(r"fixed op namespace `(\w+)`", shown)) == ["my_ops", "other_ops"]
     assert "ops.cpp:3:15" in shown
-    assert re.search("warning: .* in `aten`", shown)
+    assert sorted(re.findall(r"warning: .* in `(\w+)`", shown)) == ["aten", "c10d"]
 
 
 def test_exceptions_and_types_cross_between_a_kernel_and_torch(tmp_path):

@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from harness import ROOT, kernel_builder, run, tiny_kernel, write_tree
+from harness import ROOT, kernel_builder, listed, run, tiny_kernel, write_tree
 from installed import empty_library, host, host_build, stand_in_torch, tool
 from kernels._internals import backends, variants
 from mock_hub.variants import make_compiled
@@ -33,10 +33,6 @@ def with_sdks(folder, sdks, torches, framework="[torch]", settings=""):
     settings += "".join(f'\nsdk."{sdk}" = {{ {PIN}, {wheels} }}' for sdk in sdks)
     files = {"build.toml": GENERAL + framework, "kernel-builder.toml": settings, "torch-ext/kk/__init__.py": ""}
     return write_tree(folder, files)
-
-
-def listed(kernel, *arguments):
-    return kernel_builder("list-variants", kernel, *arguments).stdout.split()
 
 
 def described(backend):
@@ -86,6 +82,8 @@ def test_a_dotted_name_also_answers_to_its_joined_spelling(tmp_path):
     for wanted in [ROCM_7_13, "torch213-cxx11-rocm713-x86_64-linux", "*rocm713*", "*rocm-7.13*"]:
         (planned,) = kernel_builder("plan", kernel, "--variant", wanted, "--json").json["variants"]
         assert planned["name"] == ROCM_7_13
+    assert ROCM_7_13 in kernel_builder("ci", "matrix", kernel).stdout
+    assert ROCM_7_13 not in kernel_builder("ci", "matrix", kernel, "--exclude", "torch213-*").stdout
     write_tree(kernel, {"kernel-builder.toml": settings + 'matrix.exclude = ["torch213-*"]'})
     assert ROCM_7_13 not in listed(kernel)
 
@@ -180,7 +178,7 @@ def test_a_dotted_variant_builds_and_loads_through_the_loader_and_from_its_wheel
     kernel = tiny_kernel(tmp_path / "k", backend="rocm")
     host_build(kernel, env=installed_rocm(tmp_path, "7.13", "7.13.0", facts))
     assert kernel_builder("explain", kernel, "--torch", "2.13", "--toolkit", "rocm-7.14").stdout == ROCM_7_13 + "\n"
-    variables = install(tmp_path / "site", *pack(kernel, tmp_path / "dist"))
+    variables = install(tmp_path / "site", *pack(kernel, tmp_path / "dist", "--variant", "*rocm713*"))
     variables["LD_LIBRARY_PATH"] = f"{tmp_path}/rocm/lib"
     for name in ["libtorch_hip.so", "libc10_hip.so"]:
         shutil.copy(tmp_path / "torch/lib" / name, tmp_path / "rocm/lib")

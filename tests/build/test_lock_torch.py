@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import tomllib
 from harness import CPU, ROOT, build, evaluate, example, kernel_builder, read_tree, run, tiny_kernel
-from wheel_index import members, serving, write_wheel
+from wheel_index import WheelIndex, members, write_wheel
 
 NEXT = CPU.replace("torch213", "torch299")
 TAG = "cp312-cp312-manylinux_2_28_x86_64"
@@ -47,7 +47,7 @@ def wheels(tmp_path_factory, pinned):
 
 @pytest.fixture
 def index(wheels):
-    with serving(wheels) as server:
+    with WheelIndex(wheels) as server:
         yield server
 
 
@@ -161,7 +161,7 @@ def test_a_patch_release_is_built_alike_by_both_engines_and_loads(tmp_path, pinn
     version = {"torch/version.py": "__version__ = '2.13.7'\n"}
     write_wheel(tmp_path / "index", "torch", "2.13.7", members(pinned["torch"], "torch") | version, TAG)
     kernel = example("relu", tmp_path / "relu")
-    with serving(tmp_path / "index") as server:
+    with WheelIndex(tmp_path / "index") as server:
         kernel_builder("lock", kernel, "--torch", "2.13.7", "--index", server.url)
         assert "locked-torch-2.13.7" in str(kernel_builder("plan", kernel, "--variant", CPU, "--json").json)
         build(kernel)
@@ -194,7 +194,7 @@ def test_amds_three_wheels_become_one_tree(tmp_path, pinned):
 
     kernel = tiny_kernel(tmp_path / "kernel", {"a.hip": ""}, backend="rocm")
     assert "`kernel-builder lock --torch 2.14 --rocm 7.14`" in kernel_builder("list-variants", kernel).stderr
-    with serving(index) as server:
+    with WheelIndex(index) as server:
         kernel_builder("lock", kernel, "--torch", "2.14", "--rocm", "7.14", "--index", server.url)
     (folders,) = kernel_builder("fetch", kernel, "--variant", "*rocm714*", "--json").json.values()
     assert {*core, *links, "include/hipblas/hipblas.h", "lib/libhipblas.so.3"} < set(read_tree(folders["rocm"]))

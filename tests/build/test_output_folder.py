@@ -1,6 +1,4 @@
-"""`build` and `wheel` replace only what they can tell to be built."""
-
-import shutil
+"""`build` replaces only what it can tell to be built."""
 
 import pytest
 from harness import kernel_builder, read_tree, write_tree
@@ -62,15 +60,3 @@ def test_a_variant_that_has_lost_its_metadata_is_renewed(kernel):
     (kernel / "build" / NOARCH / "metadata.json").unlink()
     kernel_builder("build", kernel)
     assert read_tree(kernel / "build") == whole
-
-
-def test_a_wheel_replaces_only_a_wheel_of_ours(kernel, tmp_path):
-    kernel_builder("build", kernel)
-    dist = tmp_path / "dist"
-    for _ in range(2):
-        kernel_builder("wheel", kernel, "--out", dist)
-    [wheel] = dist.iterdir()
-    shutil.move(shutil.make_archive(tmp_path / "mine", "zip", kernel), wheel)
-    mine = wheel.read_bytes()
-    assert "is in the way of a wheel" in kernel_builder("wheel", kernel, "--out", dist, status=1).stderr
-    assert wheel.read_bytes() == mine

@@ -105,7 +105,7 @@ def test_imports_and_op_names_are_the_builds_own(tmp_path):
     )
     assert "`unrelated` is left out" in port(source).stderr
     package = kernel / "torch-ext/demo"
-    assert (package / "__init__.py").read_bytes() == b"from .sub.inner import values\r\nkept = 1\r\n"
+    assert (package / "__init__.py").read_bytes() == b"\xef\xbb\xbffrom .sub.inner import values\r\nkept = 1\r\n"
     assert (package / "sub/leaf.py").read_bytes() == b"# coding: latin-1\nfrom ..helper import N\nTEXT = '\xe9'\n"
     assert (package / "sub/inner.py").read_text().startswith("'demo_ops::twice is a docstring'\n")
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from faulty_mirror import pin, serving, tar, zipped
+from faulty_mirror import FaultyMirror, pin, tar, zipped
 from harness import CPU, kernel_builder, run, tiny_kernel, write_tree
 
 TOKEN = "Zq7hushHush4kT9w"
@@ -24,7 +24,7 @@ NO_INDEX = dict.fromkeys(["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "
 
 @pytest.fixture
 def server():
-    with serving() as server:
+    with FaultyMirror() as server:
         yield server
 
 

@@ -8,7 +8,7 @@ import sys
 import zipfile
 
 import pytest
-from faulty_mirror import pin, serving, tar
+from faulty_mirror import FaultyMirror, pin, tar
 from harness import CPU, build, counts, kernel_builder, read_tree, run, tiny_kernel, write_tree
 from installed import host
 from mock_hub.variants import NOARCH, make_variant
@@ -57,7 +57,7 @@ def test_a_cache_among_other_files_removes_all_of_its_own_and_nothing_else(tmp_p
 
     assert sizes() == {"toolchains"}
     kernel = tiny_kernel(tmp_path / "kernel")
-    with serving() as mirror:
+    with FaultyMirror() as mirror:
         mirror.content = tar({"include/library.h": ""})
         pin(kernel, f'url = "{mirror.url}/library.tar.gz"', hashlib.sha256(mirror.content).hexdigest())
         build(kernel, env={**variables, "KERNEL_BUILDER_CACHE_SIZE": 0})

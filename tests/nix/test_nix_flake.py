@@ -54,10 +54,13 @@ def test_a_released_archive_is_an_input_that_needs_no_other(nix, tmp_path):
 
 def test_a_new_commit_compiles_nothing(nix, tmp_path):
     kernel = add_flake(tiny_kernel(tmp_path / "kernel", {"commit.cpp": ""}), ONLY_CPU, url=f"path:{nix.flake}")
+    # Other tests have put the usual binding's object in the store.
+    binding = kernel / "torch-ext/binding.cpp"
+    binding.write_text(f"{binding.read_text()}// A new commit\n")
     nix("flake", "lock", cwd=kernel)
     write_tree(kernel, {"CARD.md": "# {{ 1 + 1 }}", "benchmarks/benchmark.py": ""})
     commit(kernel)
-    assert {"commit.cpp", "the library"} <= set(nix.build_flake(kernel, "")[1])
+    assert nix.build_flake(kernel, "")[1] == ["commit.cpp", "the library", "torch-ext/binding.cpp"]
     write_tree(kernel, {"README.md": "New"})
     revision = commit(kernel)
     bundle, compiled = nix.build_flake(kernel, "bundle")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness import CPU, build, counts, kernel_builder, read_tree, run, tiny_kernel
 from nix_machines import NOBODY, daemon, ssh_builders
-from servers import wait_until
+from running import until
 
 # It keeps the compiler busy for a moment.
 SLOW = """
@@ -26,7 +26,7 @@ def test_two_ssh_builders_share_the_work_and_one_may_die(nix, tmp_path, new_mach
         def compiled(name):
             return len(list(builders[name].store.glob("*-compile/out/unit.o")))
 
-        wait_until(lambda: building.done() or compiled("dying") >= 2, seconds=600)
+        until(lambda: building.done() or compiled("dying") >= 2, seconds=600)
         builders["dying"].sshd.kill()
         outcome = building.result()
         assert counts(outcome) == ("built", 13, 0)

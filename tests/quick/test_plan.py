@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import CPU, CUDA, example, kernel_builder, tiny_kernel, write_tree
+from harness import CPU, CUDA, example, kernel_builder, listed, plan, tiny_kernel, write_tree
 
 
 def lock(last_modified):
@@ -11,14 +11,6 @@ def lock(last_modified):
     return json.dumps(
         {"version": 7, "root": "root", "nodes": {"root": {"inputs": {"kernel-builder": "b"}}, "b": builder}}
     )
-
-
-def listed(kernel, *arguments):
-    return kernel_builder("list-variants", kernel, *arguments).stdout.split()
-
-
-def plan(kernel, variant, *arguments):
-    return kernel_builder("plan", kernel, "--variant", variant, "--json", *arguments).json["variants"][0]
 
 
 @pytest.fixture

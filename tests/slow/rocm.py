@@ -20,7 +20,7 @@ import pytest
 from harness import CPU, ROOT, build, counts, example, kernel_builder, read_tree, run, write_tree
 from installed import conda, host, host_build
 from support import build_in_both_engines, chosen_kernel, made_once, pinned
-from wheel_index import members, serving, write_wheel
+from wheel_index import WheelIndex, members, write_wheel
 
 RELEASE, HIP = "7.2.4", "7.2.53211"
 VARIANT = "torch213-cxx11-rocm72-x86_64-linux"
@@ -153,7 +153,7 @@ def wheels(sdk, torch):
 
 @pytest.fixture
 def lock(wheels):
-    with serving(wheels) as index:
+    with WheelIndex(wheels) as index:
         yield lambda kernel: kernel_builder("lock", kernel, "--torch", "2.13", "--rocm", "7.2", "--index", index.url)
 
 

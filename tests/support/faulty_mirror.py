@@ -5,27 +5,30 @@ import io
 import tarfile
 import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path, PurePosixPath
 
 from harness import write_tree
+from loopback import LoopbackServer, QuietHandler
 from running import PATIENCE
 
 
-class Mirror(ThreadingHTTPServer):
+class FaultyMirror(LoopbackServer):
     """Serves `content` at every path, or else only `files`, by how their paths end.
 
     Each request first takes a fault from `faults`, if there is one.
     """
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(Handler)
         self.content, self.faults, self.requests, self.closing = b"", [], [], threading.Event()
         self.files = {}
 
+    def __exit__(self, *_):
+        self.closing.set()
+        super().__exit__()
 
-class Handler(BaseHTTPRequestHandler):
+
+class Handler(QuietHandler):
     def do_GET(self):
         mirror = self.server
         start = int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0] or 0)
@@ -55,18 +58,6 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(body[len(sent) :])
 
     do_HEAD = do_GET
-
-    def log_message(self, *arguments):
-        pass
-
-
-@contextlib.contextmanager
-def serving():
-    with Mirror() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.closing.set()
-        server.shutdown()
 
 
 class HardLink(PurePosixPath):

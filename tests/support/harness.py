@@ -1,5 +1,7 @@
 """Runs the real binary as a user would."""
 
+import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -53,6 +55,13 @@ def run(*command, status=0, cwd=None, env=None, **options):
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 
+@contextlib.contextmanager
+def locked(path):
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 def kernel_builder(*arguments, **options):
     return run(BINARY, *arguments, **options)
 
@@ -68,6 +77,26 @@ def need(program):
 def build(kernel, *arguments, variant=CPU, **options):
     """Builds one variant. The outcome's `json` is the report."""
     return kernel_builder("build", kernel, "--variant", variant, "--json", *arguments, **options)
+
+
+def plan(kernel, variant, *arguments):
+    """The plan of one variant."""
+    return kernel_builder("plan", kernel, "--variant", variant, "--json", *arguments).json["variants"][0]
+
+
+def listed(kernel, *arguments):
+    """The names of the kernel's variants."""
+    return kernel_builder("list-variants", kernel, *arguments).stdout.split()
+
+
+def library(kernel, variant=CPU):
+    """The path of a built variant's library."""
+    (path,) = (kernel / "build" / variant).glob("*.so")
+    return path
+
+
+def metadata(kernel, variant=CPU):
+    return json.loads((kernel / "build" / variant / "metadata.json").read_text())
 
 
 def counts(outcome):

@@ -6,8 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from harness import ROOT, kernel_builder, run, write_tree
-from running import locked
+from harness import ROOT, kernel_builder, locked, run, write_tree
 
 PACKAGES = [
     "actionlint",

@@ -11,9 +11,9 @@ from nix_rig import Mirror, Nix
 
 @pytest.fixture(scope="session")
 def mirror(tmp_path_factory):
-    server = Mirror(tmp_path_factory.mktemp("mirror"), Path(os.environ["KERNEL_BUILDER_CACHE"], "downloads"))
-    yield server
-    server.shutdown()
+    downloads = Path(os.environ["KERNEL_BUILDER_CACHE"], "downloads")
+    with Mirror(tmp_path_factory.mktemp("mirror"), downloads) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,13 @@
 """A Nix with a store and settings of its own: no daemon, no public cache, no registry. And a mirror on loopback."""
 
-import http.server
 import json
 import shutil
 import ssl
-import threading
 from pathlib import Path
 
 import tomllib
 from harness import CPU, ROOT, build, kernel_builder, need, run, write_tree
+from loopback import LoopbackServer, QuietHandler
 from servers import self_signed
 
 URL = (ROOT / "lib/nix/url").read_text().strip()
@@ -107,11 +106,11 @@ def add_flake(kernel, arguments="", url=URL):
     return write_tree(kernel, {"flake.nix": text})
 
 
-class Mirror(http.server.ThreadingHTTPServer):
+class Mirror(LoopbackServer):
     """Serves the downloads in kernel-builder's cache over TLS, as a conda channel and a Python package index."""
 
     def __init__(self, folder, downloads):
-        super().__init__(("127.0.0.1", 0), MirrorHandler)
+        super().__init__(MirrorHandler)
         components = tomllib.loads((ROOT / "lib/toolchains/components.toml").read_text())
         archives = [archive for component in components.values() for archive in component.get("archives", [])]
         self.files = {archive.get("conda") or archive["wheel"]: downloads / archive["sha256"] for archive in archives}
@@ -125,18 +124,17 @@ class Mirror(http.server.ThreadingHTTPServer):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, key)
         self.socket = context.wrap_socket(self.socket, server_side=True)
-        url = f"https://127.0.0.1:{self.server_port}"
+        self.url = self.url.replace("http:", "https:")
         self.env = {
-            "KERNEL_BUILDER_CONDA_CHANNEL": url,
-            "UV_DEFAULT_INDEX": f"{url}/simple",
+            "KERNEL_BUILDER_CONDA_CHANNEL": self.url,
+            "UV_DEFAULT_INDEX": f"{self.url}/simple",
             "SSL_CERT_FILE": certificate,
             "NIX_SSL_CERT_FILE": certificate,
             "no_proxy": "127.0.0.1",
         }
-        threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
-class MirrorHandler(http.server.BaseHTTPRequestHandler):
+class MirrorHandler(QuietHandler):
     def do_HEAD(self):
         self.reply()
 
@@ -184,6 +182,3 @@ class MirrorHandler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         return body
-
-    def log_message(self, *_):
-        pass

@@ -1,6 +1,5 @@
 """A run of the real binary that a test watches, holds at some stage, and interrupts. It waits for events, not times."""
 
-import contextlib
 import fcntl
 import os
 import queue
@@ -21,10 +20,10 @@ PATIENCE = 120
 ENDLESS = '#include "/proc/self/fd/2"\n'
 
 
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
+def until(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.01)
     return result
 
@@ -126,13 +125,6 @@ def start_build(start):
 @pytest.fixture(params=[signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 def interruption(request):
     return request.param
-
-
-@contextlib.contextmanager
-def locked(path):
-    with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
 
 
 class Gate:

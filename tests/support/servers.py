@@ -1,16 +1,16 @@
 """Servers on loopback: a real nginx and a real S3 server for the shared cache, and one that has faults."""
 
-import http.server
 import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from harness import ROOT, environment, need, run, write_tree
 from installed import conda
+from loopback import LoopbackServer, QuietHandler
+from running import until
 
 PASSWORD = "sesame-0f-the-cache"
 
@@ -18,13 +18,6 @@ PASSWORD = "sesame-0f-the-cache"
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
 
 
 def is_listening(port):
@@ -38,7 +31,7 @@ def serving(command, log, is_ready, **variables):
         words, streams = [str(word) for word in command], {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
         server = subprocess.Popen(words, env=environment(**variables), **streams)
     try:
-        wait_until(lambda: server.poll() is not None or is_ready())
+        until(lambda: server.poll() is not None or is_ready())
         assert server.poll() is None, log.read_text()
         yield server
     finally:
@@ -106,7 +99,7 @@ def faulty(folder, fault):
     """Serves `folder` with the fault of that name, and takes no upload. Gives the variables and the requests."""
     requests, ended = [], threading.Event()
 
-    class Handler(http.server.BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             requests.append((self.command, self.headers["Authorization"]))
             path = folder / self.path.lstrip("/")
@@ -127,13 +120,9 @@ def faulty(folder, fault):
 
         do_HEAD = do_PUT = do_GET
 
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
+    with LoopbackServer(Handler) as server:
         variables = {
-            "KERNEL_BUILDER_SHARED_CACHE": f"http://127.0.0.1:{server.server_port}",
+            "KERNEL_BUILDER_SHARED_CACHE": server.url,
             "KERNEL_BUILDER_SHARED_CACHE_TOKEN": PASSWORD,
             "KERNEL_BUILDER_HTTP_TIMEOUT": "1",
             "no_proxy": "127.0.0.1",
@@ -142,4 +131,3 @@ def faulty(folder, fault):
             yield variables, requests
         finally:
             ended.set()
-            server.shutdown()

@@ -4,11 +4,11 @@ import contextlib
 import functools
 import hashlib
 import re
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote, unquote
+
+from loopback import LoopbackServer, QuietHandler
 
 
 def write_wheel(folder, name, version, files, tag="py3-none-linux_x86_64", compression=zipfile.ZIP_DEFLATED):
@@ -38,17 +38,17 @@ def link(wheel):
     return f'<a href="/{quote(wheel.name)}#sha256={sha256}" data-core-metadata="true">{wheel.name}</a>'
 
 
-class Index(ThreadingHTTPServer):
+class WheelIndex(LoopbackServer):
     def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}/simple"
+        super().__init__(Handler)
+        self.folder, self.url = folder, f"{self.url}/simple"
         self.knows_ranges = True
         # Changes the bytes of each wheel that is sent.
         self.alter = lambda body: body
         self.bytes_sent = 0
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     def do_GET(self):
         index, name, status = self.server, unquote(self.path.strip("/").rpartition("/")[2]), 200
         wheel = index.folder / name.removesuffix(".metadata")
@@ -71,14 +71,3 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         with contextlib.suppress(OSError):
             self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-@contextlib.contextmanager
-def serving(folder):
-    with Index(folder) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()

@@ -89,12 +89,13 @@ class Hub:
         self.storage.verify_url = f"{self.url}/lfs/verify"
 
     def __enter__(self) -> "Hub":
+        for listener in self._listeners:
+            listener.__enter__()
         return self
 
     def __exit__(self, *failure: object) -> None:
         for listener in self._listeners:
-            listener.shutdown()
-            listener.server_close()
+            listener.__exit__()
         assert not self._violations, "\n".join(self._violations)
 
     def env(self, **changes: object) -> dict[str, object]:

@@ -2,13 +2,13 @@
 
 import io
 import json
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, BinaryIO
 from urllib.parse import parse_qsl, urlsplit
+
+from loopback import LoopbackServer, QuietHandler
 
 
 @dataclass
@@ -60,19 +60,15 @@ def require(condition: Any, message: str, status: int = 400, code: str = "") -> 
         raise Refusal(status, message, code)
 
 
-class Listener(ThreadingHTTPServer):
+class Listener(LoopbackServer):
     """Serves `answer`, which may return None to hang up without a reply."""
 
-    request_queue_size = 64
-
     def __init__(self, answer: Callable[[Request], Response | None]) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.answer = answer
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: Listener
@@ -107,6 +103,3 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass

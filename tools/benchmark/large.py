@@ -41,6 +41,23 @@ def write(
         table = f'[kernel.{name}]\nbackend = "cpu"\ndepends = []\ninclude = ["{name}"]\n'
         files["build.toml"] += f"\n{table}src = {json.dumps(list(section), indent=2)}\n"
         files |= section
+    return write_files(folder, files)
+
+
+def write_with_shared_headers(folder: Path, count: int) -> Path:
+    """`count` sources that all include 50 headers, for 14 variants."""
+    files = {f"src/h{n}.h": f'#include "h{n + 1}.h"\n' for n in range(50)}
+    files |= {f"src/s{n}.cpp": f'#include "h0.h"\nint f{n}() {{ return {n}; }}\n' for n in range(count)}
+    manifest = (
+        '[general]\nname = "large"\nversion = 1\nedition = 5\nlicense = "MIT"\nbackends = ["cpu", "cuda"]\n[torch]\n'
+    )
+    for backend in ("cpu", "cuda"):
+        manifest += f'[kernel.{backend}]\nbackend = "{backend}"\ndepends = []\nsrc = {json.dumps(list(files))}\n'
+    settings = 'snapshot = "2026-12-17"\n[matrix]\ntorch = ["2.11", "2.12", "2.13", "2.16"]\n'
+    return write_files(folder, files | {"build.toml": manifest, "kernel-builder.toml": settings})
+
+
+def write_files(folder: Path, files: dict[str, str]) -> Path:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import large
 import upstream
 from measure import Cost, measure
 
@@ -72,22 +73,6 @@ def edit_python(kernel: Path) -> None:
     with next(kernel.glob("torch-ext/*/__init__.py")).open("a") as file:
         file.write("\n# An edit.\n")
     commit(kernel)
-
-
-def large_kernel(folder: Path, count: int) -> Path:
-    """`count` sources that all include 50 headers, for 14 variants."""
-    files = {f"src/h{n}.h": f'#include "h{n + 1}.h"\n' for n in range(50)}
-    files |= {f"src/s{n}.cpp": f'#include "h0.h"\nint f{n}() {{ return {n}; }}\n' for n in range(count)}
-    manifest = (
-        '[general]\nname = "large"\nversion = 1\nedition = 5\nlicense = "MIT"\nbackends = ["cpu", "cuda"]\n[torch]\n'
-    )
-    for backend in ("cpu", "cuda"):
-        manifest += f'[kernel.{backend}]\nbackend = "{backend}"\ndepends = []\nsrc = {json.dumps(list(files))}\n'
-    settings = 'snapshot = "2026-12-17"\n[matrix]\ntorch = ["2.11", "2.12", "2.13", "2.16"]\n'
-    for name, text in (files | {"build.toml": manifest, "kernel-builder.toml": settings}).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
 
 
 class Benchmark:
@@ -197,7 +182,7 @@ class Benchmark:
             for count in (3000, 30000):
                 show(
                     f"Plan {count:,} sources, 14 variants",
-                    self.ours("-q", "plan", large_kernel(self.work / str(count), count)),
+                    self.ours("-q", "plan", large.write_with_shared_headers(self.work / str(count), count)),
                 )
         if "download" in cases:
             show(

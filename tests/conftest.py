@@ -7,7 +7,7 @@ import pytest
 from harness import CPU, CUDA, ROOT, kernel_builder, run
 from installed import host
 
-pytest_plugins = ["mock_hub.fixtures", "nix_fixtures", "running"]
+pytest_plugins = ["running", "mock_hub.fixtures", "nix_fixtures"]
 
 os.environ.setdefault("KERNEL_BUILDER_CACHE", str(ROOT / "target/test/cache"))
 # An installed Nix would otherwise become the engine of every test.

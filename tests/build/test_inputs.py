@@ -73,7 +73,8 @@ def test_an_edit_reaches_the_object(tmp_path, engine, case):
 def test_a_file_outside_the_inputs_cannot_be_read_without_a_sandbox_either(tmp_path, no_user_namespaces, source):
     outside = write_tree(tmp_path, {"outside.h": "// Not listed.\n"}) / "outside.h"
     kernel = tiny_kernel(tmp_path / "kernel", {"a.cpp": source.format(outside)})
-    assert "outside.h" in build(kernel, status=1).stderr
+    sandboxed = build(kernel, status=1).stderr
+    assert "outside.h" in sandboxed and ("incbin" in source or "No such file" in sandboxed)
     shown = run(*no_user_namespaces, BINARY, "build", kernel, "--variant", CPU, status=1).stderr
     assert "there is no sandbox here" in shown and "cannot compile a.cpp" in shown and "outside.h" in shown
 

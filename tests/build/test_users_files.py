@@ -122,7 +122,7 @@ def test_a_wheel_replaces_only_an_earlier_one(tmp_path):
         archive.writestr("triple/__init__.py", "")
     before = wheel.read_bytes()
     shown = kernel_builder("wheel", tmp_path / "build", "--out", tmp_path / "dist", status=1).stderr
-    assert f"{wheel} is in the way" in shown and wheel.read_bytes() == before
+    assert f"{wheel} is in the way of a wheel" in shown and wheel.read_bytes() == before
 
 
 @pytest.fixture

@@ -98,6 +98,8 @@ pub struct CompilerRun<'a> {
     /// By the name that the command has for it, the folder that debug information is to name.
     pub real_folders: &'a BTreeMap<String, String>,
     pub shell: Option<Input>,
+    /// For each step that reads the sources for a GPU alone. It takes away what only host code can notice.
+    pub adapt_for_gpu: &'a (dyn Fn(&mut Action) + Sync),
 }
 
 /// A Python script of torch's making that rewrites sources. It takes `TORCH FROM TO LIST`: torch's folder, the folder

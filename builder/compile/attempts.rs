@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::{
-    Compile, Compiled, Compiler, Driver,
+    Compile, Compiled, Compiler, Driver, PythonHeaders,
     blame::{self, Blame},
     host,
     precompiled::Precompiled,
-    trim::{self, Trimmed},
+    trim::{self, PythonNeed, Trimmed},
 };
 use crate::{
     action::{Action, Entry, Halt, Input, Key, Node, OBJECT, OUT, Outcome, Output, Runner},
@@ -27,6 +27,7 @@ struct Attempt {
     /// The layers of `src/`.
     sources: Vec<Input>,
     torch: TorchHeaders,
+    python: PythonNeed,
     are_read_throughout: bool,
 }
 
@@ -55,7 +56,9 @@ impl<'a> Attempts<'a> {
         self.convert(&attempt, runner)?;
         let mut fell_back = None;
         if let TorchHeaders::Trimmed(overlay) = &attempt.torch {
-            match Trimmed::of(runner.run(&overlay.maker)?) {
+            let record = runner.run(&overlay.maker)?;
+            attempt.python = trim::python_need(&record);
+            match Trimmed::of(record) {
                 Trimmed::Overlay => {}
                 Trimmed::NoHeaderNeeded => attempt.torch = TorchHeaders::None,
                 Trimmed::AllHeadersNeeded { why } => {
@@ -72,7 +75,7 @@ impl<'a> Attempts<'a> {
             }
             if outcome.failure.is_some() && self.may_blame_trimming(&attempt, &outcome.log, runner)? {
                 fell_back = Some(outcome.log);
-                attempt.torch = TorchHeaders::Full;
+                attempt = Attempt { torch: TorchHeaders::Full, python: PythonNeed::Everywhere, ..attempt };
                 outcome = self.run(&attempt, runner)?;
             }
         }
@@ -81,7 +84,7 @@ impl<'a> Attempts<'a> {
             && self.may_miss_a_file(&attempt, all, &outcome.log, runner)?
         {
             let sources = self.converted(vec![all()]);
-            attempt = Attempt { sources, torch: TorchHeaders::Full, are_read_throughout: true };
+            attempt = Attempt { sources, torch: TorchHeaders::Full, are_read_throughout: true, ..attempt };
             self.convert(&attempt, runner)?;
             outcome = self.run(&attempt, runner)?;
         }
@@ -97,11 +100,14 @@ impl<'a> Attempts<'a> {
     fn first(&self) -> Attempt {
         let files = &self.compile.files;
         let sources = self.converted(vec![files.headers.clone(), files.source.clone()]);
-        let torch = match self.compile.may_trim {
-            true => TorchHeaders::Trimmed(trim::overlay(self.for_trimming(&sources), &self.compiler.indexes)),
-            false => TorchHeaders::Full,
+        let torch = if self.compile.may_trim {
+            TorchHeaders::Trimmed(trim::overlay(self.for_trimming(&sources), &self.compiler.indexes))
+        } else if self.compile.toolchain.iter().any(|(mount, _)| mount == "torch") {
+            TorchHeaders::Full
+        } else {
+            TorchHeaders::None
         };
-        Attempt { sources, torch, are_read_throughout: files.are_read_throughout }
+        Attempt { sources, torch, python: PythonNeed::Everywhere, are_read_throughout: files.are_read_throughout }
     }
 
     fn run(&mut self, attempt: &Attempt, runner: &dyn Runner) -> Result<Outcome, Halt> {
@@ -113,6 +119,7 @@ impl<'a> Attempts<'a> {
         let compile = self.compile;
         let outcome = match compile.driver {
             Driver::Stepwise(steps) => {
+                let python = if attempt.python == PythonNeed::OnHost { compile.python_for_gpu } else { None };
                 let run = CompilerRun {
                     action,
                     source: compile.source,
@@ -121,6 +128,7 @@ impl<'a> Attempts<'a> {
                     reads_torch: !matches!(attempt.torch, TorchHeaders::None),
                     real_folders: compile.real_folders,
                     shell: compile.shell.clone(),
+                    adapt_for_gpu: &|action| python.into_iter().for_each(|python| python.give_to(action)),
                 };
                 (steps.compile)(run, runner)?
             }
@@ -181,6 +189,9 @@ impl<'a> Attempts<'a> {
         }
         if let TorchHeaders::Trimmed(overlay) = &attempt.torch {
             action.add(trim::OVERLAY, Input::Output(overlay.clone()));
+        }
+        if attempt.python == PythonNeed::None {
+            PythonHeaders::withheld().give_to(&mut action);
         }
         action
     }

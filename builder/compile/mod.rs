@@ -10,14 +10,18 @@ pub mod blame;
 mod host;
 pub mod link;
 mod precompiled;
+mod python;
 #[cfg(test)]
 mod tests;
 pub mod trim;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-pub use self::precompiled::{Precompile, Precompiling};
 use self::{attempts::Attempts, trim::IndexPool};
+pub use self::{
+    precompiled::{Precompile, Precompiling},
+    python::PythonHeaders,
+};
 use crate::{
     action::{Action, Halt, Input, OBJECT, OUT, Outcome, Runner},
     backend::{Conversion, Steps},
@@ -43,6 +47,8 @@ pub struct Compile<'a> {
     pub conversion: Option<&'static Conversion>,
     /// Whether trimmed headers of torch are tried first. The command line must search [`trim::OVERLAY`] before torch.
     pub may_trim: bool,
+    /// One Python's headers for the GPU code of all Pythons, where that cannot tell them apart.
+    pub python_for_gpu: Option<&'a PythonHeaders>,
     /// A name in the arguments that is new in each build. Trimming does not get it, so that its key stays the same.
     pub unique_name: Option<&'a str>,
     pub has_debug_information: bool,

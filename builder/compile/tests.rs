@@ -80,6 +80,7 @@ impl Case {
             files,
             conversion: None,
             may_trim: self.may_trim,
+            python_for_gpu: None,
             unique_name: None,
             has_debug_information: false,
             real_folders: &self.no_variables,

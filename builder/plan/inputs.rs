@@ -73,6 +73,7 @@ impl<'a> Inputs<'a> {
             files,
             conversion: self.plan.conversion(unit),
             may_trim: recipe.trim,
+            python_for_gpu: None,
             unique_name: unit.uses_name.then_some(&self.plan.id),
             has_debug_information: recipe.has_debug_information,
             real_folders: &recipe.real_folders,

@@ -18,21 +18,24 @@ use super::{
     diagnosis, failure,
     finish::{self, Finishing},
     layout::{self, Mount, Place},
-    python::{BuildPython, Needs},
+    python::{self, BuildPython, Needs},
     source::{Project, Source},
     wrapper::{Report, Server},
 };
 use crate::{
     action::{Input, Key, SOURCE_DATE},
     backend::{self, instructions},
-    compile::trim::{self, PYTHON_HEADERS},
+    compile::{
+        PythonHeaders,
+        trim::{self, PYTHON_HEADERS},
+    },
     run::{RunOptions, local::sandbox::Sandbox, progress::Progress, service::Service, warnings::Warnings},
     support::{
         Error, Result, files,
         process::{self, Command, Finished},
         secrets, ui,
     },
-    toolchain::Toolchains,
+    toolchain::{Check, Toolchains},
 };
 
 /// How many compiles a build may start for each job. The scheduler admits them; more would only make a build that has
@@ -193,6 +196,9 @@ impl Builder<'_> {
 
     /// Downloads all that [`Self::build`] would. Only the backend can say what it needs beyond the declared packages.
     pub fn fetch(&self, cell: &Cell, folder: &Path) -> Result<()> {
+        if let Some((_, headers)) = python::for_gpu_code(cell) {
+            self.toolchains.get(&headers, Check::Intact)?;
+        }
         let declared = requirements(self.project);
         let lacks = self.run(cell, &self.python(cell, &declared)?, Hooks::Ask, folder, None)?.answer.lacks;
         self.python(cell, &[declared, lacks].concat()).map(drop)
@@ -218,6 +224,10 @@ impl Builder<'_> {
     fn compilers(&self, cell: &Cell, python: &BuildPython) -> Result<Compilers> {
         let mut compilers = Compilers::get(self.toolchains, &cell.toolchain, Place::Sandbox)?;
         compilers.toolset.inputs.push((PYTHON_HEADERS.to_owned(), Input::toolchain(&python.headers)));
+        compilers.toolset.python_for_gpu = python::for_gpu_code(cell).map(|(version, headers)| PythonHeaders {
+            input: Input::toolchain(&headers),
+            folder: layout::python_headers(version),
+        });
         let packages = layout::site_packages(cell.python);
         let headers = layout::python_headers(cell.python);
         let is_torchs = |folder: &&String| folder.starts_with("torch") && folder.matches('/').count() == 1;

@@ -129,6 +129,7 @@ impl Compilers {
         let toolset = Toolset {
             inputs,
             shell,
+            python_for_gpu: None,
             environment: toolchain.environment.clone(),
             folders: parts.pinned_folders(),
             source_folder: if place == Place::Sandbox { "." } else { "" },

@@ -5,8 +5,8 @@ import os
 import re
 
 import pytest
-from harness import ROOT, with_torch
-from scripted import members, scripted, wheel
+from harness import CPU, CUDA, ROOT, with_torch
+from scripted import members, scripted, unique, unlisted_headers, wheel
 
 SCRIPT = """
     eval "$(python -c '
@@ -110,6 +110,42 @@ def test_a_unit_without_python_means_the_same(made):
 
 def test_a_unit_that_tests_a_macro_of_pythons_finds_it(made):
     assert value_of("asks()", made) == "[1.0]"
+
+
+def test_one_more_python_generates_gpu_code_only_where_that_can_tell_the_python(tmp_path):
+    script = (
+        SCRIPT.partition("    for name")[0]
+        + """    flags="${flags/-fPIC/-Xcompiler=-fPIC} -arch=sm_90"
+    for name in binds asks plain; do nvcc $flags -c $name.cu -o $name.o; done
+    for name in binds asks; do cuobjdump -ptx $name.o > made/$name.ptx; done
+    c++ -shared binds.o asks.o plain.o -L$CUDA_HOME/lib64 -lcudart -o made/all.so
+    """
+    )
+    salt = unique()
+    fill = "template <int N> __global__ void fill(int *out) { *out = N; }\nvoid %s(int *out) { fill<%s><<<1, 1>>>(out); }\n"
+    module = 'PYBIND11_MODULE(all, m) { m.def("binds", &binds, py::arg("out")); }\n'
+    files = {
+        "binds.cu": "#include <torch/extension.h>\n" + fill % ("binds", salt) + module,
+        "asks.cu": "#include <Python.h>\n" + fill % ("asks", f"{salt} * 0 + 7000 + PY_MINOR_VERSION"),
+        "plain.cu": "#include <vector>\n" + fill % ("plain", salt + 1),
+    }
+    project = scripted(tmp_path / "project", script, files)
+    first, second = (wheel(project, "--archs", "9.0", variant=CUDA, python=it) for it in ("3.13", "3.12"))
+    (cell,) = second.json["cells"]
+    assert (cell["compiled"], cell["cached"], cell["fell_back"]) == (2, 1, 0)
+    # The host's side of two sources, and the GPU's side of one.
+    assert (cell["steps"]["cicc"]["run"], cell["steps"]["preprocess"]["run"]) == (1, 3)
+    first, second = members(first), members(second)
+    assert str(salt).encode() in first["binds.ptx"]
+    assert first["binds.ptx"] == second["binds.ptx"]
+    assert b"7013" in first["asks.ptx"]
+    assert b"7012" in second["asks.ptx"]
+    # pybind11 refuses any Python but the one whose headers the host code had.
+    assert b"\0003.13\0" in first["all.so"]
+
+
+def test_every_header_of_python_is_listed(tmp_path):
+    assert unlisted_headers(tmp_path, CPU, "3.12") == set()
 
 
 @pytest.mark.parametrize("python", os.environ.get("TRIM_TEST_PYTHONS", "3.12").split())

@@ -7,6 +7,7 @@ import pytest
 import tomllib
 from harness import ROOT, kernel_builder
 from project_probe import QUESTIONS, check_answers, found, probe_project, try_build
+from scripted import unlisted_headers
 
 SYSTEM = "x86_64-linux"
 
@@ -31,6 +32,7 @@ def check(project, version, cuda, python):
     label = "cu" + cuda.replace(".", "") if cuda else "cpu"
     variant = f"torch{''.join(version.split('.')[:2])}-cxx11-{label}-{SYSTEM}"
     check_answers(found(try_build(project, variant=variant, python=python)), python, f"{version}+{label}", cuda)
+    assert unlisted_headers(project.parent, variant, python) == set()
 
 
 @pytest.mark.parametrize(("version", "cuda", "python"), list(cells()))

@@ -3,7 +3,7 @@
 import uuid
 import zipfile
 
-from harness import CPU, kernel_builder, write_tree
+from harness import CPU, ROOT, kernel_builder, write_tree
 
 BACKEND = """
     import pathlib, subprocess, sysconfig, zipfile
@@ -46,6 +46,14 @@ def members(outcome, index=0):
     with zipfile.ZipFile(outcome.json["wheels"][index]) as archive:
         names = [name for name in archive.namelist() if name.startswith("made/")]
         return {name.removeprefix("made/"): archive.read(name) for name in names}
+
+
+def unlisted_headers(folder, variant, python):
+    """The names in a Python's include folder that lib/trim/python-headers.txt lacks."""
+    script = """ls "$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')" > made/names"""
+    names = members(wheel(scripted(folder / "project", script), variant=variant, python=python))["names"].decode()
+    assert "Python.h" in names
+    return set(names.split()) - set((ROOT / "lib/trim/python-headers.txt").read_text().split())
 
 
 def units(outcome):

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Headers, IndexPool, Names, Overlay};
+use super::{Headers, IndexPool, Names, Overlay, PythonNeed};
 use crate::{
     action::{Action, Entry, Folders, Halt, Input, Node, Output, Program, Record, Runner},
     support::{Result, files},
@@ -20,6 +20,9 @@ pub const REPLACEMENTS: &str = "stable-pybind11";
 pub const PYTHON_HEADERS: &str = "python-headers";
 /// The empty file that an action leaves to say that the full headers are needed, or may be.
 const NEEDS_ALL: &str = "needs-all-headers";
+/// The empty files that say that a project's unit needs less of Python than everything.
+const PYTHON_MARKS: [(PythonNeed, &str); 2] =
+    [(PythonNeed::None, "needs-no-python"), (PythonNeed::OnHost, "needs-python-on-host")];
 /// The bytes that trimming is taken to need.
 const MEMORY: u64 = 64 << 20;
 
@@ -42,10 +45,21 @@ impl Trimmed {
     }
 }
 
+/// What the unit needs of Python, by the record of its trimming.
+pub fn python_need(record: &Record) -> PythonNeed {
+    let marked = PYTHON_MARKS.into_iter().find(|(_, mark)| record.outputs.contains_key(*mark));
+    marked.map(|(need, _)| need).unwrap_or_default()
+}
+
 /// The trimmed headers for `compile`. [`Trimmed::of`] its maker's record says whether there are any.
 pub fn overlay(compile: Action, pool: &Arc<IndexPool>) -> Output {
     let node = with_index(compile, pool, |headers, names, out| {
-        let Overlay { files, why_full } = headers.overlay(names)?;
+        let Overlay { files, why_full, python } = headers.overlay(names)?;
+        if names.is_projects
+            && let Some((_, mark)) = PYTHON_MARKS.into_iter().find(|(need, _)| *need == python)
+        {
+            files::write(&out.join(mark), "")?;
+        }
         for (name, text) in files {
             files::write(&out.join(OVERLAY).join(name), text)?;
         }
@@ -93,10 +107,18 @@ fn forget_python(compile: &mut Action) {
     let Some((_, headers)) = compile.inputs.iter_mut().find(|(path, _)| path == PYTHON_HEADERS) else { return };
     *headers = Input::files([("any".to_owned(), Entry::Text(String::new()))]);
     for argument in &mut compile.arguments {
-        if split_mount(joined_folder(argument).unwrap_or(argument)).0 == PYTHON_HEADERS {
-            argument.clear();
+        if let Some((_, below)) = split_python_folder(argument) {
+            // A folder within Python's has headers of any name. As a path it tells trimming that the unit may read them.
+            *argument = if below.is_empty() { String::new() } else { "cpython/any.h".to_owned() };
         }
     }
+}
+
+/// If the argument names Python's include folder or one within it: the option before the path, and the path's rest.
+pub fn split_python_folder(argument: &str) -> Option<(&str, &str)> {
+    let path = joined_folder(argument).unwrap_or(argument);
+    let below = path.strip_prefix(PYTHON_HEADERS)?.strip_prefix("/include/")?;
+    Some((&argument[..argument.len() - path.len()], split_mount(below).1))
 }
 
 /// The folder in `-Ifolder`, `-isystemfolder` or nvcc's `-isystem=folder`.

@@ -42,9 +42,10 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-pub use action::{OVERLAY, PYTHON_HEADERS, REPLACEMENTS, Trimmed, may_hide, overlay};
+pub use action::{OVERLAY, PYTHON_HEADERS, REPLACEMENTS, Trimmed, may_hide, overlay, python_need, split_python_folder};
 pub use names::Names;
 pub use pool::IndexPool;
+pub use python::{PythonNeed, header_names as python_header_names};
 pub use releases::is_compared;
 
 use self::{
@@ -59,7 +60,7 @@ use self::{
 };
 use crate::{
     cxx::words::Word,
-    support::{IoContext, Result},
+    support::{IoContext, Result, assets},
 };
 
 /// The headers of one torch. They are read when a unit first includes them.
@@ -71,6 +72,7 @@ pub struct Overlay {
     pub files: BTreeMap<String, Vec<u8>>,
     /// Why there are none, although the unit includes torch.
     pub why_full: Option<&'static str>,
+    pub python: PythonNeed,
 }
 
 impl Headers {
@@ -84,19 +86,21 @@ impl Headers {
         let (index, chooser) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let roots = index.load(names.headers.iter().map(String::as_str))?;
         let mut files = BTreeMap::new();
+        let mut python = python::need_without_torch(names);
         if !roots.is_empty() {
             let probes = names.probes();
             if let Some(why) = why_full(names, &probes) {
                 return Ok(Overlay { why_full: Some(why), ..Overlay::default() });
             }
-            let Selection { included, needed, stand_ins, python_stand_ins } =
+            let Selection { included, needed, stand_ins, python_stand_ins, python_need } =
                 select(index, chooser, &roots, names, &probes)?;
             let renderer = render::Renderer { index, included: &included, needed: &needed, stand_ins: &stand_ins };
             files = renderer.render(&roots)?;
             files.extend(python_stand_ins);
+            python = python_need;
         }
         complete::complete(&mut files, index, names)?;
-        Ok(Overlay { files, why_full: None })
+        Ok(Overlay { files, why_full: None, python })
     }
 
     /// Whether the full headers may have a name or a header, called `missing`, that the unit's overlay lacks.
@@ -160,6 +164,7 @@ struct Selection {
     stand_ins: Vec<StandIn>,
     /// Empty unless it does without Python.h and pybind11.
     python_stand_ins: BTreeMap<String, Vec<u8>>,
+    python_need: PythonNeed,
 }
 
 fn select(index: &Index, chooser: &mut Chooser, roots: &[FileId], names: &Names, probes: &Probes) -> Result<Selection> {
@@ -170,12 +175,18 @@ fn select(index: &Index, chooser: &mut Chooser, roots: &[FileId], names: &Names,
     let headers = || names.headers.iter().map(String::as_str);
     let mut tested = chooser.tested_by(&names.libraries, headers())?;
 
+    let mut python_need = PythonNeed::Everywhere;
+    if names.is_projects {
+        python_need = python.least_need(roots, names, probes);
+    }
     let mut without_python = None;
-    if names.is_projects && python.may_leave_out(roots, probes) {
+    if python_need != PythonNeed::Everywhere && !python.headers.is_empty() {
         let shipped = headers().filter(|path| !Index::is_torchs(path) && !python.headers.contains(path));
         tested.extend(chooser.tested_by(&index.as_foreign(), shipped)?);
         let reached = reach(index, &unit, Python::Without);
-        if !reached.wants_python && !python.is_mentioned(&reached.mentioned, &reached.mentioned_in_std, &tested) {
+        if reached.wants_python || python.is_mentioned(&reached.mentioned, &reached.mentioned_in_std, &tested) {
+            python_need = PythonNeed::Everywhere;
+        } else if python_need == PythonNeed::None {
             without_python = Some(reached);
         }
     }
@@ -184,11 +195,15 @@ fn select(index: &Index, chooser: &mut Chooser, roots: &[FileId], names: &Names,
         python_stand_ins = python.stand_ins();
         reached
     } else {
-        tested.extend(chooser.tested_by(&index.as_foreign(), python.headers.iter().copied())?);
+        let mut by_pybind11 = chooser.tested_by(&index.as_foreign(), python.headers.iter().copied())?;
+        for name in listed(assets::text("trim/pybind11-settled.txt")) {
+            by_pybind11.remove(name.as_bytes());
+        }
+        tested.extend(by_pybind11);
         reach(index, &unit, Python::With)
     };
     let stand_ins = chooser.choose(index, &unit, &reached, tested)?;
-    Ok(Selection { needed: reached.needed, included, stand_ins, python_stand_ins })
+    Ok(Selection { needed: reached.needed, included, stand_ins, python_stand_ins, python_need })
 }
 
 /// The words of a list in `lib/trim`, without its comments.

@@ -21,8 +21,8 @@ pub struct Text {
     undefined: Vec<Word>,
     /// By word, whether it is read in any code, condition or macro's body, but for those that only Windows compiles.
     used: Vec<bool>,
-    /// Those of them that may name a namespace or a class.
-    qualifiers: HashSet<Word>,
+    /// The words after `py::` and `pybind11::`, and those namespaces themselves where any word may follow.
+    in_pybind11: HashSet<Word>,
 }
 
 pub type Spellings<'a> = HashSet<&'a [u8]>;
@@ -34,8 +34,8 @@ pub struct Probes<'a> {
     pub detection: Option<&'static str>,
     /// The names that it reads, unless it is compiled for Windows.
     pub used: Spellings<'a>,
-    /// The names that it may use as a namespace or class.
-    pub qualifiers: Spellings<'a>,
+    /// What it names in pybind11's namespace. With `py` or `pybind11` among them, that may be anything.
+    pub in_pybind11: Spellings<'a>,
     /// The macros whose existence or value it may test.
     pub tested: Spellings<'a>,
     /// Whether it may also ask for a name that `##` makes.
@@ -115,8 +115,13 @@ impl Text {
             self.used[words[index] as usize] = true;
             let follows_namespace = matches!(words[..index], [.., NAMESPACE] | [.., NAMESPACE, _, EQUALS]);
             // At the end of a macro's body, anything may come next.
-            if follows_namespace || matches!(at(words, index + 1), SCOPE | NONE) {
-                self.qualifiers.insert(words[index]);
+            let may_qualify = follows_namespace || matches!(at(words, index + 1), SCOPE | NONE);
+            match words[index..] {
+                [PY | PYBIND11, SCOPE, name, ..] if is_name(name) => self.in_pybind11.extend([name]),
+                [namespace @ (PY | PYBIND11), ..] if may_qualify || namespace == PYBIND11 => {
+                    self.in_pybind11.extend([namespace]);
+                }
+                _ => {}
             }
             index += 1;
         }
@@ -174,7 +179,7 @@ impl Text {
             reads_counter: self.conditions.contains(&COUNTER) || self.runs().any(|words| words.contains(&COUNTER)),
             detection: self.detection(),
             used: spell((0..).zip(&self.used).filter(|(_, is_used)| **is_used).map(|(word, _)| word).collect()),
-            qualifiers: spell(self.qualifiers.clone()),
+            in_pybind11: spell(self.in_pybind11.clone()),
             tested: spell(tested),
             tests_pasted_names: in_conditions.into_iter().any(pastes),
             defined: spell(own.into_iter().chain(self.undefined.iter().copied()).collect()),

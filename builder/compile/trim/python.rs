@@ -2,6 +2,7 @@
 //!
 //! A unit that uses any of it gets Python.h and pybind11 whole, and torch's type casters with them. Most units of a
 //! project include `<torch/extension.h>` and use none of it. They get stand-ins, which are the same for every Python.
+//! A `.cu` file that only binds its functions needs the real headers, but any Python's give it the same GPU code.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -50,6 +51,31 @@ struct Patterns {
 
 fn is_pythons(name: &[u8]) -> bool {
     NAMES.whole.contains(name) || NAMES.prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// How much of a unit depends on which Python it is compiled for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PythonNeed {
+    None,
+    /// Its host code does, as a binding's does. Its GPU code is the same with any Python's headers.
+    OnHost,
+    #[default]
+    Everywhere,
+}
+
+/// The names in the include folders of all pinned Pythons, each with whether an overlay may have a stand-in for it.
+pub fn header_names() -> impl Iterator<Item = (&'static str, bool)> {
+    super::listed(assets::text("trim/python-headers.txt")).map(|name| (name, PYTHON_HEADERS.contains(&name)))
+}
+
+fn is_in_pythons_folder(path: &str) -> bool {
+    header_names().any(|(name, _)| path.split('/').next() == Some(name))
+}
+
+/// The need of a unit that includes nothing of torch's, and so gets no stand-ins.
+pub fn need_without_torch(names: &Names) -> PythonNeed {
+    let names_one = names.headers.iter().any(|path| is_header(path) || is_in_pythons_folder(path));
+    if names_one { PythonNeed::Everywhere } else { PythonNeed::None }
 }
 
 /// Whether it is a header of Python or of pybind11.
@@ -101,25 +127,41 @@ impl<'a> PythonSide<'a> {
         self.headers.iter().any(|path| path.starts_with(PYBIND11_FOLDER))
     }
 
-    /// Whether the unit's own text lets us try to do without Python.
-    pub fn may_leave_out(&self, roots: &[FileId], probes: &Probes) -> bool {
+    /// The least that the unit's own text needs of Python. A search of torch's headers may show that it needs more.
+    pub fn least_need(&self, roots: &[FileId], names: &Names, probes: &Probes) -> PythonNeed {
         let has_stand_in =
             |path: &&str| path.strip_prefix(PYBIND11_FOLDER).is_none_or(|it| PYBIND11_HEADERS.contains(&it));
         let is_entrance = |file: &File| ENTRANCES.contains(&file.path.trim_start_matches(API_FOLDER));
-        let is_observed = probes.opens_std
-            || probes.tests_pasted_names
-            || probes.qualifiers.contains(&b"py"[..])
-            || probes.used.iter().any(|name| is_pythons(name));
+        let is_binding_word = |name: &[u8]| matches!(name, b"pybind11" | b"PYBIND11_MODULE");
+        let is_portable =
+            |name: &[u8]| super::listed(assets::text("trim/pybind11-portable.txt")).any(|it| it.as_bytes() == name);
         // With the first, Python.h includes less. With the second, code for Windows counts.
         let changes_headers = ["Py_LIMITED_API", "_WIN32"].iter().any(|name| probes.defined.contains(name.as_bytes()));
-        !self.headers.is_empty()
-            && self.headers.iter().all(has_stand_in)
-            && roots.iter().all(|root| !self.files[*root] || is_entrance(&self.index.files[*root]))
-            && !is_observed
-            && !changes_headers
+        if names.headers.iter().any(|path| is_in_pythons_folder(path) && !is_header(path)) {
+            return PythonNeed::Everywhere;
+        }
+        if self.headers.is_empty() {
+            return PythonNeed::None;
+        }
+        if changes_headers
+            || probes.tests_pasted_names
+            || !self.headers.iter().all(has_stand_in)
+            || roots.iter().any(|root| self.files[*root] && !is_entrance(&self.index.files[*root]))
+            || probes.used.iter().any(|name| is_pythons(name) && !is_binding_word(name))
+            || !probes.in_pybind11.iter().all(|name| is_portable(name))
+        {
+            return PythonNeed::Everywhere;
+        }
+        let binds = !probes.in_pybind11.is_empty() || probes.used.iter().any(|name| is_binding_word(name));
+        match binds || probes.opens_std {
+            // Each Python's headers may advance the counter by another number.
+            true if probes.reads_counter => PythonNeed::Everywhere,
+            true => PythonNeed::OnHost,
+            false => PythonNeed::None,
+        }
     }
 
-    /// Whether an item on Python's side is of no use to a unit that [may do without](Self::may_leave_out), although the
+    /// Whether an item on Python's side is of no use to a unit that [may do without](Self::least_need), although the
     /// search by names wants it.
     pub fn is_idle(&self, item: &Item) -> bool {
         let spell = |word| self.index.dictionary.spelling(word);

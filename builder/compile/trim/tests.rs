@@ -317,6 +317,45 @@ fn only_a_unit_that_could_tell_gets_python() {
     }
 }
 
+#[test]
+fn a_unit_needs_as_much_of_python_as_it_could_notice() {
+    let (_folder, headers) = headers(&WITH_PYTHON);
+    let need = |unit: &str| {
+        let mut names = Names::default();
+        names.is_projects = true;
+        names.add(unit.as_bytes());
+        headers.overlay(&names).unwrap().python
+    };
+    let with_torch = |unit: &str| need(&format!("#include <torch/extension.h>\n{unit}"));
+    assert_eq!(need("#include <vector>\nint Py;"), PythonNeed::None);
+    assert_eq!(with_torch("A a; float py;"), PythonNeed::None);
+    for unit in ["#include <Python.h>", "#include <pybind11/pybind11.h>", "#if __has_include(<pyconfig.h>)\n#endif"] {
+        assert_eq!(need(unit), PythonNeed::Everywhere, "{unit}");
+    }
+    for unit in [
+        "PYBIND11_MODULE(m, m) { m.def(\"f\", &f, py::arg(\"x\"), pybind11::call_guard<py::gil_scoped_release>()); }",
+        "using namespace pybind11::literals;",
+        "using namespace std;",
+    ] {
+        assert_eq!(with_torch(unit), PythonNeed::OnHost, "{unit}");
+    }
+    for unit in [
+        "#include <structmember.h>",
+        "#include <cpython/code.h>",
+        "int x = PY_MINOR_VERSION;",
+        "int x = sizeof(PyObject);",
+        "int x = sizeof(py::detail::internals);",
+        "#ifdef PYBIND11_HAS_SUBINTERPRETER_SUPPORT\n#endif",
+        "using namespace py;",
+        "namespace other = pybind11;",
+        "#define NAMESPACE py",
+        "PYBIND11_MODULE(m, m) {} int x = __COUNTER__;",
+        "PYBIND11_MODULE(m, m) {} int x = wrap({});",
+    ] {
+        assert_eq!(with_torch(unit), PythonNeed::Everywhere, "{unit}");
+    }
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 

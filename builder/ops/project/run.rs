@@ -102,7 +102,7 @@ impl Wrapped<'_> {
         let version = self.cell.python;
         let include = &self.python.include;
         if !include.join("Python.h").is_file() {
-            let headers = toolchains.get(&python::headers(toolchains.catalogue, version)?, Check::Intact)?;
+            let headers = toolchains.get(&python::headers(version)?, Check::Intact)?;
             return Ok(Some(headers.join(layout::python_headers(version))));
         }
         let name = format!("{}-linux-gnu/python{version}/pyconfig.h", System::host().processor());

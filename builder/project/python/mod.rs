@@ -21,7 +21,7 @@ use super::{
     layout::{self, Mount},
 };
 use crate::{
-    backend::Target,
+    backend::{self, Target},
     cache::once,
     platform::{PythonVersion, System},
     support::{Error, Result, assets, digest::Sha256, parallel},
@@ -163,8 +163,15 @@ pub fn resolve(toolchains: &Toolchains, cells: &[Cell], requirements: &[String])
 }
 
 /// The component that has this Python's headers, in [`layout::python_headers`].
-pub fn headers(_: &Catalogue, python: PythonVersion) -> Result<Component> {
+pub fn headers(python: PythonVersion) -> Result<Component> {
     projects::python(python, System::host())
+}
+
+/// The one Python with whose headers a binding's GPU code is compiled for all, if the cell's backend can do that.
+pub fn for_gpu_code(cell: &Cell) -> Option<(PythonVersion, Component)> {
+    backend::of(cell.target().compute.backend)?.steps?;
+    let version = "3.12".parse().expect("it is a version");
+    Some((version, headers(version).ok()?))
 }
 
 /// The sandbox's git, which also runs outside it.

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     action::{Entry, Input},
     backend::{self, Language, instructions},
-    compile::{Compile, Driver, Files},
+    compile::{Compile, Driver, Files, PythonHeaders, trim::PYTHON_HEADERS},
     plan::shard::Shard,
     run::{
         diagnosis,
@@ -36,6 +36,7 @@ pub struct Toolset {
     /// What an action may read of the toolchain.
     pub inputs: Vec<(String, Input)>,
     pub shell: Option<Input>,
+    pub python_for_gpu: Option<PythonHeaders>,
     /// What a compiler needs in an action beyond the usual variables.
     pub environment: BTreeMap<String, String>,
     pub folders: Folders,
@@ -227,17 +228,24 @@ impl Connection<'_> {
         } else {
             BTreeMap::new()
         };
+        // Trimming knows what a unit reads. Without it, one that searches nothing of torch or Python is the same for all.
+        let may_read = |mount: &str| {
+            let is_cells = mount == PYTHON_HEADERS || mount.starts_with("torch");
+            !is_cells || unit.may_trim || unit.arguments.iter().any(|it| it.contains(&format!("{mount}/")))
+        };
+        let toolchain: Vec<_> = toolset.inputs.iter().filter(|(mount, _)| may_read(mount)).cloned().collect();
         let compile = Compile {
             arguments: unit.arguments.clone(),
             environment: &toolset.environment,
             source: &unit.source,
             identity: &unit.identity,
             driver,
-            toolchain: &toolset.inputs,
+            toolchain: &toolchain,
             shell: toolset.shell.clone(),
             files,
             conversion: None,
             may_trim: unit.may_trim,
+            python_for_gpu: toolset.python_for_gpu.as_ref(),
             unique_name: None,
             has_debug_information: unit.has_line_information,
             real_folders: &real_folders,

@@ -200,6 +200,9 @@ fn action_of(step: &ListedStep, compile: &CompilerRun, earlier: &[Product]) -> A
         keep_only_programs(&mut action);
         drop_absent_folders(&mut action.arguments);
     }
+    if kind == "preprocess" && step.arguments.iter().any(|argument| argument.starts_with("-D__CUDA_ARCH__=")) {
+        (compile.adapt_for_gpu)(&mut action);
+    }
     if kind == "compile" {
         action.arguments.extend(real_folder_options(compile.real_folders));
     } else {

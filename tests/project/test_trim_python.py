@@ -122,7 +122,10 @@ def test_one_more_python_generates_gpu_code_only_where_that_can_tell_the_python(
     """
     )
     salt = unique()
-    fill = "template <int N> __global__ void fill(int *out) { *out = N; }\nvoid %s(int *out) { fill<%s><<<1, 1>>>(out); }\n"
+    fill = """
+        template <int N> __global__ void fill(int *out) { *out = N; }
+        void %s(int *out) { fill<%s><<<1, 1>>>(out); }
+        """
     module = 'PYBIND11_MODULE(all, m) { m.def("binds", &binds, py::arg("out")); }\n'
     files = {
         "binds.cu": "#include <torch/extension.h>\n" + fill % ("binds", salt) + module,

@@ -31,6 +31,15 @@ class Cost:
         return Cost(self.wall + other.wall, self.cpu + other.cpu, *memories)
 
 
+def empty_cache(folder: Path, lasting: Path) -> Path:
+    """Makes `folder` a cache in which nothing is compiled yet. Its toolchains are those of the cache `lasting`."""
+    folder.mkdir(exist_ok=True)
+    for part in ("toolchains", "downloads"):
+        (lasting / part).mkdir(parents=True, exist_ok=True)
+        (folder / part).symlink_to(lasting / part)
+    return folder
+
+
 def read(path: Path) -> str:
     try:
         return path.read_text()

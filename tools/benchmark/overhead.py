@@ -12,7 +12,7 @@ import uuid
 from pathlib import Path
 
 import large
-from measure import measure
+from measure import empty_cache, measure
 
 VARIANT = "torch213-cxx11-cpu-x86_64-linux"
 # The difference between two builds leaves out what a build pays once.
@@ -30,9 +30,7 @@ class Builds:
 
     def seconds(self, kernel: Path, flags: list[str], shared_cache: str) -> float:
         """Builds as a machine that has only the toolchains."""
-        cache = Path(tempfile.mkdtemp(dir=self.work))
-        for part in ("toolchains", "downloads"):
-            (cache / part).symlink_to(self.toolchains.with_name(part))
+        cache = empty_cache(Path(tempfile.mkdtemp(dir=self.work)), self.toolchains.parent)
         variables = {"KERNEL_BUILDER_CACHE": cache, "KERNEL_BUILDER_SHARED_CACHE": shared_cache}
         chosen = ["--variant", VARIANT, "--out", tempfile.mkdtemp(dir=self.work)]
         return measure(self.binary, "build", kernel, *chosen, *flags, env=variables).wall

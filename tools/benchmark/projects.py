@@ -14,7 +14,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from measure import Cost, measure
+from measure import Cost, empty_cache, measure
 from pip_peer import Peer
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,11 +39,7 @@ class Benchmark:
         self.project = Path(shutil.copytree(options.project, work / options.project.resolve().name, symlinks=True))
         self.wheels = options.folder / "wheels" / self.project.name
         shutil.rmtree(self.wheels, ignore_errors=True)
-        # The toolchains stay from run to run, and nothing that was compiled does.
-        (work / "cache").mkdir()
-        for part in ("toolchains", "downloads"):
-            (options.folder / "cache" / part).mkdir(parents=True, exist_ok=True)
-            (work / "cache" / part).symlink_to(options.folder / "cache" / part)
+        empty_cache(work / "cache", options.folder / "cache")
 
     def ours(self, *arguments: object) -> Cost:
         variables = {"KERNEL_BUILDER_CACHE": self.work / "cache", "KERNEL_BUILDER_SHARED_CACHE": ""}

@@ -16,7 +16,7 @@ from typing import Any
 
 import large
 import upstream
-from measure import Cost, measure
+from measure import Cost, empty_cache, measure
 
 ROOT = Path(__file__).resolve().parents[2]
 CASES = ["cold", "python", "host", "archs", "commit", "checkout", "unchanged", "nix", "plan", "download"]
@@ -80,11 +80,7 @@ class Benchmark:
         self.options, self.work = options, work
         self.variant: str = options.variants[0]
         self.kernel = checkout(options.kernel, work / "ours/kernel", options.archs)
-        # The toolchains stay from run to run, and nothing that was compiled does.
-        (work / "cache").mkdir()
-        for part in ("toolchains", "downloads"):
-            (options.folder / "cache" / part).mkdir(parents=True, exist_ok=True)
-            (work / "cache" / part).symlink_to(options.folder / "cache" / part)
+        empty_cache(work / "cache", options.folder / "cache")
         self.environment: dict[str, object] = {
             "KERNEL_BUILDER_CACHE": work / "cache",
             "KERNEL_BUILDER_SHARED_CACHE": "",

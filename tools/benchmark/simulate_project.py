@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import measure
+from measure import empty_cache, measure
 from simulate import GIB, ROW, UNITS, Step, wall_seconds
 
 
@@ -57,8 +57,7 @@ def main() -> None:
     print("| Variant | Python | GPU units | The rest, CPU s |\n" + "| --- " * 4 + "|")
     with tempfile.TemporaryDirectory(dir=usual.parent) as folder:
         work = Path(folder)
-        (work / "cache").mkdir()
-        (work / "cache/toolchains").symlink_to(usual / "toolchains")
+        empty_cache(work / "cache", usual)
         variables: dict[str, object] = {"KERNEL_BUILDER_CACHE": work / "cache", "KERNEL_BUILDER_SHARED_CACHE": work}
         cells = [f"--variant={variant}" for variant in options.variants] + ["--python=3.12,3.13"]
         measure(

@@ -110,6 +110,11 @@ def test_binaries_load_without_the_folders_of_the_build(tmp_path):
     assert search_path(demo / "ops.so") == ["$ORIGIN/own:$ORIGIN/../torch/lib"]
     assert search_path(demo / "libs/libnear.so") == []
 
+    # These search paths had to grow, and those who pack images strip what they install, with the system's binutils.
+    run("strip", demo / "far.so", demo / "near.so", demo / "bin/far")
+    assert [call(demo / "far.so", "far"), call(demo / "near.so", "near")] == ["2", "3"]
+    run(demo / "bin/far", status=2)
+
 
 @pytest.mark.parametrize(
     "needed, version, platform, cause",

@@ -6,13 +6,15 @@ import re
 
 import pytest
 from harness import CPU, CUDA, ROOT, with_torch
-from scripted import members, scripted, unique, unlisted_headers, wheel
+from scripted import members, scripted, unique, units, unlisted_headers, wheel
 
-SCRIPT = """
+FLAGS = """
     eval "$(python -c '
     import sysconfig
     print("include=" + sysconfig.get_path("include"), "torch=" + sysconfig.get_path("platlib") + "/torch")')"
     flags="-std=c++20 -fPIC -I$torch/include -I$torch/include/torch/csrc/api/include -I$include"
+    """
+SCRIPT = """
     for name in binding plain asks; do c++ $flags -DTORCH_API_INCLUDE_EXTENSION_H -c $name.cpp -o $name.o; done
     c++ -shared binding.o plain.o asks.o -L$torch/lib -lc10 -ltorch_cpu -ltorch_python -o made/casters.so
     echo __COUNTER__ | c++ $flags -include torch/extension.h -E -x c++ - | tail -1 > made/counter
@@ -76,7 +78,7 @@ ASKS = """
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("casters")
     files = {"binding.cpp": BINDING, "plain.cpp": PLAIN, "asks.cpp": ASKS}
-    outcome = wheel(scripted(folder / "project", SCRIPT, files))
+    outcome = wheel(scripted(folder / "project", FLAGS + SCRIPT, files))
     (cell,) = outcome.json["cells"]
     assert (cell["compiled"] + cell["cached"], cell["fell_back"]) == (3, 0)
     for name, content in members(outcome).items():
@@ -113,14 +115,12 @@ def test_a_unit_that_tests_a_macro_of_pythons_finds_it(made):
 
 
 def test_one_more_python_generates_gpu_code_only_where_that_can_tell_the_python(tmp_path):
-    script = (
-        SCRIPT.partition("    for name")[0]
-        + """    flags="${flags/-fPIC/-Xcompiler=-fPIC} -arch=sm_90"
+    script = """
+    flags="${flags/-fPIC/-Xcompiler=-fPIC} -arch=sm_90"
     for name in binds asks plain; do nvcc $flags -c $name.cu -o $name.o; done
     for name in binds asks; do cuobjdump -ptx $name.o > made/$name.ptx; done
     c++ -shared binds.o asks.o plain.o -L$CUDA_HOME/lib64 -lcudart -o made/all.so
     """
-    )
     salt = unique()
     fill = """
         template <int N> __global__ void fill(int *out) { *out = N; }
@@ -132,7 +132,7 @@ def test_one_more_python_generates_gpu_code_only_where_that_can_tell_the_python(
         "asks.cu": "#include <Python.h>\n" + fill % ("asks", f"{salt} * 0 + 7000 + PY_MINOR_VERSION"),
         "plain.cu": "#include <vector>\n" + fill % ("plain", salt + 1),
     }
-    project = scripted(tmp_path / "project", script, files)
+    project = scripted(tmp_path / "project", FLAGS + script, files)
     first, second = (wheel(project, "--archs", "9.0", variant=CUDA, python=it) for it in ("3.13", "3.12"))
     (cell,) = second.json["cells"]
     assert (cell["compiled"], cell["cached"], cell["fell_back"]) == (2, 1, 0)
@@ -145,6 +145,16 @@ def test_one_more_python_generates_gpu_code_only_where_that_can_tell_the_python(
     assert b"7012" in second["asks.ptx"]
     # pybind11 refuses any Python but the one whose headers the host code had.
     assert b"\0003.13\0" in first["all.so"]
+
+
+def test_torchs_pybind11_finds_the_headers_that_a_project_brings(tmp_path):
+    script = FLAGS + "c++ $flags -Iown -c uses.cpp -o uses.o"
+    files = {
+        "uses.cpp": f"#include <pybind11/stl.h>\npybind11::object *x; int own = OWN + {unique()};\n",
+        # pybind11 includes this name, as it does Eigen's.
+        "own/valarray": "#define OWN 1\n#include_next <valarray>\n",
+    }
+    assert units(wheel(scripted(tmp_path / "project", script, files))) == (1, 0, 0)
 
 
 def test_every_header_of_python_is_listed(tmp_path):

@@ -19,7 +19,7 @@ BOTH = """
 def test_every_way_to_find_a_header_gives_the_real_compilers_object(tmp_path):
     script = """
         ln -s ../far/linked.h near/link.h
-        both cc -O2 -c plain.c
+        both cc -O2 --fast-math -c plain.c
         both c++ -c plain.c
         both cc -x c++ -c plain.c
         both c++ -Inear -I far -iquote quoted -isystem system -idirafter last -Imissing -c search.cpp

@@ -232,7 +232,9 @@ impl Dynamic {
         let first = self.segments.iter().find(|segment| is_loaded(segment)).unwrap_or(&added);
         let base = first.p_vaddr(LE).saturating_sub(first.p_offset(LE));
         let mapped = added.p_vaddr(LE).saturating_add(added.p_memsz(LE)).saturating_sub(base);
-        let start = mapped.max(file.metadata()?.len()).next_multiple_of(added.p_align(LE).max(8));
+        // Older releases of `strip` move the segment's start down by up to a page, which must not be the one before.
+        let page = added.p_align(LE).max(8);
+        let start = mapped.max(file.metadata()?.len()).next_multiple_of(page) + page;
         let place = |segment: &mut ProgramHeader64<LE>, size: u64| {
             segment.p_offset.set(LE, start);
             segment.p_vaddr.set(LE, base + start);

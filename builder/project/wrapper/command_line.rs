@@ -241,7 +241,10 @@ impl CommandLine {
                     // A compiler passes over a folder that is not there.
                     let Some(real) = real_path(path).filter(|real| Path::new(real).is_dir()) else { continue };
                     let places = match folders.of_pinned(&real) {
-                        Some(places) => places,
+                        Some(places) => {
+                            search.add_pinned(&real);
+                            places
+                        }
                         None => vec![format!("src/{}", search.add_folder(&real, option, folders)?)],
                     };
                     for place in places {

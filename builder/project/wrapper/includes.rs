@@ -29,6 +29,8 @@ pub struct SearchPath {
     /// For names in quotes alone.
     quote_folders: Vec<String>,
     folders: Vec<String>,
+    /// The pinned folders. Their files are an action's anyway.
+    pinned: Vec<String>,
     /// The source, and the files that are read before it.
     files: Vec<String>,
     /// The names of those that must be searched for.
@@ -75,6 +77,10 @@ impl SearchPath {
     pub fn add_folder(&mut self, path: &str, option: &str, folders: &Folders) -> Result<String, Obstacle> {
         if option == "-iquote" { &mut self.quote_folders } else { &mut self.folders }.push(path.to_owned());
         place(path, folders)
+    }
+
+    pub fn add_pinned(&mut self, path: &str) {
+        self.pinned.push(path.to_owned());
     }
 
     /// Returns the file's path below `src/`.
@@ -144,6 +150,9 @@ impl Scan<'_> {
             return if Path::new(name).exists() { Err(format!("it includes {name}")) } else { Ok(()) };
         }
         let search = self.search;
+        if name.starts_with("pybind11/") {
+            search.pinned.iter().try_for_each(|folder| self.follow_pinned(folder, name))?;
+        }
         let mut bases: Vec<&str> = search.folders.iter().map(String::as_str).collect();
         if is_quoted {
             bases.extend(search.quote_folders.iter().map(String::as_str).chain(own_folder));
@@ -169,6 +178,22 @@ impl Scan<'_> {
                 self.reached.missing.insert(path);
             } else if path == spelled || self.tried.insert(path.clone()) {
                 self.pending.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Torch's copy of pybind11 has headers for libraries that the build brings itself, such as Eigen.
+    fn follow_pinned(&mut self, folder: &str, name: &str) -> Result<(), Obstacle> {
+        let path = format!("{folder}/{name}");
+        if !self.tried.insert(path.clone()) {
+            return Ok(());
+        }
+        let Ok(content) = fs::read(&path) else { return Ok(()) };
+        for (included, is_quoted) in &includes::scan(&content).names {
+            match relative::join(relative::folder_of(name), included) {
+                Some(beside) if *is_quoted => self.follow_pinned(folder, &beside)?,
+                _ => self.include(included, None, false)?,
             }
         }
         Ok(())

@@ -130,7 +130,7 @@ const NVCC: Table = &[
 
 /// GCC's and Clang's options of these families name no file, unless they start as one of [`WITH_FILES`] does.
 const PLAIN_FAMILIES: &str = "-O -g -W -f -m -std= --std= --offload-arch= --amdgpu-target= -pedantic";
-const PLAIN_SWITCHES: &str = "-w -pthread -ansi --offload-compress";
+const PLAIN_SWITCHES: &str = "-w -pthread -ansi --fast-math --offload-compress";
 /// These read or write a file of their own, take the next argument, or pass on options that may.
 const WITH_FILES: &str = "-Wa, -Wp, -gsplit-dwarf -fprofile -fauto-profile -fbranch-probabilities -ftest-coverage \
     -fplugin -fdump -fstack-usage -fcallgraph-info -fopt-info -fsave-optimization-record -fmodule -fdeps -fpch \

@@ -1,6 +1,6 @@
 //! The Python side of a plan.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -105,8 +105,9 @@ pub fn ops_name_suffix(
         Framework::Torch { stable_abi, .. } => stable_abi.get(&backend),
         _ => None,
     };
+    let own: Vec<_> = manifest.sections.iter().filter(|section| section.backend == backend).collect();
     let mut sections = Vec::new();
-    for section in manifest.sections.iter().filter(|section| section.backend == backend) {
+    for section in &own {
         let names = |names: &[(String, _)]| names.iter().any(|(name, _)| *name == section.name);
         let omitted_on: Vec<_> =
             settings.processors.iter().filter(|(_, own)| names(&own.omit)).map(|(processor, _)| processor).collect();
@@ -114,6 +115,16 @@ pub fn ops_name_suffix(
         let archs = (&section.cuda_capabilities, section.cuda_minver, &section.rocm_archs);
         sections.push((files, archs, omitted_on, names(&settings.separate.concat())));
     }
+    // Only sections that share their symbols add to the hash, so that other kernels keep the names that they had.
+    let mut groups = BTreeSet::new();
+    for group in &settings.separate {
+        let members: Vec<usize> =
+            (0..own.len()).filter(|&index| group.iter().any(|(name, _)| *name == own[index].name)).collect();
+        if members.len() > 1 {
+            groups.insert(members);
+        }
+    }
+    let compiled: Vec<Sha256> = compiled.iter().copied().chain(groups.iter().map(Sha256::of_value)).collect();
     let headers: Vec<_> = settings.headers.iter().map(|(name, pin)| (name, pin.archive.sha256, &pin.include)).collect();
     let pinned = (&pin.snapshot.name, headers, &settings.ptxas);
     Sha256::of_value(&(described, shipped, binding, stable_abi, sections, pinned, compiled)).short(10)

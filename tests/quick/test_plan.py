@@ -134,6 +134,19 @@ def test_the_ops_name_follows_the_inputs_and_not_the_folder(tmp_path):
     assert len({name, *(other["id"] for other in others)}) == 4
 
 
+def test_the_ops_name_follows_which_sections_share_their_symbols(tmp_path):
+    sections = "".join(f'[kernel.{it}]\nbackend = "cpu"\ndepends = []\nsrc = ["{it}.cpp"]\n' for it in "bcd")
+    write_tree(tiny_kernel(tmp_path, {"a.cpp": ""}, sections), dict.fromkeys(["b.cpp", "c.cpp", "d.cpp"], ""))
+
+    def name(*separate):
+        write_tree(tmp_path, {"kernel-builder.toml": f'snapshot = "2026-09-02"\nlink.separate = {list(separate)}\n'})
+        return plan(tmp_path, CPU)["id"]
+
+    assert name("b", "c", "d") == name(["b"], "d", ["c"])
+    assert name(["b", "c"], "d") == name("d", ["c", "b"])
+    assert len({name("b", "c", "d"), name(["b", "c"], "d"), name("b", ["c", "d"]), name(["b", "c", "d"])}) == 4
+
+
 @pytest.mark.parametrize(
     "bounds, twelve",
     [("", "cu126"), ('[general.cuda]\nminver = "12.7"', "cu128"), ('[general.cuda]\nminver = "13"', "")],

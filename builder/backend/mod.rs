@@ -143,7 +143,7 @@ impl Definition {
         if self.gpu_extensions.contains(&extension) {
             return Some(self.gpu_language);
         }
-        let is_cxx = ["cpp", "cc", "cxx", "c++", "C", "CPP"].contains(&extension);
+        let is_cxx = Language::Cxx.extensions().contains(&extension);
         is_cxx.then_some(if is_in_section { self.section_language } else { Language::Cxx })
     }
 

@@ -30,6 +30,26 @@ pub enum Language {
 }
 
 impl Language {
+    /// The extensions by which a kernel's source of this language is known.
+    pub fn extensions(self) -> &'static [&'static str] {
+        match self {
+            Self::C => &["c"],
+            Self::Cxx | Self::Sycl => &["cpp", "cc", "cxx", "c++", "C", "CPP"],
+            Self::Cuda => &["cu"],
+            Self::Hip => &["cu", "hip"],
+            Self::Assembly => &["s"],
+            Self::AssemblyWithCpp => &["S", "sx"],
+            Self::Object | Self::Rust | Self::Link => &[],
+        }
+    }
+
+    /// What a source's name tells. A backend may have the last word, as with `.cu` for HIP.
+    pub fn of_path(path: &str) -> Option<Self> {
+        let (_, extension) = path.rsplit_once('.')?;
+        let all = [Self::C, Self::Cxx, Self::Cuda, Self::Hip, Self::Assembly, Self::AssemblyWithCpp];
+        all.into_iter().find(|language| language.extensions().contains(&extension))
+    }
+
     pub fn dialect(self) -> Dialect {
         if self == Self::Cuda { Dialect::Nvcc } else { Dialect::Gnu }
     }

@@ -29,7 +29,7 @@ pub fn licences(root: &Path) -> Result<Vec<PathBuf>> {
     publishable(root, "", is_licence)
 }
 
-fn is_licence(name: &str) -> bool {
+pub fn is_licence(name: &str) -> bool {
     let is_plain =
         name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter)) && !name.contains("..");
     is_plain && LICENCE_FILES.iter().any(|start| name.to_uppercase().starts_with(start))

@@ -30,7 +30,7 @@ pub struct Arguments {
     /// The folder of the project's setup.py or pyproject.toml, if that is not the top
     #[arg(long, value_name = "DIR")]
     subfolder: Option<String>,
-    /// A file of settings for the project, such as one with a lock of ROCm
+    /// A file of settings for the project, such as one with a lock of ROCm. Porting again needs it again
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
     /// The kernel's name, or its repository on the Hub [default: the package's name, or for loose files that of DIR]
@@ -111,6 +111,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
         backends,
         torch,
         subfolder,
+        has_settings: settings.is_some(),
         variables,
         packages,
         functions,

@@ -107,9 +107,11 @@ impl<'a> ListedFiles<'a> {
             let cargo_manifest = indices.iter().find_map(|&index| tables[index].section?.cargo_manifest.as_deref());
             let language = match extension(path) {
                 _ if cargo_manifest.is_some() => (cargo_manifest == Some(path)).then_some(Language::Rust),
-                "c" => Some(Language::C),
-                "s" => Some(Language::Assembly),
-                "S" | "sx" => Some(Language::AssemblyWithCpp),
+                _ if let own @ Some(Language::C | Language::Assembly | Language::AssemblyWithCpp) =
+                    Language::of_path(path) =>
+                {
+                    own
+                }
                 other if other == object => {
                     let is_on_link_line = flags.lists().any(|list| list.link_files.contains(path));
                     (!is_on_link_line).then_some(Language::Object)

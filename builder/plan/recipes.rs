@@ -52,8 +52,7 @@ fn read_flags(recipe: &mut Recipe, remarks: &mut Remarks) {
     recipe.has_debug_information = debugging::is_asked_for(&options, recipe.language);
     recipe.chooses_openmp =
         options.iter().any(|option| OPENMP_SWITCHES.contains(&option.split(['=', ':']).next().unwrap_or_default()));
-    let lto_switch = options.iter().rfind(|option| ["-flto", "-fno-lto"].contains(&flags::name_of(option)));
-    recipe.has_bytecode = recipe.syntax == Syntax::Gnu && lto_switch.is_some_and(|last| last != "-fno-lto");
+    recipe.has_bytecode = recipe.syntax == Syntax::Gnu && flags::lto_switch(&options) == Some(true);
     if let Some(flag) = options.iter().find(|option| instructions::is_native(option)) {
         recipe.is_tuned = true;
         recipe.defines.push(instructions::this_processor().to_owned());

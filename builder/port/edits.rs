@@ -14,10 +14,6 @@ impl Edits {
         self.replace(position..position, text);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// An edit inside another is left out.
     pub fn apply(mut self, text: &[u8]) -> Vec<u8> {
         self.0.sort_by_key(|(span, _)| (span.start, span.end));

@@ -7,7 +7,8 @@ use std::{
 
 use super::{
     binding,
-    original::{Build, Original},
+    options::PortOptions,
+    original::{Build, Files, Original},
 };
 use crate::{
     backend::Language,
@@ -18,11 +19,11 @@ use crate::{
         layout::PROJECT,
         listening::{Heard, Library, Source, Unit},
     },
-    support::{Error, IoContext, Result, digest::Sha256, error::nearest, files, git, relative, text, ui},
+    support::{Error, Result, digest::Sha256, error::nearest, files, git, relative, text, ui},
 };
 
-const COMPILED: [&str; 6] = ["cpp", "cc", "cxx", "c", "cu", "hip"];
 const TRACK_HINT: &str = "if it holds no secret, run `git add --force` on it in the project, and port again";
+const EXTENSION_HEADER: &str = "#include <torch/extension.h>\n";
 /// What `torch.utils.cpp_extension` gives the GPU's compiler.
 const CUDA_FLAGS: &str = "-D__CUDA_NO_HALF_OPERATORS__ -D__CUDA_NO_HALF_CONVERSIONS__ -D__CUDA_NO_BFLOAT16_CONVERSIONS__ \
     -D__CUDA_NO_HALF2_OPERATORS__";
@@ -30,113 +31,95 @@ const HIP_FLAGS: &str = "-DCUDA_HAS_FP16=1 -D__HIP_NO_HALF_OPERATORS__=1 -D__HIP
 /// A function with one of these words before its name is not for Python to call.
 const NOT_BOUND: [&str; 8] = ["static", "inline", "template", "__global__", "__device__", "operator", "=", "typedef"];
 
-pub struct Loose<'a> {
-    /// Files, or one folder.
-    pub paths: &'a [PathBuf],
-    pub module: &'a str,
-    pub backends: &'a [Backend],
-    /// Those to bind, if the user says.
-    pub functions: &'a [String],
+/// `paths` are files or folders. `installed` becomes an empty folder, since there is no Python.
+pub fn read(paths: &[PathBuf], module: &str, options: &PortOptions, installed: &Path) -> Result<Original> {
+    let (root, found) = find(paths)?;
+    let mut ignored = git::ignored(&root)?;
+    // The rules of a repository that ignores all the sources were not written for them.
+    if !root.join(".git").exists() && found.iter().all(|name| ignored.contains(name)) {
+        ignored = git::ignored_by_own_rules(&root)?;
+    }
+    let (left_out, sources): (Vec<_>, Vec<_>) = found.into_iter().partition(|name| ignored.contains(name));
+    if sources.is_empty() {
+        return Err(Error::new(format!("git ignores {}", left_out.join(", "))).hint(TRACK_HINT));
+    }
+    if !left_out.is_empty() {
+        ui::notice(format_args!("what git ignores is not copied: {}", left_out.join(", ")));
+    }
+    let left_out = ignored.iter().map(|name| root.join(name)).collect();
+    let mut original = Original { folder: root.clone(), root, left_out, builds: Vec::new() };
+    let texts = bound_texts(&original.root, &sources, module, &options.functions)?;
+
+    let has = |ending: &str| sources.iter().any(|name| name.ends_with(ending));
+    let natural = [(".cu", Backend::Cuda), (".hip", Backend::Rocm)].into_iter().find(|(ending, _)| has(ending));
+    let usual = [natural.map_or(Backend::Cpu, |(_, backend)| backend)];
+    files::create_dir(installed)?;
+    for &backend in if options.backends.is_empty() { &usual } else { &options.backends[..] } {
+        let mut heard = Heard { installed: installed.to_owned(), ..Heard::default() };
+        let mut library = Library { paths: vec![format!("{module}.so")], ..Library::default() };
+        for (name, text) in sources.iter().zip(&texts) {
+            let (language, flags) = match backend {
+                _ if name.ends_with(".c") => (Language::C, ""),
+                // Torch hipifies every source of such an extension, and the builder only those for the GPU.
+                Backend::Rocm if natural.is_some() => (Language::Hip, HIP_FLAGS),
+                Backend::Cuda if is_cuda_or_hip(name) => (Language::Cuda, CUDA_FLAGS),
+                _ if is_cuda_or_hip(name) => continue,
+                _ => (Language::Cxx, ""),
+            };
+            let mut files = BTreeMap::new();
+            for (name, text) in with_headers(&original, name, text)? {
+                files.insert(format!("{PROJECT}/{name}"), Sha256::of(&text));
+                heard.contents.insert(Sha256::of(&text), text);
+            }
+            let source =
+                Source { path: format!("{PROJECT}/{name}"), language: Some(language), files, ..Source::default() };
+            let flags = format!("-O3 -D{NAME_MACRO}={module} {flags}");
+            let flags = flags.split_whitespace().map(str::to_owned).collect();
+            library.units.push(Unit { source, flags, is_optional: false });
+        }
+        heard.libraries.push(library);
+        original.builds.push(Build { backend, torch: Version::new(2, 0), default_archs: [].into(), heard });
+    }
+    Ok(original)
 }
 
-impl Loose<'_> {
-    /// `installed` becomes an empty folder, since there is no Python.
-    pub fn read(&self, installed: &Path) -> Result<Original> {
-        let (root, found) = find(self.paths)?;
-        let mut ignored = git::ignored(&root)?;
-        // The rules of a repository that ignores all the sources were not written for them.
-        if !root.join(".git").exists() && found.iter().all(|name| ignored.contains(name)) {
-            ignored = git::ignored_by_own_rules(&root)?;
+fn bound_texts(root: &Path, sources: &[String], module: &str, wanted: &[String]) -> Result<Vec<Vec<u8>>> {
+    let mut texts = Vec::new();
+    let mut modules = Vec::new();
+    let mut has_ops = false;
+    for name in sources {
+        let text = files::read(&root.join(name))?;
+        if text.contains(&0) {
+            return Err(Error::new(format!("{name} is not text, or is in UTF-16")).hint("save it as UTF-8"));
         }
-        let (left_out, sources): (Vec<String>, Vec<String>) =
-            found.into_iter().partition(|name| ignored.contains(name));
-        if sources.is_empty() {
-            return Err(Error::new(format!("git ignores {}", left_out.join(", "))).hint(TRACK_HINT));
-        }
-        if !left_out.is_empty() {
-            ui::notice(format_args!("what git ignores is not copied: {}", left_out.join(", ")));
-        }
-        let left_out = ignored.iter().map(|name| root.join(name)).collect();
-        let mut original = Original { folder: root.clone(), root, left_out, builds: Vec::new() };
-        let texts = self.bound_texts(&original.root, &sources)?;
-
-        let has = |ending: &str| sources.iter().any(|name| name.ends_with(ending));
-        let natural = [(".cu", Backend::Cuda), (".hip", Backend::Rocm)].into_iter().find(|(ending, _)| has(ending));
-        let usual = [natural.map_or(Backend::Cpu, |(_, backend)| backend)];
-        files::create_dir(installed)?;
-        for &backend in if self.backends.is_empty() { &usual } else { self.backends } {
-            let mut heard = Heard { installed: installed.to_owned(), ..Heard::default() };
-            let mut library = Library { paths: vec![format!("{}.so", self.module)], ..Library::default() };
-            for (name, text) in sources.iter().zip(&texts) {
-                let (language, flags) = match backend {
-                    _ if name.ends_with(".c") => (Language::C, ""),
-                    // Torch hipifies every source of such an extension, and the builder only those for the GPU.
-                    Backend::Rocm if natural.is_some() => (Language::Hip, HIP_FLAGS),
-                    Backend::Cuda if is_cuda_or_hip(name) => (Language::Cuda, CUDA_FLAGS),
-                    _ if is_cuda_or_hip(name) => continue,
-                    _ => (Language::Cxx, ""),
-                };
-                let mut files = BTreeMap::new();
-                for (name, text) in with_headers(&original, name, text)? {
-                    files.insert(format!("{PROJECT}/{name}"), Sha256::of(&text));
-                    heard.contents.insert(Sha256::of(&text), text);
-                }
-                let source =
-                    Source { path: format!("{PROJECT}/{name}"), language: Some(language), files, ..Source::default() };
-                let flags = format!("-O3 -D{NAME_MACRO}={} {flags}", self.module);
-                library.units.push(Unit {
-                    source,
-                    flags: flags.split_whitespace().map(str::to_owned).collect(),
-                    is_optional: false,
-                });
-            }
-            heard.libraries.push(library);
-            original.builds.push(Build { backend, torch: Version::new(2, 0), default_archs: Vec::new(), heard });
-        }
-        Ok(original)
+        let tokens = cxx::tokens(&text);
+        modules.extend(tokens.iter().any(|token| token.is(MODULE_MACRO)).then(|| name.clone()));
+        has_ops |= !binding::blocks(&tokens).is_empty();
+        texts.push(with_usual_includes(name, &text, &tokens));
     }
-
-    fn bound_texts(&self, root: &Path, sources: &[String]) -> Result<Vec<Vec<u8>>> {
-        let mut texts = Vec::new();
-        let mut modules = Vec::new();
-        let mut has_ops = false;
-        for name in sources {
-            let text = files::read(&root.join(name))?;
-            if text.contains(&0) {
-                return Err(Error::new(format!("{name} is not text, or is in UTF-16")).hint("save it as UTF-8"));
-            }
-            let tokens = cxx::tokens(&text);
-            modules.extend(tokens.iter().any(|token| token.is(MODULE_MACRO)).then(|| name.clone()));
-            has_ops |= !binding::blocks(&tokens).is_empty();
-            texts.push(with_usual_includes(name, &text));
-        }
-        if modules.len() > 1 {
-            return Err(Error::new(format!(
-                "each of {} has a {MODULE_MACRO}, so they are several extensions",
-                modules.join(", ")
-            ))
-            .hint("name the files of one"));
-        }
-        if !self.functions.is_empty() || (modules.is_empty() && !has_ops) {
-            bind(sources, &mut texts, self.module, self.functions)?;
-        }
-        Ok(texts)
+    if modules.len() > 1 {
+        let message = format!("{} are several extensions, each with a {MODULE_MACRO}", modules.join(", "));
+        return Err(Error::new(message).hint("name the files of one"));
     }
+    if !wanted.is_empty() || (modules.is_empty() && !has_ops) {
+        bind(sources, &mut texts, module, wanted)?;
+    }
+    Ok(texts)
 }
 
 pub fn is_source(path: &Path) -> bool {
-    COMPILED.iter().any(|it| path.extension() == Some(it.as_ref()))
+    Language::of_path(&files::name(path)).is_some_and(|language| !language.is_assembly())
 }
 
 fn is_cuda_or_hip(path: &str) -> bool {
-    path.ends_with(".cu") || path.ends_with(".hip")
+    Language::of_path(path).is_some_and(Language::is_for_gpu)
 }
 
 /// The folder that holds all the sources, and their paths in it. C++ comes first.
 fn find(paths: &[PathBuf]) -> Result<(PathBuf, Vec<String>)> {
     let mut found = Vec::new();
     for path in paths {
-        let real = path.canonicalize().doing("find", path)?;
+        let real = files::canonical(path)?;
         let all = if real.is_dir() { files::entries(&real)? } else { vec![real] };
         found.extend(all.into_iter().filter(|path| is_source(path)));
     }
@@ -155,7 +138,7 @@ fn find(paths: &[PathBuf]) -> Result<(PathBuf, Vec<String>)> {
 }
 
 /// A source and the files that it includes, as far as the folder has them.
-fn with_headers(original: &Original, source: &str, text: &[u8]) -> Result<BTreeMap<String, Vec<u8>>> {
+fn with_headers(original: &Original, source: &str, text: &[u8]) -> Result<Files> {
     let mut found = BTreeMap::from([(source.to_owned(), text.to_vec())]);
     let mut pending = vec![source.to_owned()];
     while let Some(name) = pending.pop() {
@@ -166,8 +149,7 @@ fn with_headers(original: &Original, source: &str, text: &[u8]) -> Result<BTreeM
                 continue;
             }
             let Some(target) = target.filter(|target| original.may_take(&original.root.join(target))) else {
-                let message =
-                    format!("{name} needs {header}, which git ignores or which is outside the sources' folder");
+                let message = format!("{name} needs {header}, which git ignores or which is outside the folder");
                 return Err(Error::new(message).hint(TRACK_HINT));
             };
             found.insert(target.clone(), files::read(&path)?);
@@ -178,17 +160,13 @@ fn with_headers(original: &Original, source: &str, text: &[u8]) -> Result<BTreeM
 }
 
 /// `load_inline` puts torch's headers in front of each source.
-fn with_usual_includes(name: &str, bytes: &[u8]) -> Vec<u8> {
+fn with_usual_includes(name: &str, bytes: &[u8], tokens: &[Token]) -> Vec<u8> {
     let included = includes::scan(bytes).names;
     let has_torch = included.iter().any(|(name, _)| ["torch/", "ATen/"].iter().any(|start| name.starts_with(start)));
-    let tokens = cxx::tokens(bytes);
     let uses_torch = tokens.iter().any(|token| token.is("torch") || token.is("at") || token.is(MODULE_MACRO));
-    let header = if name.ends_with(".cu") {
-        "#include <torch/extension.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
-    } else {
-        "#include <torch/extension.h>\n"
-    };
-    if has_torch || !uses_torch { bytes.to_vec() } else { [header.as_bytes(), text::without_mark(bytes)].concat() }
+    let for_cuda = if name.ends_with(".cu") { "#include <cuda.h>\n#include <cuda_runtime.h>\n" } else { "" };
+    let whole = [EXTENSION_HEADER.as_bytes(), for_cuda.as_bytes(), text::without_mark(bytes)].concat();
+    if has_torch || !uses_torch { bytes.to_vec() } else { whole }
 }
 
 /// Adds a binding for each function to the first source that declares it.
@@ -202,7 +180,7 @@ fn bind(sources: &[String], texts: &mut [Vec<u8>], module: &str, wanted: &[Strin
         let takes_any =
             wanted.is_empty() && (is_interface(source) || seen.is_empty() || !sources.iter().any(is_interface));
         let mut lines = String::new();
-        for Function { name, has_tensor } in functions(&cxx::tokens(text)) {
+        for (name, has_tensor) in functions(&cxx::tokens(text)) {
             if !bound.contains(&name) && (wanted.contains(&name) || (takes_any && has_tensor)) {
                 lines += &format!("  m.def(\"{name}\", &{name});\n");
                 bound.push(name.clone());
@@ -210,9 +188,7 @@ fn bind(sources: &[String], texts: &mut [Vec<u8>], module: &str, wanted: &[Strin
             seen.push(name);
         }
         if !lines.is_empty() {
-            text.extend(
-                format!("\n#include <torch/extension.h>\n\n{MODULE_MACRO}({module}, m) {{\n{lines}}}\n").bytes(),
-            );
+            text.extend(format!("\n{EXTENSION_HEADER}\n{MODULE_MACRO}({module}, m) {{\n{lines}}}\n").bytes());
         }
     }
     if let Some(missing) = wanted.iter().find(|name| !bound.contains(name)) {
@@ -228,14 +204,8 @@ fn bind(sources: &[String], texts: &mut [Vec<u8>], module: &str, wanted: &[Strin
     Ok(())
 }
 
-struct Function {
-    name: String,
-    /// Whether it takes or returns a tensor.
-    has_tensor: bool,
-}
-
-/// The plain functions that are declared outside any braces.
-fn functions(tokens: &[Token]) -> Vec<Function> {
+/// The plain functions that are declared outside any braces, each with whether it takes or returns a tensor.
+fn functions(tokens: &[Token]) -> Vec<(String, bool)> {
     let code = cxx::code(tokens);
     let mut found = Vec::new();
     let mut start = 0;
@@ -248,7 +218,7 @@ fn functions(tokens: &[Token]) -> Vec<Function> {
             && !head[..opening].iter().any(|token| NOT_BOUND.contains(token))
             && head[opening - 2] != "::"
         {
-            found.push(Function { name: head[opening - 1].to_owned(), has_tensor: head.contains(&"Tensor") });
+            found.push((head[opening - 1].to_owned(), head.contains(&"Tensor")));
         }
         depth = (depth + usize::from(token == "{")).saturating_sub(usize::from(token == "}"));
         if depth == 0 && matches!(token, "}" | ";") {

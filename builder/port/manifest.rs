@@ -2,22 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use toml_edit::{Array, DocumentMut, Item, Table, value};
+use serde_json::{Value, json};
+use toml_edit::ser::ValueSerializer;
 
-use super::{
-    binding::ENTRY_SOURCE,
-    layout::{Layout, imported_tops},
-    modules::Modules,
-    native::{NativeSources, PortedSection},
-    options::package_name,
-    original::Original,
-    ported::{Choices, Files, Findings},
-    suite::PortedTests,
-};
+use super::{Choices, Ported, binding::ENTRY_SOURCE, draft::Draft, layout::imported_tops, native::PortedSection};
 use crate::{
+    backend::cuda::{self, archs::merge},
+    built::extras::is_licence,
     kernel::manifest::{FILE_NAME, SETTINGS_FILE_NAME},
-    platform::{Backend, Capability, is_git_url},
-    support::{Result, assets, files, relative, secrets},
+    platform::{Backend, is_git_url},
+    project::source::normalised,
+    support::{assets, relative, secrets, toml},
 };
 
 const EDITION: i64 = 5;
@@ -35,204 +30,154 @@ const LICENCES: [(&str, &str); 4] = [
     ("BSD-2-Clause", "Redistribution and use in source and binary forms"),
 ];
 
-pub struct KernelDescription<'a> {
-    pub original: &'a Original,
-    pub layout: &'a Layout,
-    pub native: &'a NativeSources,
-    pub modules: &'a Modules<'a>,
-    pub choices: &'a Choices<'a>,
+pub fn add(ported: &mut Ported, choices: &Choices) {
+    let imported: BTreeSet<&str> = ported.layout.taken().flat_map(imported_tops).collect();
+    let depends: Vec<&str> = LOADABLE.into_iter().filter(|name| imported.contains(name)).collect();
+    let values = minijinja::context! { name => &ported.layout.name, flake_url => assets::text("nix/url").trim() };
+    for (name, text) in [
+        (FILE_NAME, build_toml(ported, choices, &depends)),
+        (SETTINGS_FILE_NAME, settings(ported, choices, &depends)),
+        ("flake.nix", assets::render("templates/kernel/flake.nix.in", &values)),
+        (".gitignore", assets::render("templates/kernel/gitignore.in", &values)),
+    ] {
+        ported.draft.add_file(name, text.trim_start().into());
+    }
 }
 
-impl KernelDescription<'_> {
-    pub fn files(&self, package: &Files, suite: &PortedTests, findings: &mut Findings) -> Result<Files> {
-        let imported: BTreeSet<&str> = self.layout.taken().flat_map(imported_tops).collect();
-        let depends: Vec<&str> = LOADABLE.into_iter().filter(|name| imported.contains(name)).collect();
-        let values = minijinja::context! { name => &self.layout.name, flake_url => assets::text("nix/url").trim() };
-        let texts = [
-            (FILE_NAME, self.build_toml(package, &depends, findings)?),
-            (SETTINGS_FILE_NAME, self.settings(&depends, suite, findings)),
-            ("flake.nix", assets::render("templates/kernel/flake.nix.in", &values)),
-            (".gitignore", assets::render("templates/kernel/gitignore.in", &values)),
-        ];
-        Ok(texts.into_iter().map(|(name, text)| (name.to_owned(), text.into())).collect())
+fn build_toml(ported: &mut Ported, choices: &Choices, depends: &[&str]) -> String {
+    let Ported { draft, layout, modules, sections, .. } = ported;
+    let metadata = &draft.original.main().heard.metadata;
+    let addresses = [metadata.all("Home-page"), metadata.all("Project-URL")].concat();
+    let mut addresses = addresses.iter().filter_map(|labelled| labelled.rsplit(", ").next());
+    let general = json!({
+        "name": layout.name,
+        "version": 1,
+        "edition": EDITION,
+        "license": license(draft),
+        "upstream": addresses.find(|it| is_git_url(it) && secrets::hide(it) == *it),
+        "backends": Vec::from_iter(draft.original.builds.iter().map(|build| build.backend)),
+        "python-depends": depends,
+    });
+    let mut endings = BTreeSet::from(["py", "pyi"]);
+    for name in layout.files.values() {
+        match relative::name_of(name).rsplit_once('.') {
+            Some((_, ending)) => drop(endings.insert(ending)),
+            None => draft.notice(format!("{name} will not ship: give its name an extension, and add that to `pyext`")),
+        }
     }
+    let is_compiled = !sections.is_empty();
+    let src = is_compiled.then(|| Vec::from_iter(modules.has_entry_source.then_some(ENTRY_SOURCE)));
+    let keys = entries(json!({ "src": src, "pyext": (endings.len() > 2).then_some(endings) }));
+    let framework = format!("\n[{}]\n{keys}", if is_compiled { "torch" } else { "torch-noarch" });
+    let start = table("general", general) + &table("general.hub", json!({ "repo-id": choices.repo_id })) + &framework;
+    start + &sections.iter().map(section).collect::<String>()
+}
 
-    fn build_toml(&self, package: &Files, depends: &[&str], findings: &mut Findings) -> Result<String> {
-        let mut file = DocumentMut::new();
-        let general = table(&mut file, "general");
-        general["name"] = value(&self.layout.name);
-        general["version"] = value(1);
-        general["edition"] = value(EDITION);
-        if let Some(license) = self.license()? {
-            general["license"] = value(license);
-        }
-        let metadata = self.original.main().metadata();
-        let addresses = [metadata.all("Home-page"), metadata.all("Project-URL")].concat();
-        let mut addresses = addresses.iter().filter_map(|labelled| labelled.rsplit(", ").next());
-        if let Some(address) = addresses.find(|it| is_git_url(it) && secrets::hide(it) == *it) {
-            general["upstream"] = value(address);
-        }
-        general["backends"] = list(self.original.builds.iter().map(|build| build.backend.as_str()));
-        add_list(general, "python-depends", depends.iter().copied());
-        if let Some(repo_id) = self.choices.repo_id {
-            table(general, "hub")["repo-id"] = value(repo_id);
-        }
-
-        let is_compiled = !self.native.sections.is_empty();
-        let framework = table(&mut file, if is_compiled { "torch" } else { "torch-noarch" });
-        if is_compiled {
-            framework["src"] = list(self.modules.has_entry_source.then_some(ENTRY_SOURCE));
-        }
-        let mut endings = BTreeSet::from(["py", "pyi"]);
-        for name in package.keys() {
-            if let Some((_, ending)) = relative::name_of(name).rsplit_once('.') {
-                endings.insert(ending);
-            } else {
-                let notice = format!("{name} will not ship: give its name an extension, and add that to `pyext`");
-                findings.notices.insert(notice);
-            }
-        }
-        if endings.len() > 2 {
-            framework["pyext"] = list(endings);
-        }
-        for section in &self.native.sections {
-            let sections = table(&mut file, "kernel");
-            sections.set_implicit(true);
-            write_section(table(sections, &section.name), section);
-        }
-        Ok(file.to_string())
-    }
-
-    /// The SPDX name that the project gives, or else the one licence in its files, or else any name that it gives.
-    fn license(&self) -> Result<Option<String>> {
-        let mut found = BTreeSet::new();
-        for path in self.original.licences()?.iter().filter(|it| !files::name(it).starts_with("NOTICE")) {
-            let text = String::from_utf8_lossy(&files::read(path)?).split_whitespace().collect::<Vec<_>>().join(" ");
-            let mut own: Vec<&str> =
-                LICENCES.iter().filter(|(_, words)| text.contains(words)).map(|(name, _)| *name).collect();
-            own.dedup_by(|second, first| first.starts_with("BSD") && second.starts_with("BSD"));
-            found.extend(own);
-        }
-        let metadata = self.original.main().metadata();
-        let named = metadata.first("License-Expression").or_else(|| metadata.first("License"));
-        // Some give the whole text.
-        let named = named.as_deref().filter(|text| text.len() < 80);
-        let is_spdx = |name: &str| name == "MIT" || (name.contains('-') && !name.contains(' '));
-        let chosen = match named {
-            Some(name) if is_spdx(name) => named,
-            _ if found.len() == 1 => found.pop_first(),
-            Some("" | "UNKNOWN") => None,
-            _ => named,
+fn section(section: &PortedSection) -> String {
+    let PortedSection { name, backend, sources, headers, include, cxx, device, has_default_archs, .. } = section;
+    let mut keys = json!({
+        "backend": backend,
+        "depends": ["torch"],
+        "src": Vec::from_iter(sources.iter().chain(headers)),
+        "include": include,
+        "cxx-flags": cxx.as_ref().map(|cxx| &cxx.flags),
+    });
+    if let Some(device) = device {
+        let (key, archs_key, archs) = match backend {
+            Backend::Cuda => ("cuda-flags", "cuda-capabilities", json!(merge(cuda::parsed(&device.archs)))),
+            Backend::Rocm => ("hip-flags", "rocm-archs", json!(device.archs)),
+            _ => ("sycl-flags", "", Value::Null),
         };
-        Ok(chosen.map(str::to_owned))
+        keys[key] = json!(device.flags);
+        keys[archs_key] = if *has_default_archs { Value::Null } else { archs };
+    }
+    table(&format!("kernel.{name}"), keys)
+}
+
+/// The SPDX name that the project gives, or else the one licence in its files, or else any name that it gives.
+fn license(draft: &Draft) -> Option<String> {
+    let mut found = BTreeSet::new();
+    for (_, bytes) in draft.files.iter().filter(|(name, _)| is_licence(name) && !name.starts_with("NOTICE")) {
+        let text = String::from_utf8_lossy(bytes).split_whitespace().collect::<Vec<_>>().join(" ");
+        let mut own: Vec<&str> = LICENCES.iter().filter(|(_, words)| text.contains(words)).map(|it| it.0).collect();
+        own.dedup_by(|second, first| first.starts_with("BSD") && second.starts_with("BSD"));
+        found.extend(own);
+    }
+    let metadata = &draft.original.main().heard.metadata;
+    let named = metadata.first("License-Expression").or_else(|| metadata.first("License"));
+    // Some give the whole text.
+    let named = named.filter(|text| (1..80).contains(&text.len()) && text != "UNKNOWN");
+    let is_spdx = named.as_ref().is_some_and(|name| name == "MIT" || (name.contains('-') && !name.contains(' ')));
+    if is_spdx || found.len() != 1 { named } else { found.pop_first().map(str::to_owned) }
+}
+
+fn settings(Ported { draft, sections, test_imports, .. }: &mut Ported, choices: &Choices, depends: &[&str]) -> String {
+    let mut groups: BTreeMap<(Backend, &str), Vec<&str>> = BTreeMap::new();
+    for section in sections.iter() {
+        if let Some(module) = &section.module {
+            groups.entry((section.backend, module)).or_default().push(&section.name);
+        }
+    }
+    let mut separate = Vec::new();
+    for ((backend, _), names) in &groups {
+        if groups.keys().filter(|(own, _)| own == backend).count() > 1 {
+            separate.push(if let [only] = names[..] { json!(only) } else { json!(names) });
+        }
     }
 
-    fn settings(&self, depends: &[&str], suite: &PortedTests, findings: &mut Findings) -> String {
-        let mut file = DocumentMut::new();
-        file["snapshot"] = value(self.choices.snapshot);
-        if !self.choices.torch.is_empty() {
-            table(&mut file, "matrix")["torch"] = list(self.choices.torch.iter().map(ToString::to_string));
-        }
-        let mut groups: BTreeMap<(Backend, &str), Vec<&str>> = BTreeMap::new();
-        for section in &self.native.sections {
-            if let Some(module) = &section.module {
-                groups.entry((section.backend, module)).or_default().push(&section.name);
-            }
-        }
-        let has_several = |backend| groups.keys().filter(|(own, _)| *own == backend).count() > 1;
-        let separate =
-            groups.iter().filter(|((backend, _), _)| has_several(*backend)).map(|(_, names)| match names[..] {
-                [only] => toml_edit::Value::from(only),
-                _ => names.iter().copied().collect(),
-            });
-        let separate: Vec<_> = separate.collect();
-        if !separate.is_empty() {
-            table(&mut file, "link")["separate"] = list(separate);
-        }
-
-        let (mut always, mut for_tests) = (Vec::new(), Vec::new());
-        for need in self.original.main().metadata().all("Requires-Dist") {
-            match need.split_once("extra ==") {
-                None => always.push(need),
-                Some((start, extra)) if extra.contains("test") => {
-                    for_tests.extend(start.trim().strip_suffix(';').map(|it| it.trim().to_owned()))
-                }
-                Some(_) => {}
-            }
-        }
-        for need in always.iter().chain(&for_tests).filter(|need| may_hold_credential(need)) {
-            findings.notices.insert(format!(
-                "the requirement `{}` is left out of {SETTINGS_FILE_NAME}, since its address may hold a credential: \
-                 add it there without one",
-                package_name(need)
-            ));
-        }
-        let is_needed = |need: &&String| {
-            !may_hold_credential(need) && !NOT_REQUIRED.iter().chain(depends).any(|name| *name == package_name(need))
-        };
-        let requires: Vec<&str> = always.iter().filter(is_needed).map(String::as_str).collect();
-        if !requires.is_empty() {
-            table(&mut file, "python")["requires"] = list(requires.iter().copied());
-            findings.notices.insert(format!(
-                "the loader installs nothing, so users of the Hub need these themselves: {}",
-                requires.join(", ")
-            ));
-        }
-        let helpers = TEST_HELPERS.into_iter().filter(|name| suite.imports.contains(*name) && !depends.contains(name));
-        let listed = for_tests.iter().filter(is_needed).map(String::as_str);
-        let for_tests: BTreeSet<&str> = helpers.chain(listed).filter(|need| package_name(need) != "pytest").collect();
-        if !for_tests.is_empty() && !suite.files.is_empty() {
-            table(&mut file, "test")["packages"] = list(for_tests);
-        }
-        file.to_string()
+    let (requires, mut for_tests) = requirements(draft, depends);
+    if !requires.is_empty() {
+        let names = requires.join(", ");
+        draft.notice(format!("the loader installs nothing, so users of the Hub need these themselves: {names}"));
     }
+    let imported = test_imports.iter().filter(|name| !depends.contains(&name.as_str()));
+    for_tests.extend(imported.filter(|name| TEST_HELPERS.contains(&name.as_str())).cloned());
+    for_tests.retain(|need| draft.files.contains_key("conftest.py") && normalised(need) != "pytest");
+    entries(json!({ "snapshot": choices.snapshot }))
+        + &table("matrix", json!({ "torch": choices.torch }))
+        + &table("link", json!({ "separate": separate }))
+        + &table("python", json!({ "requires": requires }))
+        + &table("test", json!({ "packages": for_tests }))
 }
 
-fn may_hold_credential(requirement: &str) -> bool {
-    // The name of a repository or a commit would be taken for a token.
-    let hide = if requirement.contains("git+") { secrets::hide } else { secrets::hide_in_mirrors };
-    requirement.contains("://") && hide(requirement) != requirement
-}
-
-fn write_section(table: &mut Table, section: &PortedSection) {
-    let PortedSection { backend, sources, headers, include, cxx, device, .. } = section;
-    table["backend"] = value(backend.as_str());
-    table["depends"] = list(["torch"]);
-    table["src"] = list(sources.iter().chain(headers));
-    add_list(table, "include", include);
-    add_list(table, "cxx-flags", cxx.iter().flat_map(|cxx| &cxx.flags));
-    let Some(device) = device else { return };
-    let (device_flags, archs) = match backend {
-        Backend::Cuda => ("cuda-flags", "cuda-capabilities"),
-        Backend::Rocm => ("hip-flags", "rocm-archs"),
-        _ => return add_list(table, "sycl-flags", &device.flags),
-    };
-    add_list(table, device_flags, &device.flags);
-    if !section.has_default_archs {
-        let mut sorted: Vec<&String> = device.archs.iter().collect();
-        sorted.sort_by_key(|arch| arch.parse::<Capability>().ok());
-        add_list(table, archs, sorted);
+/// What the package requires beyond `depends`, and what only its tests do.
+fn requirements(draft: &mut Draft, depends: &[&str]) -> (Vec<String>, BTreeSet<String>) {
+    let (mut always, mut for_tests) = (Vec::new(), BTreeSet::new());
+    for need in draft.original.main().heard.metadata.all("Requires-Dist") {
+        let name = normalised(&need);
+        // The name of a repository or a commit would be taken for a token.
+        let hide = if need.contains("git+") { secrets::hide } else { secrets::hide_in_mirrors };
+        match need.split_once("extra ==") {
+            Some((_, extra)) if !extra.contains("test") => {}
+            _ if need.contains("://") && hide(&need) != need => draft.notice(format!(
+                "the requirement `{name}` is left out of {SETTINGS_FILE_NAME}, since its address may hold a credential"
+            )),
+            _ if NOT_REQUIRED.iter().chain(depends).any(|it| *it == name) => {}
+            Some((start, _)) => for_tests.extend(start.trim().strip_suffix(';').map(|it| it.trim().to_owned())),
+            None => always.push(need),
+        }
     }
+    (always, for_tests)
 }
 
-fn table<'a>(parent: &'a mut Table, name: &str) -> &'a mut Table {
-    parent.entry(name).or_insert_with(toml_edit::table).as_table_mut().expect("we put only tables under such names")
+/// Nothing if it has no entry.
+fn table(name: &str, keys: Value) -> String {
+    let lines = entries(keys);
+    if lines.is_empty() { lines } else { format!("\n[{name}]\n{lines}") }
 }
 
+/// The `keys` that say something, and `src` always, as TOML.
 /// A long list has a line for each entry, so that later changes merge.
-fn list(entries: impl IntoIterator<Item = impl Into<toml_edit::Value>>) -> Item {
-    let mut array: Array = entries.into_iter().collect();
-    if array.to_string().len() > 80 {
-        array.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n  "));
-        array.set_trailing("\n");
-        array.set_trailing_comma(true);
+fn entries(keys: Value) -> String {
+    let mut lines = String::new();
+    for (key, value) in
+        keys.as_object().into_iter().flatten().filter(|(key, value)| **value != json!([]) || *key == "src")
+    {
+        let Ok(mut value) = serde::Serialize::serialize(value, ValueSerializer::new()) else { continue };
+        if let Some(list) = value.as_array_mut().filter(|list| list.to_string().len() > 80) {
+            toml::spread(list);
+        }
+        lines += &format!("{key} = {value}\n");
     }
-    value(array)
-}
-
-fn add_list(table: &mut Table, key: &str, entries: impl IntoIterator<Item = impl Into<toml_edit::Value>>) {
-    let entries = list(entries);
-    if entries.as_array().is_some_and(|array| !array.is_empty()) {
-        table[key] = entries;
-    }
+    lines
 }

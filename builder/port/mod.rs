@@ -6,6 +6,7 @@
 //! by hand is found last, in the files as they then are.
 
 mod binding;
+mod draft;
 mod edits;
 mod flags;
 mod layout;
@@ -16,97 +17,86 @@ mod native;
 pub mod options;
 mod original;
 mod package;
-mod ported;
 mod remaining;
-mod rewriter;
 mod suite;
 pub mod update;
 
+pub use draft::Problem;
 pub use original::{Build, Original};
-pub use ported::{Choices, Ported, Problem};
 pub use remaining::remaining;
 
-use self::{
-    layout::Layout,
-    manifest::KernelDescription,
-    modules::Modules,
-    native::NativeSources,
-    ported::{Files, Findings, OldNames},
+use std::{collections::BTreeSet, path::Path};
+
+use self::{draft::Draft, layout::Layout, modules::Modules, native::PortedSection};
+use crate::{
+    platform::Version,
+    support::{Error, Result, error::Place},
 };
-use crate::support::{Error, Result, error::Place, files};
+
+/// What the user has chosen.
+pub struct Choices<'a> {
+    /// The kernel's.
+    pub folder: &'a Path,
+    pub name: Option<&'a str>,
+    pub repo_id: Option<&'a str>,
+    pub snapshot: &'a str,
+    /// Empty for the snapshot's releases.
+    pub torch: &'a [Version],
+}
+
+/// The kernel that a project gives.
+pub struct Ported<'a> {
+    pub draft: Draft<'a>,
+    pub layout: Layout,
+    modules: Modules<'a>,
+    sections: Vec<PortedSection>,
+    /// The first parts of the names that the tests import from elsewhere.
+    test_imports: BTreeSet<String>,
+}
 
 /// `original` is the project as it builds with the newest torch, and `with_oldest` the same with the oldest.
-pub fn convert(original: &Original, with_oldest: Option<&Original>, choices: &Choices) -> Result<Ported> {
-    let mut parts = Parts::of(original, choices)?;
-    let Some(with_oldest) = with_oldest else { return parts.assemble(choices) };
-    let mut oldest = Parts::of(with_oldest, choices)?;
-    parts.native.unite_archs(&mut oldest.native);
-    let mut ported = parts.assemble(choices)?;
-    let oldest = oldest.assemble(choices)?;
-
-    let [newest_torch, oldest_torch] = [original, with_oldest].map(|it| it.main().torch);
-    for name in differing(&ported.files, &oldest.files) {
-        let text = |files: &Files| String::from_utf8_lossy(files.get(&name).map_or(&[], Vec::as_slice)).into_owned();
-        let (own, other) = (text(&ported.files), text(&oldest.files));
-        let same_lines = own.lines().zip(other.lines()).take_while(|(own, other)| own == other).count();
-        let problem = Error::new(format!("{name} is as the project builds with torch {newest_torch}"))
-            .at(Place::of_line(&choices.folder.join(&name), &own, same_lines + 1))
-            .note(format!(
-                "with torch {oldest_torch} it has: {}",
-                other.lines().nth(same_lines).unwrap_or("no such line")
-            ))
-            .hint("choose by the version in the code, as with <torch/version.h>, or name fewer releases with --torch");
-        ported.findings.add(&name, problem);
+pub fn convert<'a>(original: &'a Original, with_oldest: Option<&Original>, choices: &Choices) -> Result<Ported<'a>> {
+    let mut ported = gather(original, choices)?;
+    let mut oldest = with_oldest.map(|original| gather(original, choices)).transpose()?;
+    if let Some(oldest) = &mut oldest {
+        native::unite_archs(&mut ported.sections, &mut oldest.sections);
+    }
+    manifest::add(&mut ported, choices);
+    if let Some(mut oldest) = oldest {
+        manifest::add(&mut oldest, choices);
+        add_differences(&mut ported.draft, oldest.draft, choices);
     }
     Ok(ported)
 }
 
-/// The names of the files that only one side has, or that are not the same.
-fn differing(first: &Files, second: &Files) -> Vec<String> {
-    let only_second = second.keys().filter(|name| !first.contains_key(*name));
-    first.keys().filter(|name| first.get(*name) != second.get(*name)).chain(only_second).cloned().collect()
+/// All but the manifest.
+fn gather<'a>(original: &'a Original, choices: &Choices) -> Result<Ported<'a>> {
+    let mut draft = Draft { original, files: original.licences()?, problems: Vec::new(), notices: BTreeSet::new() };
+    let layout = Layout::of(choices.name, &mut draft)?;
+    let modules = Modules::of(&layout, &mut draft);
+    let test_imports = suite::gather(&layout, &mut draft)?;
+    let sections = native::gather(&modules, &mut draft);
+    package::gather(&layout, &modules, &mut draft)?;
+    Ok(Ported { draft, layout, modules, sections, test_imports })
 }
 
-struct Parts<'a> {
-    original: &'a Original,
-    layout: Layout,
-    modules: Modules<'a>,
-    native: NativeSources,
-    findings: Findings,
-}
-
-impl<'a> Parts<'a> {
-    fn of(original: &'a Original, choices: &Choices) -> Result<Self> {
-        let mut findings = Findings::default();
-        let layout = Layout::of(original, choices.name, &mut findings)?;
-        let modules = Modules::of(original, &layout, &mut findings);
-        let native = native::gather(original, &modules, &mut findings);
-        Ok(Self { original, layout, modules, native, findings })
+/// Lists each file that is not the same with the oldest torch, and the problems that only that one has.
+fn add_differences(draft: &mut Draft, oldest: Draft, choices: &Choices) {
+    let [newest_torch, oldest_torch] = [draft.original, oldest.original].map(|it| it.main().torch);
+    let names = draft.files.keys().chain(oldest.files.keys());
+    let differing: Vec<String> = names.filter(|it| draft.files.get(*it) != oldest.files.get(*it)).cloned().collect();
+    for name in differing {
+        let [own, other] = [&draft.files, &oldest.files]
+            .map(|files| String::from_utf8_lossy(files.get(&name).map_or(&[], Vec::as_slice)));
+        let same_lines = own.lines().zip(other.lines()).take_while(|(own, other)| own == other).count();
+        let line = other.lines().nth(same_lines).unwrap_or("no such line");
+        let error = Error::new(format!("{name} is as the project builds with torch {newest_torch}"))
+            .at(Place::of_line(&choices.folder.join(&name), &own, same_lines + 1))
+            .note(format!("with torch {oldest_torch} it has: {line}"));
+        draft.add_problem(&name, error.hint("choose in the code, as with <torch/version.h>, or narrow --torch"));
     }
-
-    fn assemble(self, choices: &Choices) -> Result<Ported> {
-        let Self { original, layout, modules, native, mut findings } = self;
-        let package = package::rewrite(&layout, &modules, &mut findings)?;
-        let suite = suite::gather(original, &layout, &mut findings)?;
-        let description = KernelDescription { original, layout: &layout, modules: &modules, native: &native, choices };
-        let mut files = description.files(&package, &suite, &mut findings)?;
-        files.extend(package.into_iter().map(|(path, bytes)| (format!("{}/{path}", layout.folder()), bytes)));
-        files.extend(suite.files);
-        for path in original.licences()? {
-            files.insert(files::name(&path), files::read(&path)?);
-        }
-        for (path, bytes) in native.files {
-            if *files.entry(path.clone()).or_insert_with(|| bytes.clone()) != bytes {
-                findings
-                    .add(&path, Error::new(format!("a kernel has a {path} of its own")).hint("rename the project's"));
-            }
-        }
-        let old = OldNames {
-            modules: layout.old_names(),
-            distribution: original.main().distribution(),
-            namespaces: modules.namespaces.keys().cloned().collect(),
-            has_plain_library: modules.all.values().any(|module| module.is_plain),
-        };
-        Ok(Ported { name: layout.name, files, old, findings })
+    for Problem { error, file } in oldest.problems {
+        draft.add_problem(&file.unwrap_or_default(), error.note(format!("this is so with torch {oldest_torch}")));
     }
+    draft.notices.extend(oldest.notices);
 }

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     binding::{Namespaces, Registrations},
-    layout::{Layout, WHEEL_HINT},
-    original::{Build, Original, module_name, top_of},
-    ported::Findings,
+    draft::{Draft, WHEEL_HINT},
+    layout::Layout,
+    original::{Build, module_name, top_of},
 };
 use crate::{
     built::audit::{OF_TORCH, sources::Target},
     plan::NAME_MACRO,
     platform::Backend,
     project::listening::Library,
-    support::{Error, relative},
+    support::{relative, text::is_in_name},
 };
 
 #[derive(Default)]
@@ -91,14 +91,12 @@ impl<'a> Linked<'a> {
 }
 
 impl<'a> Modules<'a> {
-    pub fn of(original: &'a Original, layout: &Layout, findings: &mut Findings) -> Self {
+    pub fn of(layout: &Layout, draft: &mut Draft<'a>) -> Self {
         let mut linked = Vec::new();
-        for build in &original.builds {
+        for build in &draft.original.builds {
             linked.extend(build.heard.libraries.iter().map(|library| Linked::new(build, library)));
             if build.heard.has_linked && build.heard.libraries.is_empty() {
-                let problem = Error::new("the build links a library, but its wheel does not have that");
-                findings
-                    .add_for_manifest(problem.at(original.place_of("add_library")).hint("have the build install it"));
+                draft.refuse("add_library", "the wheel lacks the library that is linked", "have the build install it");
             }
         }
         let names: BTreeSet<String> = linked.iter().map(|it| it.name.clone()).collect();
@@ -109,14 +107,14 @@ impl<'a> Modules<'a> {
                 if has_namesake { &own.name } else { last }.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
         }
         let imported = imported(layout, false);
-        let is_replaced = |own: &Linked| !imported.contains(&own.name) && linked.iter().any(|it| own.is_twin_of(it));
-        let mut are_replaced = linked.iter().map(is_replaced).collect::<Vec<_>>().into_iter();
+        let has_twin = |own: &Linked| !imported.contains(&own.name) && linked.iter().any(|it| own.is_twin_of(it));
+        let mut are_replaced = Vec::from_iter(linked.iter().map(has_twin)).into_iter();
         linked.retain(|_| are_replaced.next() == Some(false));
 
         let mut modules = Self { linked, ..Self::default() };
         modules.describe();
-        modules.name_namespaces(layout, findings);
-        modules.check(original, layout, findings);
+        modules.name_namespaces(layout, draft);
+        modules.check(layout, draft);
         modules
     }
 
@@ -140,48 +138,38 @@ impl<'a> Modules<'a> {
     }
 
     /// Each namespace stays apart from the others. The package's namesake, or else the first, gets the plain ops name.
-    fn name_namespaces(&mut self, layout: &Layout, findings: &mut Findings) {
-        let of_python =
-            layout.taken().flat_map(|facts| &facts.op_names).filter(|it| it.defines).flat_map(|it| &it.namespaces);
-        let of_cxx = self.linked.iter().flat_map(|linked| &linked.registrations.namespaces);
-        let is_name =
-            |name: &&String| !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-        let all: BTreeSet<&String> =
-            of_cxx.chain(of_python).filter(is_name).filter(|it| !OF_TORCH.contains(&it.as_str())).collect();
-        let first = all.iter().find(|name| layout.places.get(**name) == Some(&None)).or(all.first());
+    fn name_namespaces(&mut self, layout: &Layout, draft: &mut Draft) {
+        let of_python = layout.taken().flat_map(|facts| &facts.op_names).filter(|it| it.defines);
+        let of_cxx = self.linked.iter().flat_map(|it| &it.registrations.defined).filter_map(|it| it.strip_suffix("::"));
+        let mut all: BTreeSet<&str> =
+            of_python.flat_map(|it| &it.namespaces).map(String::as_str).chain(of_cxx).collect();
+        all.retain(|name| !name.is_empty() && name.bytes().all(is_in_name) && !OF_TORCH.contains(name));
+        let first = all.iter().find(|name| layout.places.get(**name).is_some_and(String::is_empty)).or(all.first());
         for name in &all {
             let ending = if Some(name) == first { String::new() } else { format!("_{name}") };
-            self.namespaces.insert((*name).clone(), ending);
-            findings
-                .notices
-                .insert(format!("`torch.ops.{name}` has another name in each build: users call the package"));
+            self.namespaces.insert(name.to_string(), ending);
+            draft.notice(format!("`torch.ops.{name}` has another name in each build: users call the package"));
         }
     }
 
     /// A kernel's library is loaded whole, so each module registers its ops whether or not Python imports it.
-    fn check(&self, original: &Original, layout: &Layout, findings: &mut Findings) {
+    fn check(&self, layout: &Layout, draft: &mut Draft) {
         let always_imported = imported(layout, true);
         for (index, own) in self.linked.iter().enumerate() {
-            let Linked { name, registrations: Registrations { defined, implemented, .. }, .. } = own;
-            let mut add = |message: String, hint: &str| {
-                findings.add_for_manifest(Error::new(message).at(original.place_of(&own.short_name)).hint(hint));
-            };
+            let Linked { name, short_name, registrations: Registrations { defined, implemented, .. }, .. } = own;
             let others = || self.linked[..index].iter().filter(|other| other.build.backend == own.build.backend);
             if let Some((other, op)) = others().find_map(|other| Some((other, own.clash_with(other)?))) {
-                add(
-                    format!("both `{}` and `{name}` define `{op}`", other.name),
-                    "a kernel loads both: remove the sections of one",
-                );
+                let message = format!("both `{}` and `{name}` define `{op}`", other.name);
+                draft.refuse(short_name, message, "a kernel loads both: remove the sections of one");
             }
             let is_always_loaded =
                 own.library.is_needed || always_imported.contains(name) || !name.contains('.') && self.all.len() == 1;
             if let Some(op) = implemented.difference(defined).last().filter(|_| !is_always_loaded) {
-                let message =
-                    format!("`{name}` implements `{op}` only if it is imported, and in a kernel it always would");
-                add(message, "remove the sections of the modules that are not to count");
+                let message = format!("`{name}` implements `{op}` only if it is imported, and a kernel always would");
+                draft.refuse(short_name, message, "remove the sections of the modules that are not to count");
             }
             if others().any(|other| other.library.is_needed) && others().any(|other| !other.library.is_needed) {
-                add(format!("`{name}` and other modules may share a library of the project's"), WHEEL_HINT);
+                draft.refuse(short_name, format!("`{name}` may share a library with other modules"), WHEEL_HINT);
             }
         }
     }
@@ -189,7 +177,7 @@ impl<'a> Modules<'a> {
 
 /// The modules that the package imports: whenever it is itself imported, or else anywhere.
 fn imported(layout: &Layout, is_always: bool) -> BTreeSet<String> {
-    let is_start = |name: &&String| !is_always || layout.places.get(*name) == Some(&None);
+    let is_start = |name: &&String| !is_always || layout.places.get(*name).is_some_and(String::is_empty);
     let mut pending: Vec<String> = layout.facts.keys().filter(is_start).cloned().collect();
     let mut found = BTreeSet::new();
     while let Some(module) = pending.pop() {

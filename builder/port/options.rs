@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::ported::Files;
+use super::original::Files;
 use crate::{
     platform::{Backend, Capability, Version},
+    project::source::normalised,
     support::{
-        Error, Result, process,
+        Error, Result,
         secrets::{self, HIDDEN},
         ui,
     },
@@ -33,6 +34,9 @@ pub struct PortOptions {
     pub torch: Vec<Version>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subfolder: Option<String>,
+    /// Whether it had `--settings`. The path is not recorded: such a file may give the build any of the user's files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_settings: bool,
     pub variables: BTreeMap<String, String>,
     pub packages: Vec<String>,
     pub functions: Vec<String>,
@@ -57,7 +61,7 @@ impl PortOptions {
         fn either<T>(given: Vec<T>, earlier: Vec<T>) -> Vec<T> {
             if given.is_empty() { earlier } else { given }
         }
-        let name_of = |package: &str| package_name(split_package(package).0);
+        let name_of = |package: &str| normalised(split_package(package).0);
         for package in &self.packages {
             if let Some(index) = earlier.packages.iter().position(|other| name_of(other) == name_of(package)) {
                 earlier.packages.remove(index);
@@ -72,6 +76,7 @@ impl PortOptions {
             backends: either(self.backends, earlier.backends),
             torch: either(self.torch, earlier.torch),
             subfolder: self.subfolder.or(earlier.subfolder),
+            has_settings: self.has_settings || earlier.has_settings,
             functions: either(self.functions, earlier.functions),
             arguments: either(self.arguments, earlier.arguments),
             ..earlier
@@ -110,11 +115,8 @@ impl PortOptions {
         let mut previous = "";
         for argument in &self.arguments {
             let (option, value) = split_argument(argument);
-            values.push(PrivateValue {
-                name: if option.is_empty() { previous } else { option },
-                value,
-                usage: usage.clone(),
-            });
+            let name = if option.is_empty() { previous } else { option };
+            values.push(PrivateValue { name, value, usage: usage.clone() });
             previous = option;
         }
         values.retain(|it| self.is_private(it.value));
@@ -122,26 +124,17 @@ impl PortOptions {
     }
 
     /// Takes the values that were read from `port.json` as public: the user has seen them there, or put them there.
-    pub fn trust_recorded(&mut self) {
-        self.trust(|_| true);
-    }
-
-    /// The same for a file of format 1, which recorded values unasked. Those that look like credentials stay private.
-    pub fn trust_format_1(&mut self) {
-        let all = usages(&self.private_values());
-        if !all.is_empty() {
-            ui::notice(format_args!(
-                "an earlier release wrote these values into {STATE_FILE}: {all}. If one is a credential, revoke it, \
-                 and see that the file has {HIDDEN} in its place"
-            ));
-        }
-        self.trust(|it| !secrets::is_suspect(it.name, it.value));
-    }
-
-    fn trust(&mut self, is_public: impl Fn(&PrivateValue) -> bool) {
+    /// Format 1 recorded values unasked, so there those that look like credentials stay private.
+    pub fn trust_recorded(&mut self, format: u32) {
         let mut values = self.private_values();
-        values.retain(|it| it.value != HIDDEN && is_public(it));
-        self.public = values.iter().map(|it| it.value.to_owned()).collect();
+        if format == 1 {
+            ui::notice(format_args!(
+                "an earlier release wrote {STATE_FILE}. If it has a credential, revoke it. It lacks any variable with \
+                 a name such as HF_TOKEN, so give that again with --env"
+            ));
+            values.retain(|it| !secrets::is_suspect(it.name, it.value));
+        }
+        self.public = values.iter().filter(|it| it.value != HIDDEN).map(|it| it.value.to_owned()).collect();
     }
 
     /// Fails if `port.json` hides a value that this run was not given. Without it, `setup.py` could build other code.
@@ -153,9 +146,7 @@ impl PortOptions {
         }
         Err(Error::new(format!("the last port had values that {STATE_FILE} does not record"))
             .hint(format!("give them again: {}", usages(&missing)))
-            .hint(format!(
-                "or edit {STATE_FILE}: write a value that is no secret in place of {HIDDEN}, or remove its entry"
-            )))
+            .hint(format!("or there, write a value that is no secret in place of {HIDDEN}, or remove its entry")))
     }
 
     /// Says which values the next port will need again.
@@ -172,35 +163,20 @@ impl PortOptions {
     /// Leaving one out would change the code, so this fails for one that looks like a credential, and tells of others.
     pub fn check_files(&self, files: &Files) -> Result<()> {
         for PrivateValue { name, value, usage } in self.private_values() {
-            if value.len() < SHORTEST_SEARCHED {
-                continue;
-            }
             let holders = files.iter().filter(|(_, bytes)| memmem::find(bytes, value.as_bytes()).is_some());
-            let holders: Vec<&str> = holders.map(|(path, _)| path.as_str()).collect();
-            if holders.is_empty() {
+            let holders = Vec::from_iter(holders.map(|(path, _)| path.as_str())).join(", ");
+            if holders.is_empty() || value.len() < SHORTEST_SEARCHED {
                 continue;
             }
-            let holders = holders.join(", ");
-            let is_number = value.parse::<u32>().is_ok();
-            if secrets::is_suspect(name, value) && !is_number {
-                return Err(Error::new(format!(
-                    "the value of `{usage}` looks like a credential, and would be in {holders}"
-                ))
-                .hint("have setup.py keep it out of the flags and of the files that it generates")
-                .hint("if it is no secret, give it with --public-env"));
+            if secrets::is_suspect(name, value) && value.parse::<u32>().is_err() {
+                let message = format!("the value of `{usage}` looks like a credential, and would be in {holders}");
+                return Err(Error::new(message)
+                    .hint("have setup.py keep it out of the flags and of the files that it generates")
+                    .hint("if it is no secret, give it with --public-env"));
             }
             ui::notice(format_args!("the value of `{usage}` is in {holders}, for every reader of the kernel to see"));
         }
         Ok(())
-    }
-
-    /// Format 1 dropped variables by their names, and left no trace. `read` are those that `setup.py` asks for.
-    pub fn warn_of_dropped<'a>(&self, read: impl Iterator<Item = &'a String>) {
-        let dropped = read.filter(|name| process::is_secret(name) && !self.variables.contains_key(*name)).cloned();
-        let message = format!("setup.py reads variables that an earlier release would not have put in {STATE_FILE}");
-        if let Some(warning) = Error::listing(message, dropped) {
-            ui::warning(&warning.hint("if the last port was given one with --env, port again with it"));
-        }
     }
 }
 
@@ -218,12 +194,6 @@ fn is_plain(value: &str) -> bool {
         is_amds || (word.len() <= "12.0a+PTX".len() && word.contains('.') && word.parse::<Capability>().is_ok())
     };
     is_small_number || SWITCH_WORDS.contains(&value.to_lowercase().as_str()) || value.split([';', ' ']).all(is_arch)
-}
-
-/// `torch` of `torch>=2.4`.
-pub fn package_name(requirement: &str) -> String {
-    let name = requirement.trim().split(|it: char| !it.is_alphanumeric() && !"-_.".contains(it)).next();
-    name.unwrap_or_default().to_lowercase().replace('_', "-")
 }
 
 /// A requirement as its start and its address, which may be empty: `tool @ ` and `https://...`.

@@ -1,6 +1,9 @@
 //! What a project is made of, however we have learned it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 
 use crate::{
     built::extras,
@@ -9,15 +12,15 @@ use crate::{
         layout::{PROJECT, ROOT, TEMPORARY},
         listening::Heard,
     },
-    publish::wheel::Headers,
-    support::{Result, error::Place, files, relative},
+    support::{Result, files, relative},
 };
 
-/// The files in which a project says how it is built.
-const SCRIPTS: [&str; 4] = ["setup.py", "CMakeLists.txt", "meson.build", "pyproject.toml"];
 /// The folders of a kernel that have a meaning of their own, and what a project's namesakes are called.
 const RENAMED: [(&str, &str); 2] = [("build", "generated"), ("result", "generated-result")];
 const GPU_LIBRARIES: [&str; 4] = ["-lc10_cuda", "-lc10_hip", "-lc10_xpu", "-lcudart"];
+
+/// Contents, by their paths.
+pub type Files = BTreeMap<String, Vec<u8>>;
 
 pub struct Original {
     /// The user's folder, which is only read. It has no links in its path.
@@ -35,7 +38,7 @@ pub struct Build {
     pub backend: Backend,
     pub torch: Version,
     /// The architectures that it was offered, if they are the builder's default.
-    pub default_archs: Vec<String>,
+    pub default_archs: BTreeSet<String>,
     pub heard: Heard,
 }
 
@@ -52,21 +55,9 @@ impl Original {
         is_taken(path) && path.canonicalize().is_ok_and(|real| is_taken(&real))
     }
 
-    pub fn licences(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = [extras::licences(&self.root)?, extras::licences(&self.folder)?].concat();
-        paths.retain(|path| self.may_take(path));
-        Ok(paths)
-    }
-
-    /// Where a script of the build spells out `text`, or else where it calls `setup`.
-    pub fn place_of(&self, text: &str) -> Option<Place> {
-        let find = |text: &str, script: &str| {
-            let path = self.folder.join(script);
-            let whole = files::read_text(&path).ok()?;
-            let start = whole.find(text)?;
-            Some(Place::new(&path, &whole, start..start + text.len()))
-        };
-        SCRIPTS.iter().find_map(|script| find(text, script)).or_else(|| find("setup(", SCRIPTS[0]))
+    pub fn licences(&self) -> Result<Files> {
+        let paths = [extras::licences(&self.root)?, extras::licences(&self.folder)?].concat();
+        paths.iter().filter(|it| self.may_take(it)).map(|path| Ok((files::name(path), files::read(path)?))).collect()
     }
 }
 
@@ -78,32 +69,17 @@ impl Build {
                 || library.link_flags.iter().any(|flag| GPU_LIBRARIES.iter().any(|name| flag.starts_with(name)))
         })
     }
-
-    /// A file of the wheel's `.dist-info`. It is empty if there is none.
-    pub fn dist_info(&self, name: &str) -> String {
-        let mut folders = files::entries(&self.heard.installed).unwrap_or_default().into_iter();
-        let folder = folders.find(|path| path.extension() == Some("dist-info".as_ref()));
-        folder.and_then(|folder| files::read_text(&folder.join(name)).ok()).unwrap_or_default()
-    }
-
-    pub fn metadata(&self) -> Headers {
-        Headers::parse(&self.dist_info("METADATA"))
-    }
-
-    /// The name under which it is installed, with underscores.
-    pub fn distribution(&self) -> String {
-        self.metadata().first("Name").unwrap_or_default().replace(['-', '.'], "_")
-    }
 }
 
 /// `pkg._C` of `pkg/_C.abi3.so`.
 pub fn module_name(path: &str) -> String {
-    let stem = relative::name_of(path).split('.').next().unwrap_or_default();
-    relative::folder_of(path).split('/').filter(|part| !part.is_empty()).chain([stem]).collect::<Vec<_>>().join(".")
+    let name = relative::name_of(path);
+    path[..path.len() - name.len()].replace('/', ".") + top_of(name)
 }
 
-pub fn top_of(dotted: &str) -> &str {
-    dotted.split('.').next().unwrap_or(dotted)
+/// The first part of a dotted name or of a path.
+pub fn top_of(name: &str) -> &str {
+    name.split(['.', '/']).next().unwrap_or(name)
 }
 
 /// Where the kernel has a file or folder of the build's sandbox. The name must not depend on the run or the Python.
@@ -113,10 +89,9 @@ pub fn in_kernel(path: &str) -> Option<String> {
         let mut parts: Vec<&str> = rest.split('/').skip(1).collect();
         if let Some((_, name)) = RENAMED.iter().find(|(name, _)| parts.first() == Some(name)) {
             parts[0] = name;
-            parts
-                .iter_mut()
-                .filter(|part| part.contains("-cpython-") || part.starts_with("cp3"))
-                .for_each(|it| *it = "temp");
+            for part in parts.iter_mut().filter(|part| part.contains("-cpython-") || part.starts_with("cp3")) {
+                *part = "temp";
+            }
         }
         parts.join("/")
     } else if let Some(rest) = below(TEMPORARY) {

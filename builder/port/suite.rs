@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
+
 use super::{
+    draft::Draft,
     layout::{Layout, imported_tops},
-    original::Original,
-    ported::{Files, Findings},
 };
 use crate::{
     built::audit::sources,
@@ -13,14 +14,9 @@ use crate::{
     support::{Result, assets, files},
 };
 
-#[derive(Default)]
-pub struct PortedTests {
-    pub files: Files,
-    /// The first parts of the names that the tests import from elsewhere.
-    pub imports: BTreeSet<String>,
-}
-
-pub fn gather(original: &Original, layout: &Layout, findings: &mut Findings) -> Result<PortedTests> {
+/// Returns the first parts of the names that the tests import from elsewhere.
+pub fn gather(layout: &Layout, draft: &mut Draft) -> Result<BTreeSet<String>> {
+    let original = draft.original;
     let source = &original.folder;
     let folders: Vec<&str> = TEST_FOLDERS.into_iter().filter(|folder| source.join(folder).is_dir()).collect();
     // Loose tests move into the folder, and so do the modules beside them that tests import.
@@ -34,16 +30,17 @@ pub fn gather(original: &Original, layout: &Layout, findings: &mut Findings) -> 
         files::entries(source)?.iter().map(|path| files::name(path)).filter(is_test).map(moved).collect();
     pending.extend(folders.iter().map(|&folder| (folder.to_owned(), folder.to_owned())));
 
-    let mut suite = PortedTests::default();
+    let count = draft.files.len();
+    let mut imports = BTreeSet::new();
     while let Some((name, own)) = pending.pop() {
         let path = source.join(&name);
         let is_circle =
             || path.canonicalize().is_ok_and(|real| path.ancestors().skip(1).any(|it| files::is_same(it, &real)));
-        if suite.files.contains_key(&own) || name.contains("/.") || name.ends_with("__pycache__") {
+        if draft.files.contains_key(&own) || name.contains("/.") || name.ends_with("__pycache__") {
             continue;
         }
         if !original.may_take(&path) || (path.is_symlink() && is_circle()) {
-            findings.notices.extend(path.is_symlink().then(|| format!("the link {name} is left out")));
+            draft.notices.extend(path.is_symlink().then(|| format!("the link {name} is left out")));
             continue;
         }
         if path.is_dir() {
@@ -55,21 +52,18 @@ pub fn gather(original: &Original, layout: &Layout, findings: &mut Findings) -> 
         for facts in sources::survey(source, &[&name], &mut Vec::new()).values() {
             let names = || imported_tops(facts).filter(|name| !layout.places.contains_key(*name));
             pending.splice(..0, names().map(|name| moved(format!("{name}.py"))));
-            suite.imports.extend(names().map(str::to_owned));
+            imports.extend(names().map(str::to_owned));
             // Torch's own helpers for tests need this, and torch does not install it.
             if memchr::memmem::find(&bytes, b"torch.testing._internal").is_some() {
-                suite.imports.insert("expecttest".to_owned());
+                imports.insert("expecttest".to_owned());
             }
         }
-        suite.files.insert(own, bytes);
+        draft.files.insert(own, bytes);
     }
-    if suite.files.is_empty() {
-        return Ok(suite);
+    if draft.files.len() > count {
+        let values = minijinja::context! { name => &layout.name, places => json!(layout.places).to_string() };
+        draft.add_file("conftest.py", assets::render("templates/port/conftest.py.in", &values).into());
+        draft.add_file("pytest.ini", "# Has pytest find conftest.py from any folder.\n[pytest]\n".into());
     }
-    let places = layout.places.iter().map(|(name, place)| (name.clone(), place.as_deref().unwrap_or_default().into()));
-    let values =
-        minijinja::context! { name => &layout.name, places => serde_json::Value::Object(places.collect()).to_string() };
-    suite.files.insert("conftest.py".to_owned(), assets::render("templates/port/conftest.py.in", &values).into());
-    suite.files.insert("pytest.ini".to_owned(), "# Has pytest find conftest.py from any folder.\n[pytest]\n".into());
-    Ok(suite)
+    Ok(imports)
 }

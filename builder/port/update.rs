@@ -3,17 +3,14 @@
 //! `port.json` has the options, and git's blob id for each file as it was written. The id tells whether the author has
 //! changed the file, and gets the base of a three-way merge from git.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
 use super::{
     options::{PortOptions, STATE_FILE},
-    ported::Files,
+    original::Files,
 };
 use crate::support::{Error, Result, error::Place, files, git, lock::Lock, relative, text, ui};
 
@@ -22,9 +19,9 @@ const FORMAT: u32 = 2;
 /// Ends the name of the project's new text, beside a file that could not take it.
 const UNMERGED: &str = ".new";
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PortState {
-    format: u32,
+    pub format: u32,
     pub snapshot: String,
     pub options: PortOptions,
     files: BTreeMap<String, String>,
@@ -33,55 +30,27 @@ pub struct PortState {
     pending: BTreeMap<String, (String, String)>,
 }
 
-/// What an update did.
 #[derive(Default)]
 pub struct Update {
-    pub written: usize,
-    pub removed: usize,
+    pub written: Files,
+    pub removed: Vec<String>,
     /// The files that hold changes of the author's.
     pub changed: Vec<String>,
     pub conflicts: Vec<Error>,
 }
 
-/// Where a port goes. Both paths are absolute, and have no links.
-pub struct Destination {
-    pub folder: PathBuf,
-    /// The project's folder. Nothing is written there, except in `folder`, which may be beside loose files.
-    pub source: PathBuf,
-}
-
-impl Destination {
-    /// Fails if `name` is a file of the project's: the project may lie inside the folder, or a link may lead there.
-    fn refuse_projects_file(&self, name: &str) -> Result<()> {
-        let real = files::resolve(&self.folder.join(name))?;
-        let is_beside_loose_files = self.folder.starts_with(&self.source) && real.starts_with(&self.folder);
-        if real.starts_with(&self.source) && !is_beside_loose_files {
-            let place = real.display();
-            return Err(Error::new(format!(
-                "the kernel's {name} would be {place}, inside the project, which `port` never changes"
-            ))
-            .hint("name another folder with --out, or remove the link that leads there"));
-        }
-        Ok(())
-    }
-}
-
 /// Neither path has a link or `..` in it.
-pub fn refuse_inside(out: &Path, source: &Path) -> Result<()> {
-    if out.starts_with(source) {
-        return Err(Error::new(format!("{} is inside the project, which `port` never changes", out.display()))
-            .hint("name a folder outside it with --out"));
+pub fn refuse_inside(path: &Path, project: &Path) -> Result<()> {
+    if path.starts_with(project) {
+        return Err(Error::new(format!("{} is inside the project, which `port` never changes", path.display()))
+            .hint("name another folder with --out, or remove the link that leads there"));
     }
     Ok(())
 }
 
 impl PortState {
     pub fn new(snapshot: String, options: &PortOptions) -> Self {
-        Self { format: FORMAT, snapshot, options: options.recorded(), files: BTreeMap::new(), pending: BTreeMap::new() }
-    }
-
-    pub fn is_format_1(&self) -> bool {
-        self.format == 1
+        Self { format: FORMAT, snapshot, options: options.recorded(), ..Self::default() }
     }
 
     /// The state of the port in `folder`, if there is one.
@@ -96,16 +65,13 @@ impl PortState {
                 .at(Place::of_line(&path, &text, cause.line()))
                 .hint("restore it from git, or port into a new folder")
         })?;
+        let refuse = |what: String, hint| Err(Error::new(format!("{} {what}", path.display())).hint(hint));
         if !(1..=FORMAT).contains(&state.format) {
-            return Err(
-                Error::new(format!("{} has format {}", path.display(), state.format)).hint("upgrade kernel-builder")
-            );
+            return refuse(format!("has format {}", state.format), "upgrade kernel-builder");
         }
-        if let Some(name) =
-            state.files.keys().chain(state.pending.keys()).find(|name| relative::join("", name).as_ref() != Some(name))
-        {
-            return Err(Error::new(format!("{} lists `{name}`, which is outside its folder", path.display()))
-                .hint("remove that line"));
+        let is_outside = |name: &&String| relative::join("", name).as_ref() != Some(name);
+        if let Some(name) = state.files.keys().chain(state.pending.keys()).find(is_outside) {
+            return refuse(format!("lists `{name}`, which is outside its folder"), "remove that line");
         }
         for (name, (content, base)) in std::mem::take(&mut state.pending) {
             if files::read(&folder.join(&name)).is_ok_and(|own| is_same(&own, &content)) {
@@ -116,62 +82,64 @@ impl PortState {
     }
 
     fn write(&self, folder: &Path) -> Result<()> {
-        files::write_atomic(
-            &folder.join(STATE_FILE),
-            serde_json::to_string_pretty(self).expect("the keys are strings") + "\n",
-        )
+        let text = serde_json::to_string_pretty(self).expect("the keys are strings");
+        files::write_atomic(&folder.join(STATE_FILE), text + "\n")?;
+        git::track(folder, [&STATE_FILE.to_owned()])
     }
 }
 
-/// Writes the `new` files and `state`. Nothing is written if any of them must not be. `scratch` is an empty folder.
-pub fn write(destination: &Destination, new: &Files, mut state: PortState, scratch: &Path) -> Result<Update> {
-    let folder = &destination.folder;
+/// Writes the `new` files and `state` into `folder`. Nothing is written if any of them must not be.
+/// The paths are absolute and have no links, and `scratch` is an empty folder.
+pub fn write(folder: &Path, project: &Path, new: &Files, mut state: PortState, scratch: &Path) -> Result<Update> {
     files::create_dir(folder)?;
     let _lock = Lock::for_changes(folder)?;
     // Another port may have ended since this one read its options.
-    let old = match PortState::read(folder)? {
-        Some(earlier) => earlier.files,
-        None => {
-            refuse_others_files(folder, new)?;
-            BTreeMap::new()
-        }
-    };
+    let earlier = PortState::read(folder)?;
+    if earlier.is_none() {
+        let is_free = |name: &String| present(folder, name).is_ok_and(|own| own.is_none_or(|own| own == new[name]));
+        let message = format!("{} has files that `port` did not write", folder.display());
+        let refusal = Error::listing(message, new.keys().filter(|name| !is_free(name)).cloned());
+        Error::all(refusal.map(|error| error.hint("name another folder with --out")))?;
+    }
+    let old = earlier.map(|it| it.files).unwrap_or_default();
 
-    let mut changes =
-        Changes { folder, new, scratch, written: Files::new(), removed: Vec::new(), update: Update::default() };
-    for (name, bytes) in new {
-        if let Some(base) = changes.take(name, bytes, old.get(name))? {
-            state.files.insert(name.clone(), base);
-        }
+    let mut update = Update::default();
+    for name in new.keys() {
+        let is_taken = update.take(folder, name, new, old.get(name), scratch)?;
+        let base = if is_taken { Some(blob_id(&new[name])) } else { old.get(name).cloned() };
+        state.files.extend(base.map(|base| (name.clone(), base)));
     }
     for (name, base) in old.iter().filter(|(name, _)| !new.contains_key(*name)) {
-        changes.drop_file(name, base)?;
+        match present(folder, name)? {
+            Some(own) if is_same(&own, base) => {
+                files::refuse_outside(folder, &folder.join(name))?;
+                update.removed.push(name.clone());
+            }
+            Some(_) => ui::notice(format_args!("the project no longer has {name}, which stays since you changed it")),
+            None => {}
+        }
     }
-    let Changes { written, removed, update, .. } = changes;
-    let state_file = STATE_FILE.to_owned();
-    for name in written.keys().chain(removed.iter().copied()).chain([&state_file]) {
-        destination.refuse_projects_file(name)?;
+    // The project may lie inside the folder, or a link may lead there. The folder itself may be beside loose files.
+    for name in update.written.keys().chain(&update.removed).chain([&STATE_FILE.to_owned()]) {
+        let real = files::resolve(&folder.join(name))?;
+        if !folder.starts_with(project) || !real.starts_with(folder) {
+            refuse_inside(&real, project)?;
+        }
     }
 
     // Whenever this is killed, the next port can tell what we have written from what the author has.
     let change_of =
         |(name, bytes): (&String, &Vec<u8>)| Some((name.clone(), (blob_id(bytes), state.files.get(name)?.clone())));
-    PortState { files: old.clone(), pending: written.iter().filter_map(change_of).collect(), ..state.clone() }
-        .write(folder)?;
-    git::track(folder, [&state_file])?;
+    let pending = update.written.iter().filter_map(change_of).collect();
+    PortState { files: old.clone(), pending, ..state.clone() }.write(folder)?;
     let fresh = new.iter().filter(|(name, bytes)| old.get(*name) != Some(&blob_id(bytes)));
     keep_in_git(folder, fresh.map(|(_, bytes)| bytes), scratch)?;
-    for (name, bytes) in &written {
-        files::write_atomic(&folder.join(name), bytes)?;
-    }
-    for name in &removed {
-        files::remove(&folder.join(name))?;
-    }
-    git::untrack(folder, &removed);
+    update.written.iter().try_for_each(|(name, bytes)| files::write_atomic(&folder.join(name), bytes))?;
+    update.removed.iter().try_for_each(|name| files::remove(&folder.join(name)))?;
+    git::untrack(folder, &Vec::from_iter(&update.removed));
     git::track(folder, new.keys().filter(|name| !old.contains_key(*name) && !update.changed.contains(name)))?;
     state.write(folder)?;
-    git::track(folder, [&state_file])?;
-    Ok(Update { written: written.len(), removed: removed.len(), ..update })
+    Ok(update)
 }
 
 /// The content of a file in the kernel's folder, if it is there.
@@ -180,124 +148,52 @@ fn present(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {
     path.symlink_metadata().is_ok().then(|| files::read(&path)).transpose()
 }
 
-/// For the first port into `folder`.
-fn refuse_others_files(folder: &Path, new: &Files) -> Result<()> {
-    let mut in_the_way = Vec::new();
-    for (name, bytes) in new {
-        if !present(folder, name).is_ok_and(|own| own.is_none_or(|own| own == *bytes)) {
-            in_the_way.push(name.clone());
-        }
-    }
-    let refusal = Error::listing(format!("{} has files that `port` did not write", folder.display()), in_the_way);
-    Error::all(refusal.map(|error| error.hint("name another folder with --out")))
-}
-
-/// What is to be done in the kernel's folder. Deciding it changes nothing there.
-struct Changes<'a> {
-    folder: &'a Path,
-    new: &'a Files,
-    scratch: &'a Path,
-    written: Files,
-    removed: Vec<&'a String>,
-    update: Update,
-}
-
-/// Who wrote the file `FILE.new`.
-#[derive(PartialEq, Eq)]
-enum Unmerged {
-    Absent,
-    /// It is as the last port wrote it.
-    Ours,
-    Authors,
-    /// The project has a file of that name.
-    Projects,
-}
-
-impl<'a> Changes<'a> {
-    /// Decides about a file that the project now has as `bytes`, and had as `base` at the last port.
-    /// Returns the base for the next port.
-    fn take(&mut self, name: &str, bytes: &[u8], base: Option<&String>) -> Result<Option<String>> {
-        let id = blob_id(bytes);
-        let is_new_text = base != Some(&id);
-        let is_untouched = |own: &[u8]| base.is_some_and(|base| is_same(own, base));
-        match present(self.folder, name)? {
-            Some(own) if own == bytes => {}
-            None if base.is_none() => self.write(name, bytes),
-            None if is_new_text => {
-                ui::notice(format_args!("{name} has changed in the project, and stays deleted here"))
-            }
-            None => {}
-            Some(own) if is_untouched(&own) && is_new_text => self.write(name, bytes),
-            Some(own) if is_untouched(&own) => {}
-            Some(own) => {
-                self.update.changed.push(name.to_owned());
-                if !self.take_into_changed(name, &own, bytes, base) {
-                    return Ok(base.cloned());
+impl Update {
+    /// Decides about one of the `new` files, which was `base` at the last port. False if its text has nowhere to go.
+    fn take(&mut self, folder: &Path, name: &str, new: &Files, base: Option<&String>, scratch: &Path) -> Result<bool> {
+        let bytes = &new[name];
+        let is_base = |text: &[u8]| base.is_some_and(|base| is_same(text, base));
+        let own = match present(folder, name)? {
+            Some(own) if own != *bytes && !is_base(&own) => own,
+            own => {
+                let is_current = base == Some(&blob_id(bytes)) || own.as_ref() == Some(bytes);
+                if !is_current && own.is_none() && base.is_some() {
+                    ui::notice(format_args!("{name} has changed in the project, and stays deleted here"));
+                } else if !is_current {
+                    self.written.insert(name.to_owned(), bytes.clone());
                 }
+                return Ok(true);
             }
-        }
-        Ok(Some(id))
-    }
+        };
 
-    /// Decides about a file that the author has changed into `own`. False if the project's text has nowhere to go.
-    fn take_into_changed(&mut self, name: &str, own: &[u8], bytes: &[u8], base: Option<&String>) -> bool {
+        self.changed.push(name.to_owned());
         let beside = format!("{name}{UNMERGED}");
-        let unmerged = match present(self.folder, &beside) {
-            _ if self.new.contains_key(&beside) => Unmerged::Projects,
-            Ok(None) => Unmerged::Absent,
-            Ok(Some(text)) if base.is_some_and(|base| is_same(&text, base)) => Unmerged::Ours,
-            _ => Unmerged::Authors,
-        };
+        let unmerged = present(folder, &beside);
         // While an earlier conflict is open, `own` lacks the changes up to `base`.
-        let is_open = [Unmerged::Ours, Unmerged::Authors].contains(&unmerged);
-        let conflict =
-            Error::new(format!("both you and the project have changed {}", self.folder.join(name).display()));
-        let offer = format!("yours is untouched: take what you need of {beside}, and delete that");
-
-        if base.is_some_and(|base| is_same(bytes, base)) {
-            if is_open {
-                self.update.conflicts.push(conflict.hint(offer));
-            }
-            return true;
+        let is_open = !new.contains_key(&beside) && !matches!(unmerged, Ok(None));
+        if !is_open && is_base(bytes) {
+            return Ok(true);
         }
-        if !is_open && let Some(text) = base.and_then(|base| merged(self.folder, name, own, base, bytes, self.scratch))
-        {
-            self.write(name, &text);
+        if !is_open && let Some(text) = base.and_then(|base| merged(folder, name, &own, base, bytes, scratch)) {
             ui::status("Merged", format_args!("the project's changes to {name} with yours"));
-            return true;
+            self.written.insert(name.to_owned(), text);
+            return Ok(true);
         }
-        let hint = match unmerged {
-            Unmerged::Absent | Unmerged::Ours => {
-                self.write(&beside, bytes);
-                self.update.conflicts.push(conflict.hint(offer));
-                return true;
-            }
-            Unmerged::Authors => {
-                format!("the project's text would go to {beside}, which is yours: move that, and port again")
-            }
-            Unmerged::Projects => {
-                "yours is untouched: make the project's change in it by hand, or undo yours".to_owned()
-            }
+        let is_free = !new.contains_key(&beside) && unmerged.is_ok_and(|text| text.is_none_or(|text| is_base(&text)));
+        if is_free && !is_base(bytes) {
+            self.written.insert(beside.clone(), bytes.clone());
+        }
+        let is_taken = is_free || is_base(bytes);
+        let hint = if is_taken {
+            format!("yours is untouched: take what you need of {beside}, and delete that")
+        } else if is_open {
+            format!("the project's text would go to {beside}, which is yours: move that, and port again")
+        } else {
+            "yours is untouched: make the project's change in it by hand, or undo yours".to_owned()
         };
-        self.update.conflicts.push(conflict.hint(hint));
-        false
-    }
-
-    /// Decides about a file that the project no longer has.
-    fn drop_file(&mut self, name: &'a String, base: &str) -> Result<()> {
-        match present(self.folder, name)? {
-            Some(own) if is_same(&own, base) => {
-                files::refuse_outside(self.folder, &self.folder.join(name))?;
-                self.removed.push(name);
-            }
-            Some(_) => ui::notice(format_args!("the project no longer has {name}, which stays since you changed it")),
-            None => {}
-        }
-        Ok(())
-    }
-
-    fn write(&mut self, name: &str, bytes: &[u8]) {
-        self.written.insert(name.to_owned(), bytes.to_vec());
+        let message = format!("both you and the project have changed {}", folder.join(name).display());
+        self.conflicts.push(Error::new(message).hint(hint));
+        Ok(is_taken)
     }
 }
 
@@ -319,9 +215,8 @@ fn is_same(bytes: &[u8], id: &str) -> bool {
 /// Both sides' changes in one text, if git has the text that they started from and they do not touch.
 fn merged(folder: &Path, name: &str, own: &[u8], base: &str, new: &[u8], scratch: &Path) -> Option<Vec<u8>> {
     let blob = |id: &str| {
-        let found =
-            git::command(folder).arguments(["cat-file", "blob", "--end-of-options", id]).prepare().output().ok()?;
-        is_same(&found.stdout, base).then_some(found.stdout)
+        let found = git::exchange(git::command(folder), folder, &["cat-file", "blob", "--end-of-options", id], &[]);
+        found.ok().filter(|text| is_same(text, base))
     };
     // A clone has only what was committed, perhaps with other line endings.
     let in_history = || {
@@ -335,10 +230,8 @@ fn merged(folder: &Path, name: &str, own: &[u8], base: &str, new: &[u8], scratch
     }
     let merge = git::command(folder).arguments(["merge-file"]).arguments(&paths).run().ok()?;
     let result = files::read(&paths[0]).ok().filter(|_| merge.status.success())?;
-    Some(
-        str::from_utf8(text::without_mark(&result))
-            .map_or(result.clone(), |merged| text::saved_like(merged, own).into_bytes()),
-    )
+    let saved = str::from_utf8(text::without_mark(&result)).map(|merged| text::saved_like(merged, own));
+    Some(saved.map_or(result, String::into_bytes))
 }
 
 /// Has git keep these texts for the next merge, though they may never be committed as they are.

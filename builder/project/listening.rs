@@ -13,7 +13,13 @@ use super::{
     build::Builder,
     wrapper::listener::{self, CALLS, CONTENTS, Call, Input, Product, REAL},
 };
-use crate::support::{Error, Result, digest::Sha256, files};
+use crate::{
+    backend::Language,
+    kernel::manifest::flags::{self, Dialect},
+    publish::wheel::Headers,
+    support::{Error, Result, digest::Sha256, files},
+    toolchain::wheels,
+};
 
 pub use listener::Source;
 
@@ -25,6 +31,8 @@ const MOST_RUNS: usize = 5;
 pub struct Heard {
     /// The unpacked wheel.
     pub installed: PathBuf,
+    /// The wheel's `METADATA`.
+    pub metadata: Headers,
     pub libraries: Vec<Library>,
     /// Whether it has linked a library, in its wheel or not.
     pub has_linked: bool,
@@ -76,7 +84,8 @@ impl Builder<'_> {
                 continue;
             }
             files::remove(installed)?;
-            unpack(&backend_run::wheel(&run.out)?, installed)?;
+            let wheel = backend_run::wheel(&run.out)?;
+            unpack(&wheel, installed)?;
             let libraries = calls.libraries_in(installed)?;
             let sources = || libraries.iter().flat_map(|library| &library.units).map(|unit| &unit.source);
             let shipped: BTreeSet<Sha256> = sources().map(hash_of).collect();
@@ -92,11 +101,30 @@ impl Builder<'_> {
             }
             let has_linked = calls.0.values().any(|call| call.product == Product::Library);
             let variables = run.answer.variables;
-            return Ok(Heard { installed: installed.to_owned(), libraries, has_linked, contents, variables });
+            let metadata = Headers::parse(&wheels::metadata(&wheel)?);
+            return Ok(Heard { installed: installed.to_owned(), metadata, libraries, has_linked, contents, variables });
         }
         Err(Error::new(format!("each run of the build for {cell} compiles new sources that its wheel does not have"))
             .hint("`kernel-builder wheel` builds the project as it is"))
     }
+}
+
+/// GCC's link-time optimiser makes one object of its units, which initialises them from the last to the first. The
+/// linker puts that object where the first of them stood.
+fn order_as_optimised(units: &mut Vec<Unit>) {
+    let is_optimised = |unit: &Unit| match unit.source.language {
+        Some(language @ (Language::C | Language::Cxx | Language::Cuda)) => {
+            lto_switch(&unit.flags, language.dialect()) == Some(true)
+        }
+        _ => false,
+    };
+    let Some(first) = units.iter().position(is_optimised) else { return };
+    let (optimised, plain): (Vec<Unit>, Vec<Unit>) = units.drain(first..).partition(is_optimised);
+    units.extend(optimised.into_iter().rev().chain(plain));
+}
+
+fn lto_switch(entries: &[String], dialect: Dialect) -> Option<bool> {
+    flags::lto_switch(&flags::spelled_out(entries, dialect))
 }
 
 fn hash_of(source: &Source) -> Sha256 {
@@ -148,9 +176,8 @@ impl Calls {
     fn library(&self, link: &Call) -> Library {
         let mut library = Library { link_flags: link.flags.clone(), ..Library::default() };
         self.add_inputs(link, false, &mut library, &mut BTreeSet::new());
-        // GCC's link-time optimiser initialises its objects from the last to the first.
-        if library.units.iter().all(|unit| unit.flags.iter().any(|flag| flag.starts_with("-flto"))) {
-            library.units.reverse();
+        if lto_switch(&link.flags, Dialect::Gnu) != Some(false) {
+            order_as_optimised(&mut library.units);
         }
         library
     }

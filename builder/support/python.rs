@@ -42,6 +42,11 @@ pub fn last_name(expression: &Expr) -> Option<&str> {
     }
 }
 
+/// Whether the statement is a string by itself.
+pub fn is_docstring(statement: &Stmt) -> bool {
+    matches!(statement, Stmt::Expr(it) if it.value.is_string_literal_expr())
+}
+
 /// Parses the file and lends its tree to `look`.
 pub fn inspect<T: Send>(path: &Path, look: impl FnOnce(&Module) -> T + Send) -> Result<T> {
     let text = &files::read_text(path)?.replace('\r', "\n");

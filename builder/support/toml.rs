@@ -1,7 +1,7 @@
 //! Writes values as TOML that reads well in a diff.
 
 use serde::Serialize;
-use toml_edit::{Item, Table, Value};
+use toml_edit::{Array, Item, Table, Value};
 
 /// The tables of the first levels get headings, and below them each entry of a list of tables has a line.
 pub fn tables(value: &impl Serialize) -> String {
@@ -15,15 +15,20 @@ fn expand(table: &mut Table) {
     let has_plain_values = table.iter().any(|(_, item)| !item.is_inline_table() && !is_list_of_tables(item));
     for (_, item) in table.iter_mut() {
         if let Some(list) = item.as_array_mut().filter(|list| list.iter().any(Value::is_inline_table)) {
-            list.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n  "));
-            list.set_trailing_comma(true);
-            list.set_trailing("\n");
+            spread(list);
         } else if item.is_inline_table() && !has_plain_values {
             let mut inner = std::mem::take(item).into_table().expect("it is an inline table");
             expand(&mut inner);
             *item = Item::Table(inner);
         }
     }
+}
+
+/// Gives each entry a line.
+pub fn spread(list: &mut Array) {
+    list.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n  "));
+    list.set_trailing_comma(true);
+    list.set_trailing("\n");
 }
 
 fn is_list_of_tables(item: &Item) -> bool {

@@ -183,6 +183,36 @@ def test_flags_architectures_and_requirements_carry_over(tmp_path):
     assert manifest(tmp_path / "kernel", "kernel-builder.toml")["python"] == {"requires": ["scipy>=1"]}
 
 
+def test_no_library_or_choice_of_code_is_dropped_in_silence(tmp_path):
+    libraries = ["rtree", "torchvision", "pthread", "python3.12"]
+    link = ["-Xlinker", "--wrap", "-Xlinker", "malloc", "-Wl,-rpath,/wrappers", "-Wl,-O1,--defsym=a=b"]
+    nvcc = {"cxx": [], "nvcc": ["-arch=compute_80", "-code=sm_90"]}
+    more = f"libraries={libraries}, extra_link_args={link}, extra_compile_args={nvcc}"
+    files = {"a.cpp": ANSWER, "b.cu": "", "demo/__init__.py": ""}
+    source = project(tmp_path, f"CUDAExtension('demo._C', ['a.cpp', 'b.cu'], {more})", files)
+    shown = port(source, "--backends=cuda", **WITH_CUDA, status=1).stderr
+    assert "`-lrtree` names a library that this variant cannot have" in shown
+    assert "`-code=sm_90` builds one GPU's code for another" in shown
+    flags = manifest(tmp_path / "kernel")["kernel"]["C_cuda"]["cxx-flags"]
+    assert flags[flags.index("-lrtree") :] == ["-lrtree", "-ltorchvision", "-Wl,--wrap=malloc", "-Wl,--defsym=a=b"]
+
+
+def test_a_backend_is_passed_over_only_if_the_matrix_has_no_variant_for_it(tmp_path):
+    source = project(tmp_path, "CppExtension('demo._C', ['a.cpp'])", {"a.cpp": ANSWER, "demo/__init__.py": ""})
+    shown = port(source, "--public-env=TORCH_CUDA_ARCH_LIST=3.0", **WITH_CUDA, status=1).stderr
+    assert "cannot build for 3.0" in shown and "no variant" not in shown and not (tmp_path / "kernel").exists()
+    assert "the matrix has no variant for cuda" in port(source).stderr
+
+
+def test_a_file_of_settings_reaches_the_build_and_is_needed_again(tmp_path):
+    extension = "CppExtension('demo._C', ['a.cpp'], define_macros=[('TILE', os.getenv('TILE', '1'))])"
+    source = project(tmp_path, extension, {"a.cpp": ANSWER, "demo/__init__.py": ""})
+    settings = write_tree(tmp_path, {"own.toml": '[build.env]\nTILE = "64"\n'}) / "own.toml"
+    port(source, "--settings", settings)
+    assert "give --settings again" in port(source, status=1).stderr
+    assert "-DTILE=64" in manifest(tmp_path / "kernel")["kernel"]["C_cpu"]["cxx-flags"]
+
+
 def test_a_wheel_requires_what_the_project_did(tmp_path):
     options = "packages=['demo'], install_requires=['scipy>=1']"
     port(
@@ -234,8 +264,10 @@ def test_gpu_code_keeps_its_architecture_and_gets_no_macro_of_ours(tmp_path):
 def test_what_differs_between_releases_of_torch_or_backends_is_listed(tmp_path):
     before = "open('demo/info.py', 'w').write(f'GPU = {bool(torch.version.cuda)}')"
     extension = "CppExtension('demo._C', ['a.cpp'], define_macros=[('MINOR', torch.__version__.split('.')[1])])"
-    source = project(tmp_path, extension, {"a.cpp": ANSWER, "demo/__init__.py": ""}, before)
+    options = "packages=['demo'], entry_points={'old': ['a = demo'] if '2.13' in torch.__version__ else []}"
+    source = project(tmp_path, extension, {"a.cpp": ANSWER, "demo/__init__.py": ""}, before, options)
     shown = port(source, "--backends=cpu", torch=(), status=1).stderr
+    assert "the project has entry points" in shown and "this is so with torch 2.13" in shown
     assert "build.toml is as the project builds with torch" in shown and '"-DMINOR=13"' in shown
     shown = port(source, "--backends=cpu,cuda", **WITH_CUDA, status=1).stderr
     assert "demo/info.py differs for cpu" in shown and "build.toml is as" not in shown

@@ -202,6 +202,15 @@ def test_the_text_beside_a_conflict_is_renewed_until_the_author_touches_it(loose
     assert own.read_text() == (source / "a.cpp").read_text().replace("// theirs", "// both")
 
 
+@pytest.mark.parametrize("name, is_loose", [("kernel-builder.toml", False), ("build.toml", True)])
+def test_an_update_writes_nothing_if_it_cannot_read_a_file_that_decides_it(tmp_path, name, is_loose):
+    source = write_tree(tmp_path / "source", {"a.cpp": ANSWER}) if is_loose else small(tmp_path)
+    port(source)
+    before = read_tree(write_tree(tmp_path / "kernel", {name: "[unclosed\n"}))
+    assert f"{name}:1" in port(write_tree(source, {"a.cpp": LINES}), status=1).stderr
+    assert read_tree(tmp_path / "kernel") == before
+
+
 def test_an_update_keeps_a_files_mode_and_its_link(loose, tmp_path):
     source, kernel = loose
     elsewhere = (kernel / "a.cpp").rename(kernel / "real.cpp")

@@ -66,6 +66,13 @@ class BuildExtension(BuildExtension):
         extension.define_macros.append(("BY_HOOK", "1"))
         super().build_extension(extension)
 """
+WITHOUT_LTO = """
+class BuildExtension(BuildExtension):
+    def build_extension(self, extension):
+        if extension.name == "demo._mixed":
+            extension.extra_objects += self.compiler.compile(["mixed3.cpp"], self.build_temp, extra_postargs=["-O1"])
+        super().build_extension(extension)
+"""
 TILES = {
     "tiles.h": "#pragma once\nextern int tiles;\n",
     "impl.cpp": '#include "tiles.h"\n#ifndef TILE\n#define TILE 1\n#endif\nstatic int n = tiles = tiles * 10 + TILE;\n',
@@ -89,6 +96,15 @@ CONVERTED = {
         "extra_compile_args=['-flto'], extra_link_args=['-flto']",
         ["order1.cpp", "order2.cpp"],
         {f"order{n}.cpp": f"extern int order;\nint n{n} = order = order * 10 + {n};\n" for n in (1, 2)},
+    ),
+    "mixed": native(
+        "mixed",
+        "int digits;",
+        "digits",
+        "extra_compile_args=['-flto'], extra_link_args=['-flto']",
+        ["mixed1.cpp", "mixed2.cpp"],
+        {f"mixed{n}.cpp": f"extern int digits;\nint n{n} = digits = digits * 10 + {n};\n" for n in (1, 2, 3)},
+        WITHOUT_LTO,
     ),
     # Torch compiles this `.c` file as C++.
     "language": native(
@@ -132,6 +148,17 @@ LISTED = {
     "installed": Feature("import importlib.metadata as m\nvalue = m.version('demo')", listed="installed.py:2:9"),
     "by_path": Feature("import runpy\ndef value(): runpy.run_path(__file__)", listed="by_path.py:2:14"),
     "fakes": Feature("import torch\nvalue = torch.ops.import_module('demo.key')", listed="fakes.py:2:33"),
+    "plugins": Feature(
+        "import importlib\nvalue = [importlib.import_module(it) for it in ['faster']]",
+        {"faster.py": ""},
+        modules=("faster",),
+        listed="plugins.py:2:10",
+    ),
+    "beside": Feature(
+        "import pathlib\nvalue = (pathlib.Path(__file__).parents[1] / 'presets').exists()",
+        {"presets/__init__.py": ""},
+        listed="beside.py:2:46",
+    ),
     "chosen": Feature(
         "import os, torch\ntorch.library.define('chosen::third', '(float x) -> float')\n"
         "if os.getenv('FAST'):\n    from . import _fast\nelse:\n    from . import _exact\nvalue = 1",

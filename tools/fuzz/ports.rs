@@ -8,9 +8,10 @@ use super::{
     seeds, write,
 };
 use crate::{
+    built::audit,
     kernel::manifest::{Manifest, flags},
     plan::{Sources, ops_name::NameUse, pybind11},
-    port::{self, Choices, Original, loose::Loose},
+    port::{self, Choices, Original, loose},
     support::{Result, files},
 };
 
@@ -47,7 +48,7 @@ pub const TARGETS: &[FuzzTarget] = &[
             for found in pybind11::unsupported_in(input) {
                 found.error(Path::new("a.cu"), input).to_string();
             }
-            accepted(project(folder).and_then(|project| convert(&project)))
+            accepted(project(folder).and_then(|project| convert(&project).map(drop)))
         },
     },
     FuzzTarget {
@@ -64,9 +65,11 @@ pub const TARGETS: &[FuzzTarget] = &[
                 let ported = convert(&project)?;
                 let kernel = folder.join("kernel");
                 files::remove(&kernel)?;
-                ported.files.iter().try_for_each(|(name, bytes)| files::write(&kernel.join(name), bytes))?;
+                ported.draft.files.iter().try_for_each(|(name, bytes)| files::write(&kernel.join(name), bytes))?;
                 let manifest = Manifest::read(&kernel)?;
-                port::remaining(&kernel, &manifest.package_folder(), &ported, &Sources::read(&manifest)?)
+                let sources = Sources::read(&manifest)?;
+                let (modules, _) = audit::sources::modules_and_errors(&manifest, &sources.package);
+                port::remaining(&ported, &manifest, &sources, &modules)
             }))
         },
     },
@@ -88,19 +91,19 @@ pub const TARGETS: &[FuzzTarget] = &[
             let library = &mut project.builds[0].heard.libraries[0];
             library.units[0].flags.clone_from(&words);
             library.link_flags = words;
-            let manifest =
-                |ported: port::Ported| Manifest::parse(folder, &String::from_utf8_lossy(&ported.files["build.toml"]));
+            let manifest = |ported: port::Ported| {
+                Manifest::parse(folder, &String::from_utf8_lossy(&ported.draft.files["build.toml"]))
+            };
             accepted(convert(&project).and_then(manifest))
         },
     },
 ];
 
 fn project(folder: &Path) -> Result<Original> {
-    Loose { paths: &[folder.join("source")], module: "own/_C", backends: &[], functions: &[] }
-        .read(&folder.join("tree.installed"))
+    loose::read(&[folder.join("source")], "own/_C", &Default::default(), &folder.join("tree.installed"))
 }
 
-fn convert(original: &Original) -> Result<port::Ported> {
+fn convert(original: &Original) -> Result<port::Ported<'_>> {
     let choices =
         Choices { folder: Path::new("kernel"), name: None, repo_id: None, snapshot: "2026-09-02", torch: &[] };
     port::convert(original, None, &choices)

@@ -31,7 +31,7 @@ pub fn choose(requested: &[Capability], supported: &[Capability], gpus: &[Capabi
         }
         kept.extend(specific);
     }
-    let kept = merge(kept.into_iter());
+    let kept = merge(kept);
     let dropped = requested.into_iter().filter(|arch| !kept.contains(arch));
     let reason =
         |arch| if usable.contains(&arch) { "another entry serves its GPUs" } else { "this nvcc does not have it" };
@@ -47,8 +47,8 @@ pub fn without_family_twins(archs: &[Capability]) -> Vec<Capability> {
 }
 
 /// Sorted, with `9.0` folded into `9.0+PTX`.
-pub fn merge(archs: impl Iterator<Item = Capability>) -> Vec<Capability> {
-    let mut all: Vec<Capability> = archs.collect();
+pub fn merge(archs: impl IntoIterator<Item = Capability>) -> Vec<Capability> {
+    let mut all: Vec<Capability> = archs.into_iter().collect();
     all.sort();
     all.dedup_by(|later, earlier| {
         let same = later.with_ptx(false) == earlier.with_ptx(false);

@@ -1,7 +1,6 @@
 //! The CUDA backend. nvcc compiles `.cu` files, and drives the C++ compiler.
 
-mod archs;
-
+pub mod archs;
 pub mod fatbin;
 pub mod functions;
 pub mod gpus;
@@ -19,6 +18,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use self::recipes::{images_of, parsed};
 use super::{
     AuthorTools, Definition, ImageReader, Language, Recipe, ShellSettings, Steps, Template,
     cpu::CPU,

@@ -150,7 +150,7 @@ fn add_archs(recipe: &mut Recipe, group: &Group, context: &PlanContext, notices:
     for table in &group.tables {
         chosen.extend(section_archs(table.section, context, notices)?);
     }
-    let chosen = archs::merge(chosen.into_iter());
+    let chosen = archs::merge(chosen);
     recipe.archs = archs::without_family_twins(&chosen);
     let twins = chosen.iter().filter(|arch| !recipe.archs.contains(arch));
     notices.extend(twins.map(|arch| format!("{arch} is not built where {}f is, which serves its GPUs", arch.version)));
@@ -242,7 +242,7 @@ pub fn device_link(recipes: &[&Recipe]) -> Result<Recipe> {
 }
 
 /// The machine code and PTX that one of nvcc's options asks for, such as `sm_90`.
-fn images_of(flag: &str) -> impl Iterator<Item = &str> {
+pub fn images_of(flag: &str) -> impl Iterator<Item = &str> {
     let list = match flag.split_once('=') {
         Some(("-gencode" | "--generate-code", value)) => value.split_once("code=").map_or("", |(_, list)| list),
         Some(("-code" | "--gpu-code", list)) => list,

@@ -236,6 +236,7 @@ impl Checker<'_> {
                     self.findings.errors.push(Error::new(message).at(place()).note(why).hint(hint));
                 }
             }
+            Purpose::Lookup => {}
             _ if !is_compiled() => {}
             _ if call.is_whole => self.check_namespace(source, &call.text, call.purpose, Some(place())),
             _ => {

@@ -26,17 +26,23 @@ pub enum Purpose {
     OpInLibrary,
     /// The same for `RegisterOperators`, where it must have one.
     OpByItself,
+    /// The name of an op that is looked up.
+    Lookup,
     /// The Python module with an op's fake implementation.
     PythonModule,
 }
 
 pub struct Call {
     pub purpose: Purpose,
+    /// The function, type or macro that takes the string.
+    pub callee: String,
     /// The start of the string, as far as it is constant.
     pub text: String,
     pub is_whole: bool,
     /// The string's first token.
     pub span: Range<usize>,
+    /// The offset of its opening quote, if it starts with an ordinary literal in the call itself.
+    pub quote: Option<usize>,
     /// Whether it is compiled whatever the macros are.
     pub is_certain: bool,
 }
@@ -103,7 +109,10 @@ pub fn calls(tokens: &[Token], constants: &Constants) -> Vec<Call> {
         } else {
             false
         };
-        found.push(Call { purpose, text, is_whole, span: first.span(), is_certain: token.is_certain });
+        let unwrapped = argument.iter().find(|it| !it.is("(") && !WRAPPERS.contains(&it.as_str()));
+        let quote = unwrapped.filter(|it| it.string().is_some()).map(|it| it.start);
+        let callee = token.as_str().to_owned();
+        found.push(Call { purpose, callee, text, is_whole, span: first.span(), quote, is_certain: token.is_certain });
     }
     found
 }
@@ -126,6 +135,9 @@ fn name_argument<'a>(before: &str, word: &str, after: &'a [Token<'a>]) -> Option
         "def" | "impl" if is_method => (Purpose::OpInLibrary, past("(", after)?),
         "op" | "schema" if is_method => (Purpose::OpByItself, past("(", after)?),
         "RegisterOperators" | "Operator" | "OperatorGenerator" => (Purpose::OpByItself, constructor_arguments(after)?),
+        "findSchemaOrThrow" | "aoti_torch_call_dispatcher" | "torch_call_dispatcher" => {
+            (Purpose::Lookup, past("(", after)?)
+        }
         "set_python_module" | "impl_abstract_pystub" if is_method => (Purpose::PythonModule, past("(", after)?),
         _ => return None,
     })
@@ -193,6 +205,7 @@ mod tests {
             ("m.def(TORCH_SELECTIVE_SCHEMA(\"x::f()\"));", OpInLibrary, "x::f()", true),
             ("m->impl(R\"(x::f)\", f);", OpInLibrary, "x::f", true),
             ("static torch::RegisterOperators a(\"x::\" + name, f);", OpByItself, "x::", false),
+            ("d.findSchemaOrThrow(\"x::f\", \"\");", Lookup, "x::f", true),
             ("m.impl_abstract_pystub(\"k.fakes\");", PythonModule, "k.fakes", true),
         ] {
             let source = source.replace("REST", REST);

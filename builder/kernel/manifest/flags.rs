@@ -184,6 +184,11 @@ fn may_trap(entries: &[String], dialect: Dialect) -> bool {
     spelled_out(entries, dialect).iter().any(traps)
 }
 
+/// What the last of `-flto` and `-fno-lto` says, if `options` have one.
+pub fn lto_switch(options: &[String]) -> Option<bool> {
+    options.iter().rfind(|option| ["-flto", "-fno-lto"].contains(&name_of(option))).map(|last| last != "-fno-lto")
+}
+
 /// The name of an option that is [spelled out](spelled_out), unless its value is joined to it.
 pub fn name_of(option: &str) -> &str {
     option.split_once('=').map_or(option, |(name, _)| name)

@@ -1,21 +1,22 @@
 //! Runs a project's build for each backend, with the newest and the oldest torch, and listens to its compilers.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use super::Request;
 use crate::{
     kernel::{manifest::Settings, pin},
     ops::{Context, project::wheel::side_by_side},
-    platform::Backend,
+    platform::{Backend, System},
     port::{Build, Original, options::PortOptions, update},
     project::{
         ArchsOrigin, Cell,
         build::Builder,
-        diagnosis, matrix,
+        diagnosis,
+        matrix::{self, CellSelection},
         source::{Opening, Project},
     },
     run::{RunOptions, progress::Progress, service, warnings::Warnings},
-    support::{Error, Result, error::Place, files, ui},
+    support::{Error, Result, error::Place, ui},
     toolchain::Toolchains,
 };
 
@@ -29,25 +30,21 @@ pub struct Listened {
     pub problems: Vec<Error>,
 }
 
-/// The results need `scratch`.
+/// `folder` is the kernel's, with its links resolved. The results need `scratch`.
 pub fn listen(
     context: &Context,
     request: &Request,
+    folder: &Path,
     options: &PortOptions,
     snapshot: &str,
     scratch: &Path,
 ) -> Result<Listened> {
     let toolchains = &context.toolchains(request.network)?;
-    let project = &open(toolchains, request, options, snapshot)?;
+    let project = &open(toolchains, request, folder, options, snapshot)?;
     let is_chosen = !options.backends.is_empty();
     let (mut oldest, mut newest) = (Vec::new(), Vec::new());
-    for &backend in if is_chosen { &options.backends[..] } else { &[Backend::Cpu, Backend::Cuda] } {
-        let ends = matrix::ends(project, backend);
-        if ends.is_err() && !is_chosen && !newest.is_empty() {
-            ui::notice(format_args!("the matrix has no variant for {backend}"));
-            continue;
-        }
-        let [first, last] = ends?.map(|mut cell| {
+    for backend in if is_chosen { options.backends.clone() } else { usual_backends(project)? } {
+        let [first, last] = matrix::ends(project, backend)?.map(|mut cell| {
             cell.archs.sort_by_key(|arch| !arch.starts_with(FIRST_GPU));
             cell
         });
@@ -77,13 +74,35 @@ pub fn listen(
         with_oldest =
             Some(original(builds.map_err(|error| error.hint("or name the releases that it supports with --torch"))?));
     }
-    let units = builds.iter().flat_map(|build| &build.heard.libraries).flat_map(|library| &library.units);
+    let all = builds.iter().chain(with_oldest.iter().flat_map(|it| &it.builds));
+    let units = all.flat_map(|build| &build.heard.libraries).flat_map(|library| &library.units);
     let problems = diagnosis::left_out_among(project, units.flat_map(|unit| &unit.source.missing));
     Ok(Listened { original: original(builds), with_oldest, problems })
 }
 
+/// Those of the CPU and CUDA that the matrix has a variant for. There is at least one.
+fn usual_backends(project: &Project) -> Result<Vec<Backend>> {
+    let offered = matrix::select(project, &CellSelection::default(), System::host())?;
+    let has_variant =
+        |backend: &Backend| offered.iter().any(|it| it.target.compute.backend == *backend && it.toolchain.is_ok());
+    let (found, lacking): (Vec<Backend>, Vec<Backend>) =
+        [Backend::Cpu, Backend::Cuda].into_iter().partition(has_variant);
+    if found.is_empty() {
+        // Asking for their cells gives the reasons.
+        return Ok(lacking);
+    }
+    lacking.iter().for_each(|backend| ui::notice(format_args!("the matrix has no variant for {backend}")));
+    Ok(found)
+}
+
 /// The project, with the matrix that the kernel has or will have.
-fn open(toolchains: &Toolchains, request: &Request, options: &PortOptions, snapshot: &str) -> Result<Project> {
+fn open(
+    toolchains: &Toolchains,
+    request: &Request,
+    folder: &Path,
+    options: &PortOptions,
+    snapshot: &str,
+) -> Result<Project> {
     let arguments =
         options.arguments.first().map(|_| "build").into_iter().chain(options.arguments.iter().map(String::as_str));
     let opening = Opening {
@@ -97,8 +116,8 @@ fn open(toolchains: &Toolchains, request: &Request, options: &PortOptions, snaps
         ..Opening::default()
     };
     let mut project = Project::open(toolchains, &opening)?;
-    update::refuse_inside(&files::resolve(request.out)?, project.source.root())?;
-    let mut own = Settings::read(request.out).unwrap_or_default();
+    update::refuse_inside(folder, project.source.root())?;
+    let mut own = Settings::read(folder)?;
     project.snapshot = pin::named(toolchains.catalogue, own.snapshot.as_ref().map_or(snapshot, |(name, _)| name))?;
     project.catalogue = project.catalogue.with_locked(&own.locked)?;
     if !options.torch.is_empty() {
@@ -131,7 +150,8 @@ fn listen_to(
             let target = cell.target();
             let heard = builder.listen(cell, own, &folder.join(target.compute.backend.as_str()));
             progress.count(0.0);
-            let default_archs = if cell.archs_origin == ArchsOrigin::Default { cell.archs.clone() } else { Vec::new() };
+            let is_default = cell.archs_origin == ArchsOrigin::Default;
+            let default_archs = if is_default { cell.archs.iter().cloned().collect() } else { BTreeSet::new() };
             Ok(Build { backend: target.compute.backend, torch: target.torch, default_archs, heard: heard? })
         };
         builds = progress.show_during(|| side_by_side(service, cells, listen));

@@ -13,10 +13,9 @@ use crate::{
     plan::{Planner, Sources, matrix},
     platform::System,
     port::{
-        self, Choices, Original, Ported, Problem,
-        loose::{self, Loose},
-        options::PortOptions,
-        update::{self, Destination, PortState, Update},
+        self, Choices, Ported, Problem, loose,
+        options::{PortOptions, STATE_FILE},
+        update::{self, PortState, Update},
     },
     project::source,
     support::{Error, Result, files, process, secrets, ui},
@@ -37,16 +36,14 @@ pub fn port(context: &Context, request: &Request) -> Result<()> {
     let Request { paths, out, .. } = *request;
     let folder = files::resolve(out)?;
     let earlier = PortState::read(&folder)?;
-    let is_from_format_1 = earlier.as_ref().is_some_and(PortState::is_format_1);
-    let (snapshot, mut recorded) = match earlier {
-        Some(earlier) => (earlier.snapshot, earlier.options),
+    let is_update = earlier.is_some();
+    let (snapshot, recorded) = match earlier {
+        Some(mut earlier) => {
+            earlier.options.trust_recorded(earlier.format);
+            (earlier.snapshot, earlier.options)
+        }
         None => (context.catalogue().newest().name.clone(), PortOptions::default()),
     };
-    if is_from_format_1 {
-        recorded.trust_format_1();
-    } else {
-        recorded.trust_recorded();
-    }
     let options = request.options.clone().or(recorded);
     for private in options.private_values() {
         secrets::remember(private.value);
@@ -63,16 +60,22 @@ pub fn port(context: &Context, request: &Request) -> Result<()> {
     let is_project = is_project(paths) || options.subfolder.is_some();
     let Listened { original, with_oldest, problems } = if is_project {
         options.refuse_missing()?;
-        listen::listen(context, request, &options, &snapshot, &scratch.folder)?
+        if options.has_settings && request.settings.is_none() {
+            return Err(Error::new("the last port had a file of settings, and without it the build could differ")
+                .hint(format!("give --settings again, or remove `has-settings` from {STATE_FILE}")));
+        }
+        listen::listen(context, request, &folder, &options, &snapshot, &scratch.folder)?
     } else {
-        // The folder of a clone may have another name.
-        let earlier = manifest::Manifest::read(&folder).ok().map(|manifest| manifest.module());
-        let of_folder = || manifest::kernel_name(&files::name(&files::absolute(out)?));
-        let module =
-            name.clone().or(earlier).map_or_else(of_folder, Ok).map_err(|it| it.hint("name the kernel with --name"))?;
-        let PortOptions { backends, functions, .. } = &options;
-        let original = Loose { paths, module: &module.replace('-', "_"), backends, functions }
-            .read(&scratch.folder.join("none"))?;
+        let module = match &name {
+            Some(name) => Ok(name.clone()),
+            // The folder of a clone may have another name.
+            None if is_update && folder.join(manifest::FILE_NAME).exists() => {
+                manifest::Manifest::read(&folder).map(|manifest| manifest.module())
+            }
+            None => manifest::kernel_name(&files::name(&files::absolute(out)?)),
+        };
+        let module = module.map_err(|error| error.hint("name the kernel with --name"))?;
+        let original = loose::read(paths, &module.replace('-', "_"), &options, &scratch.folder.join("none"))?;
         if folder == original.root || paths.iter().any(|path| path.is_dir()) {
             update::refuse_inside(&folder, &original.root)?;
         }
@@ -86,20 +89,17 @@ pub fn port(context: &Context, request: &Request) -> Result<()> {
         torch: &options.torch,
     };
     let mut ported = port::convert(&original, with_oldest.as_ref(), &choices)?;
-    problems.into_iter().for_each(|problem| ported.findings.add_for_manifest(problem));
+    problems.into_iter().for_each(|problem| ported.draft.add_problem(manifest::FILE_NAME, problem));
 
     if is_project {
-        options.check_files(&ported.files)?;
-    }
-    if is_from_format_1 {
-        options.warn_of_dropped(original.builds.iter().flat_map(|build| &build.heard.variables));
+        options.check_files(&ported.draft.files)?;
     }
 
-    let destination = Destination { folder, source: original.root.clone() };
-    let update = update::write(&destination, &ported.files, PortState::new(snapshot, &options), &scratch.folder)?;
+    let state = PortState::new(snapshot, &options);
+    let update = update::write(&folder, &original.root, &ported.draft.files, state, &scratch.folder)?;
     options.tell_of_private_values();
     // A path with `..` after a folder that is not there leads nowhere.
-    report(context, if out.is_dir() { out } else { &destination.folder }, &original, &ported, update)
+    report(context, if out.is_dir() { out } else { &folder }, &ported, update)
 }
 
 /// Whether `paths` name something with a build of its own. Sources beside a folder that has one are loose files.
@@ -109,24 +109,24 @@ fn is_project(paths: &[PathBuf]) -> bool {
     source::is_buildable(path) || (source::is_project(path) && !has_loose_files)
 }
 
-fn report(context: &Context, out: &Path, original: &Original, ported: &Ported, update: Update) -> Result<()> {
-    ported.findings.notices.iter().for_each(ui::notice);
-    let backends: Vec<&str> = original.builds.iter().map(|build| build.backend.as_str()).collect();
-    let mut counts = vec![format!("{} written", ui::count(update.written, "file"))];
-    if update.removed > 0 {
-        counts.push(format!("{} removed", update.removed));
+fn report(context: &Context, out: &Path, ported: &Ported, update: Update) -> Result<()> {
+    ported.draft.notices.iter().for_each(ui::notice);
+    let backends: Vec<&str> = ported.draft.original.builds.iter().map(|build| build.backend.as_str()).collect();
+    let mut counts = vec![format!("{} written", ui::count(update.written.len(), "file"))];
+    if !update.removed.is_empty() {
+        counts.push(format!("{} removed", update.removed.len()));
     }
     if !update.changed.is_empty() {
         counts.push(format!("your changes to {} kept", update.changed.join(", ")));
     }
     ui::status(
         "Ported",
-        format_args!("{} ({}) to {}: {}", ported.name, backends.join(", "), out.display(), counts.join(", ")),
+        format_args!("{} ({}) to {}: {}", ported.layout.name, backends.join(", "), out.display(), counts.join(", ")),
     );
 
     let mut problems = update.conflicts;
     let remaining = remaining(context, out, ported).unwrap_or_else(|error| vec![Problem { error, file: None }]);
-    for Problem { error, file } in ported.findings.problems.iter().cloned().chain(remaining) {
+    for Problem { error, file } in ported.draft.problems.iter().cloned().chain(remaining) {
         if file.is_some_and(|file| update.changed.contains(&file)) {
             ui::warning(&error);
         } else {
@@ -148,8 +148,9 @@ fn report(context: &Context, out: &Path, original: &Original, ported: &Ported, u
 fn remaining(context: &Context, out: &Path, ported: &Ported) -> Result<Vec<Problem>> {
     let kernel = Kernel::open(context.catalogue(), out)?;
     let sources = Sources::read(&kernel.manifest)?;
-    let mut found = port::remaining(out, &kernel.manifest.package_folder(), ported, &sources)?;
-    let mut refusal = audit::sources(&kernel.manifest, &sources.package).err();
+    let (modules, errors) = audit::sources::modules_and_errors(&kernel.manifest, &sources.package);
+    let mut found = port::remaining(ported, &kernel.manifest, &sources, &modules)?;
+    let mut refusal = Error::all(errors).err();
     if found.iter().all(|problem| problem.file.is_some()) {
         // A plan refuses what no variant can have, such as a library to link.
         let mut variants = matrix::variants(&kernel, System::X86_64Linux)?;

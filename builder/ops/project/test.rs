@@ -20,10 +20,10 @@ use crate::{
         python::PythonEnvironment,
         shell::in_front_of,
     },
-    port,
     project::{
         Cell, build,
         matrix::{self, CellSelection},
+        source::normalised,
     },
     support::{Error, IoContext, Result, children, files, relative, report, text, ui},
     toolchain::{
@@ -108,7 +108,7 @@ impl ProjectLoop<'_> {
         let cell = &self.cell()?;
         // The cell's own torch is there already.
         let mut requirements = build::requirements(project);
-        requirements.retain(|requirement| port::options::package_name(requirement) != "torch");
+        requirements.retain(|requirement| normalised(requirement) != "torch");
         requirements.extend(["setuptools", "wheel"].map(str::to_owned));
         let environment = self.environment(cell, requirements)?;
 
@@ -167,7 +167,7 @@ fn requirements_of(wheel: &Path) -> Result<Vec<String>> {
         for extra in TEST_EXTRAS {
             requirement = requirement.replace(&format!("extra == \"{extra}\""), "python_version >= \"3\"");
         }
-        if port::options::package_name(&requirement) != "torch" {
+        if normalised(&requirement) != "torch" {
             requirements.push(requirement);
         }
     }

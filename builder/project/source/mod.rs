@@ -21,6 +21,7 @@ use serde::Serialize;
 
 pub use self::{
     folder::{command_from, is_buildable},
+    names::normalised,
     origin::is_project,
     snapshot::{ADDED, Source},
     tree::Omission,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+#[derive(Default)]
 pub struct Headers {
     /// Each with the lines that continue it, and its last line end.
     fields: Vec<String>,

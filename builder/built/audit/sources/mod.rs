@@ -15,7 +15,7 @@ use std::{
     path::Path,
 };
 
-pub use self::scan::{Facts, Target};
+pub use self::scan::{Facts, Import, Target};
 use self::{
     imports::{Finding, Package},
     scan::Position,
@@ -29,9 +29,15 @@ use crate::{
 
 /// `shipped` has the package's files, relative to the kernel's folder.
 pub fn sources(manifest: &Manifest, shipped: &[String]) -> Result<()> {
-    let report = Findings::in_package(manifest, shipped);
+    Error::all(modules_and_errors(manifest, shipped).1)
+}
+
+/// Like [`sources`], for a caller that goes on to read the modules.
+pub fn modules_and_errors(manifest: &Manifest, shipped: &[String]) -> (Modules, Vec<Error>) {
+    let mut report = Findings::default();
+    let modules = report.check_package(manifest, shipped);
     report.warnings.iter().for_each(ui::warning);
-    Error::all(report.errors)
+    (modules, report.errors)
 }
 
 /// What each module does, by its dotted name inside the package. The package itself is "".
@@ -69,22 +75,21 @@ pub fn survey(folder: &Path, names: &[&str], errors: &mut Vec<Error>) -> Modules
 }
 
 impl Findings {
-    fn in_package(manifest: &Manifest, shipped: &[String]) -> Self {
-        let mut report = Self::default();
+    fn check_package(&mut self, manifest: &Manifest, shipped: &[String]) -> Modules {
         let package = manifest.package_folder();
         let names: Vec<&str> =
             shipped.iter().filter_map(|file| file.strip_prefix(&package)?.strip_prefix('/')).collect();
-        report.check_layout(manifest, &names);
+        self.check_layout(manifest, &names);
 
         let folder = manifest.root.join(&package);
         for name in names.iter().filter(|name| name.ends_with(".pyi")) {
-            report.warnings.extend(python::inspect(&folder.join(name), |_| ()).err());
+            self.warnings.extend(python::inspect(&folder.join(name), |_| ()).err());
         }
-        let modules = survey(&folder, &names, &mut report.errors);
-        report.check_registrations(&modules);
-        report.check_triton_names(&modules);
-        report.check_imports(Package::new(manifest, &modules, &names).findings());
-        report
+        let modules = survey(&folder, &names, &mut self.errors);
+        self.check_registrations(&modules);
+        self.check_triton_names(&modules);
+        self.check_imports(Package::new(manifest, &modules, &names).findings());
+        modules
     }
 
     fn check_layout(&mut self, manifest: &Manifest, names: &[&str]) {

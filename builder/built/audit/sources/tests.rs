@@ -13,7 +13,9 @@ fn report(name: &str, package: &[(&str, &str)]) -> Findings {
     for (path, (_, text)) in shipped.iter().zip(package) {
         files::write(&root.path().join(path), text).unwrap();
     }
-    Findings::in_package(&Manifest::read(root.path()).unwrap(), &shipped)
+    let mut report = Findings::default();
+    report.check_package(&Manifest::read(root.path()).unwrap(), &shipped);
+    report
 }
 
 /// Asserts how many errors and warnings each `__init__.py` earns.

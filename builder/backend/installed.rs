@@ -12,7 +12,11 @@ use super::{
 };
 use crate::{
     platform::{Backend, Capability, Compute, System, Version, loader},
-    support::{Error, Result, files, ui},
+    support::{
+        Error, Result,
+        digest::{Sha256, file_state},
+        files, ui,
+    },
     toolchain::{
         Toolchains,
         catalogue::torch_wheels,
@@ -133,9 +137,9 @@ impl Machine {
         }
         versions.insert("cmake".to_owned(), cmake_version);
         let libraries = files::entries(&python.torch.folder.join("lib")).unwrap_or_default();
-        let state_of = |path: &PathBuf| path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
+        let state_of = |path: &PathBuf| path.metadata().ok().map(|file| file_state(&file));
         let installed = Installed {
-            torch_state: format!("{:?}", libraries.iter().map(state_of).collect::<Vec<_>>()),
+            torch_state: Sha256::of_value(&libraries.iter().map(state_of).collect::<Vec<_>>()).to_string(),
             folders: folders.0,
             versions,
             cmake,

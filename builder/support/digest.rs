@@ -131,6 +131,12 @@ impl TextHasher {
     }
 }
 
+/// Changes whenever the file does.
+pub fn file_state(file: &fs::Metadata) -> Sha256 {
+    let time = file.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    Sha256::of_value(&(file.len(), time, last_change(file)))
+}
+
 /// A value that changes whenever a file's content or mode does.
 #[cfg(unix)]
 pub fn last_change(file: &fs::Metadata) -> impl Serialize + use<> {

@@ -8,7 +8,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::OnceLock,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use super::{
@@ -20,7 +20,7 @@ use crate::{
     project::layout::{self, Mount},
     support::{
         Error, IoContext, Result,
-        digest::{self, Sha256},
+        digest::{Sha256, file_state},
         files, parallel, ui,
     },
 };
@@ -202,12 +202,6 @@ fn is_recent(file: &Metadata) -> bool {
     file.modified().is_ok_and(|time| !time.elapsed().is_ok_and(|age| age > RECENT))
 }
 
-/// Changes whenever the file does.
-fn file_state(found: &Metadata) -> Sha256 {
-    let time = found.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-    Sha256::of_value(&(found.len(), time, digest::last_change(found)))
-}
-
 fn state(entry: &Entry) -> Option<Sha256> {
     let Kind::File { found, .. } = &entry.kind else { return None };
     Some(file_state(found))
@@ -327,6 +321,6 @@ fn fix_time(path: &Path) -> Result<()> {
     if !fs::symlink_metadata(path).is_ok_and(|found| found.is_file()) {
         return Ok(());
     }
-    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(FILE_TIME);
+    let time = std::time::UNIX_EPOCH + Duration::from_secs(FILE_TIME);
     File::options().write(true).open(path).and_then(|file| file.set_modified(time)).doing("set the time of", path)
 }

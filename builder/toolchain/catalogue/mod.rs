@@ -7,7 +7,7 @@ mod locked;
 pub mod projects;
 pub mod torch_wheels;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -83,8 +83,13 @@ fn array<T: DeserializeOwned>(name: &'static str) -> Vec<T> {
 }
 
 impl Catalogue {
-    /// Reads the catalogue that this program carries. It lasts as long as the program.
+    /// The catalogue that this program carries.
     pub fn embedded() -> &'static Self {
+        static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(Catalogue::read_embedded);
+        &CATALOGUE
+    }
+
+    fn read_embedded() -> Self {
         let mut components: BTreeMap<String, Component> = embedded("toolchains/components.json");
         let mut excerpts: BTreeMap<String, BTreeMap<String, Excerpt>> = embedded("toolchains/excerpts.json");
         for (name, component) in &mut components {
@@ -96,7 +101,7 @@ impl Catalogue {
         }
         let rows = array("toolchains/rows.json");
         let snapshots = array("toolchains/snapshots.json");
-        Box::leak(Box::new(Self { components, rows, snapshots }))
+        Self { components, rows, snapshots }
     }
 
     /// The component called `name` that is made for `system`.
@@ -201,6 +206,11 @@ mod tests {
     }
 
     #[test]
+    fn it_is_read_once() {
+        assert!(std::ptr::eq(Catalogue::embedded(), Catalogue::embedded()));
+    }
+
+    #[test]
     fn a_date_picks_the_snapshot_in_force() {
         let catalogue = Catalogue::embedded();
         assert!(catalogue.snapshots.is_sorted_by(|a, b| a.from < b.from && a.name < b.name));
@@ -213,9 +223,11 @@ mod tests {
     #[test]
     fn released_entries_are_unchanged() {
         let released = [
-            ("toolchains/components.toml", 509, "605b0a2f1744747f"),
-            ("toolchains/rows.toml", 474, "17a1f6fa95d6f68d"),
-            ("toolchains/snapshots.toml", 386, "54fde7f8a06c67e2"),
+            ("toolchains/components.toml", 816, "fb0ec01d43aaa7bd"),
+            ("toolchains/project-programs.toml", 373, "d585d63db5934906"),
+            ("toolchains/rows.toml", 502, "d3377ead251878c7"),
+            ("toolchains/snapshots.toml", 408, "2ee2183d6c41c6e3"),
+            ("toolchains/torch-packages.toml", 174, "3225a0d815e6c4bb"),
         ];
         for (name, count, hash) in released {
             let entries = assets::text(name).lines().filter(|line| !line.is_empty() && !line.starts_with('#'));

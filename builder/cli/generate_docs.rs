@@ -1,6 +1,6 @@
 //! `generate-docs`: the pages of `docs/` that come from the code.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::{Arg, Args, Command};
 
@@ -31,17 +31,22 @@ pub fn run(Arguments { folder }: Arguments, root: Command) -> Result<()> {
 fn reference(root: Command) -> String {
     let mut root = root.disable_help_subcommand(true);
     root.build();
-    let mut page = "<!-- Written by `cargo run -- generate-docs docs`. Change the code, not this file. -->\n\n\
-        # Commands\n\n\
-        Status goes to stderr and data to stdout. The exit status is 0, 1 for a failure, or 2 for wrong usage.\n\n\
-        | Command | Does |\n| --- | --- |\n"
-        .to_owned();
-    for command in visible(&root) {
-        page += &format!("| [`{0}`](#{0}) | {1} |\n", command.get_name(), about(command));
-    }
-    page += "\nEvery command takes these:\n";
-    page += &table(root.get_arguments().filter(|argument| argument.is_global_set()));
-    page.extend(visible(&root).map(|command| section(command, "", &root)));
+    let mut commands = Vec::new();
+    add_commands(&root, "", &mut commands);
+    let shared = shared_options(&commands);
+
+    let links: Vec<String> = visible(&root).map(|command| format!("[`{0}`](#{0})", command.get_name())).collect();
+    let of_all: String = root.get_arguments().filter(|argument| argument.is_global_set()).map(entry).collect();
+    let mut page = format!(
+        "<!-- Written by `cargo run -- generate-docs docs`. Change the code, not this file. -->\n\n\
+        # Commands\n\n{}\n\n\
+        Status goes to stderr and data to stdout. The exit status is 0, 1 for a failure, or 2 for wrong usage.\n\
+        Every command takes these:\n\n{of_all}",
+        links.join(", ")
+    );
+    page.extend(commands.iter().map(|(name, command)| section(name, command, &shared)));
+    page += "\n## Shared options\n\nThese hold for the commands that list them as shared.\n\n";
+    page.extend(shared.into_values());
     page
 }
 
@@ -49,8 +54,39 @@ fn visible(parent: &Command) -> impl Iterator<Item = &Command> {
     parent.get_subcommands().filter(|command| !command.is_hide_set() && command.get_name() != "help")
 }
 
-fn about(command: &Command) -> String {
-    escaped(&command.get_about().map(ToString::to_string).unwrap_or_default())
+/// Adds the commands below `parent`, each with its whole name.
+fn add_commands<'a>(parent: &'a Command, prefix: &str, all: &mut Vec<(String, &'a Command)>) {
+    for command in visible(parent) {
+        let name = format!("{prefix}{}", command.get_name());
+        all.push((name.clone(), command));
+        add_commands(command, &format!("{name} "), all);
+    }
+}
+
+fn own_arguments(command: &Command) -> impl Iterator<Item = &Arg> {
+    let is_common = |argument: &Arg| ["help", "quiet", "verbose"].contains(&argument.get_id().as_str());
+    command.get_arguments().filter(move |argument| !argument.is_hide_set() && !is_common(argument))
+}
+
+/// By an option's name, the entry that most commands have for it, if several do.
+fn shared_options<'a>(commands: &[(String, &'a Command)]) -> BTreeMap<&'a str, String> {
+    let mut entries: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for argument in commands.iter().flat_map(|(_, command)| own_arguments(command)) {
+        // The commands below one repeat its global options.
+        if let Some(name) = argument.get_long()
+            && !argument.is_global_set()
+        {
+            entries.entry(name).or_default().push(entry(argument));
+        }
+    }
+    let mut shared = BTreeMap::new();
+    for (name, all) in entries {
+        let count = |text: &&String| all.iter().filter(|other| other == text).count();
+        if let Some(commonest) = all.iter().filter(|text| count(text) > 1).max_by_key(count) {
+            shared.insert(name, commonest.clone());
+        }
+    }
+    shared
 }
 
 /// Help is plain text, apart from its code spans.
@@ -59,25 +95,31 @@ fn escaped(text: &str) -> String {
         0 => part.replace('<', "\\<").replace('*', "\\*"),
         _ => part.to_owned(),
     });
-    parts.collect::<Vec<_>>().join("`").replace('|', "\\|").replace('\n', " ")
+    parts.collect::<Vec<_>>().join("`").replace('\n', " ")
 }
 
-fn section(command: &Command, parents: &str, root: &Command) -> String {
-    let name = format!("{parents}{}", command.get_name());
+fn section(name: &str, command: &Command, shared: &BTreeMap<&str, String>) -> String {
+    let about = escaped(&command.get_about().map(ToString::to_string).unwrap_or_default());
     let aliases: String = command.get_visible_aliases().map(|alias| format!(" Also called `{alias}`.")).collect();
     let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
-    let is_common = |argument: &Arg| root.get_arguments().any(|common| common.get_id() == argument.get_id());
-    let own = command.get_arguments().filter(|argument| !argument.is_hide_set() && !is_common(argument));
-    let inner: String = visible(command).map(|inner| section(inner, &format!("{name} "), root)).collect();
-    format!("\n## {name}\n\n{}.{aliases}\n\n```text\n{usage}\n```\n{}{inner}", about(command), table(own))
+    let mut own = String::new();
+    let mut shared_names = Vec::new();
+    for argument in own_arguments(command) {
+        let text = entry(argument);
+        match argument.get_long() {
+            Some(long) if shared.get(long) == Some(&text) => shared_names.push(format!("`--{long}`")),
+            _ => own += &text,
+        }
+    }
+    if !shared_names.is_empty() {
+        own += &format!("- [Shared options](#shared-options): {}\n", shared_names.join(", "));
+    }
+    let gap = if own.is_empty() { "" } else { "\n" };
+    format!("\n## {name}\n\n{about}.{aliases}\n\n```text\n{usage}\n```\n{gap}{own}")
 }
 
-fn table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
-    let rows: String = arguments.map(row).collect();
-    if rows.is_empty() { rows } else { format!("\n| Argument | Meaning |\n| --- | --- |\n{rows}") }
-}
-
-fn row(argument: &Arg) -> String {
+/// A line of a list.
+fn entry(argument: &Arg) -> String {
     let short = argument.get_short().map(|letter| format!("`-{letter}`, ")).unwrap_or_default();
     let mut meaning = argument.get_help().map(ToString::to_string).unwrap_or_default();
     if argument.get_action().takes_values() {
@@ -92,5 +134,5 @@ fn row(argument: &Arg) -> String {
         }));
     }
     meaning.extend(argument.get_env().map(|name| format!(" [variable: `{}`]", name.display())));
-    format!("| {short}`{}` | {} |\n", argument.to_string().replace('|', "\\|"), escaped(&meaning))
+    format!("- {short}`{argument}`: {}\n", escaped(&meaning))
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use super::{Flavour, Language, Recipe, Toolchain, msvc};
 use crate::{
     kernel::manifest::{self, Section},
-    platform::{Backend, VariantName, Version},
+    platform::{Backend, Capability, VariantName, Version},
     toolchain::catalogue::Snapshot,
 };
 
@@ -14,6 +14,8 @@ use crate::{
 pub struct PlanOptions {
     /// Build for these GPUs alone, as a trial.
     pub archs: Archs,
+    /// Whether the user has named them. Otherwise they are this machine's.
+    pub are_archs_named: bool,
     pub full_headers: bool,
     /// Plan only what CMake can run: one command for each source, and the link.
     pub is_for_cmake: bool,
@@ -52,6 +54,8 @@ pub struct PlanContext<'a> {
     pub options: &'a PlanOptions,
     /// All of the backend's sections, built or not.
     pub sections: &'a [&'a Section],
+    /// What the toolkits of the kernel's pinned variants can build for.
+    pub archs_of_matrix: &'a [Capability],
 }
 
 impl PlanContext<'_> {

@@ -92,6 +92,11 @@ pub trait Recipes: Sync {
         Vec::new()
     }
 
+    /// Whether the code for `built`, which is one of a recipe's `listed_archs`, runs on that GPU.
+    fn runs_on(&self, _built: &str, _gpu: &str) -> bool {
+        true
+    }
+
     /// The architectures that are built where nobody names any.
     fn default_archs(&self, _snapshot: &Snapshot, _compute: Compute) -> Vec<String> {
         Vec::new()

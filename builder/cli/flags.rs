@@ -27,7 +27,7 @@ pub struct Variants {
     /// The kernel's folder
     #[arg(default_value = ".")]
     pub dir: PathBuf,
-    /// Only this variant: a glob within the pin, the exact name of any row, or `auto` for this machine and its GPU. Repeatable
+    /// Only this variant: a glob within the pin, the exact name of any in the catalogue, or `auto` for this machine and its GPU. Repeatable
     #[arg(long = "variant", value_name = "VARIANT")]
     pub variants: Vec<String>,
     /// Only this backend's variants. Repeatable
@@ -116,6 +116,7 @@ impl Planning {
     pub fn options(&self) -> PlanOptions {
         PlanOptions {
             archs: self.archs.clone().unwrap_or_default(),
+            are_archs_named: self.archs.as_ref().is_some_and(|archs| !archs.is_empty()),
             full_headers: self.full_headers,
             ..PlanOptions::default()
         }

@@ -156,6 +156,7 @@ impl<'a> Planner<'a> {
             snapshot: pin.snapshot,
             options: self.options,
             sections: &all,
+            archs_of_matrix: &matrix::archs(self.kernel),
         };
 
         let mut remarks = Remarks::default();
@@ -194,6 +195,7 @@ impl<'a> Planner<'a> {
         definition.recipes.check(&arrangement.groups, &plan.recipes)?;
         plan.device_links = linking::device_links(definition, &plan.recipes)?;
         let archs: BTreeSet<String> = plan.recipes.iter().flat_map(|recipe| recipe.listed_archs.clone()).collect();
+        plan.warnings.extend(check_gpus(definition, self.options, &archs)?);
         let is_narrowed = self.options.archs.contains_key(&name) && !archs.is_empty();
         let is_for_edit_loop = self.options.real_paths.is_some() || self.options.may_precompile;
         plan.package.trial = is_narrowed || is_for_edit_loop || plan.is_tuned();
@@ -295,4 +297,17 @@ impl<'a> Planner<'a> {
         }
         libraries
     }
+}
+
+/// Fails if the user has named GPUs and the `built` architectures serve none. Any other GPU without code is a warning.
+fn check_gpus(definition: &Definition, options: &PlanOptions, built: &BTreeSet<String>) -> Result<Option<Error>> {
+    let Some(gpus) = options.archs.get(&definition.backend) else { return Ok(None) };
+    let mut unserved = gpus.clone();
+    unserved.retain(|gpu| !built.iter().any(|arch| definition.recipes.runs_on(arch, gpu)));
+    if built.is_empty() || unserved.is_empty() {
+        return Ok(None);
+    }
+    let problem = Error::new(format!("no section of the kernel has code for {}", unserved.join(" ")))
+        .hint("add that to a section's architectures in build.toml, or give --archs one that is there");
+    if options.are_archs_named && unserved.len() == gpus.len() { Err(problem) } else { Ok(Some(problem)) }
 }

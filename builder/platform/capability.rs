@@ -39,12 +39,19 @@ impl Capability {
         Self { ptx, ..self }
     }
 
+    /// Whether a GPU of the capability `gpu` runs this code.
+    pub fn runs_on(self, gpu: Version) -> bool {
+        let is_of_family = self.version.major == gpu.major;
+        match self.features {
+            Features::Architecture => self.version == gpu,
+            Features::Family => self.version <= gpu && is_of_family,
+            Features::Baseline => self.version <= gpu && (is_of_family || self.ptx),
+        }
+    }
+
     /// The newest of `archs` whose code a GPU of this capability runs.
     pub fn best_among(self, archs: &[Self]) -> Option<Self> {
-        let own = self.version;
-        let runs = |arch: &&Self| {
-            arch.features == Features::Baseline && arch.version.major == own.major && arch.version <= own
-        };
+        let runs = |arch: &&Self| arch.features == Features::Baseline && arch.with_ptx(false).runs_on(self.version);
         archs.iter().filter(runs).max().copied()
     }
 

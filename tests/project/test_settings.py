@@ -153,6 +153,17 @@ def test_the_nearest_choice_of_architectures_wins(tmp_path):
     assert archs("--archs", "12.0+PTX", "--env", "TORCH_CUDA_ARCH_LIST=8.0") == "12.0+PTX"
 
 
+def test_an_architecture_that_a_toolkit_lacks_is_warned_of_if_its_gpus_run_that_torch(tmp_path):
+    folder = scripted(tmp_path / "project", "exit 1")
+
+    def shown(archs):
+        write_tree(folder, {"kernel-builder.toml": f"matrix.archs = {archs}"})
+        return wheel(folder, variant=CUDA, status=1).stderr
+
+    assert "warning: CUDA 13.0 cannot build for 10.1" in shown(["9.0", "10.1"])
+    assert "note: CUDA 13.0 cannot build for 7.0" in shown(["7.0", "9.0"])
+
+
 def test_lock_writes_the_file_in_use_and_fetch_gets_what_it_names(tmp_path):
     wheels, name = tmp_path / "wheels", f"helper{unique()}"
     usual = "ninja numpy packaging pip psutil pybind11 setuptools wheel filelock fsspec jinja2 networkx sympy"

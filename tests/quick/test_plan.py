@@ -115,6 +115,37 @@ def test_no_architecture_is_dropped_silently(tmp_path):
     assert "cuda-minver" in kernel_builder("plan", none, "--variant", CUDA.replace("130", "126"), status=1).stderr
 
 
+@pytest.mark.parametrize(
+    "entries, cuda, built, warning",
+    [
+        # Only the plain entry serves a 12.1, and only PTX the GPUs to come.
+        ("12.0 12.0a", "128", "12.0 12.0a", None),
+        ("9.0+PTX 9.0a", "126", "9.0+PTX 9.0a", None),
+        # Those GPUs cannot run this variant's torch, and another variant has their code.
+        ("9.0 10.0", "126", "9.0", None),
+        ("7.0 9.0", "130", "9.0", None),
+        ("10.0 10.3", "128", "10.0", None),
+        ("9.0 12.0f", "128", "9.0", "with CUDA 12.8, [kernel.main] is not built for 12.0f, and fails"),
+        ("12.0+PTX 12.0f", "130", "12.0f", "with CUDA 13.0, [kernel.main] is not built for 12.0+PTX, and fails"),
+        ("8.5 9.0", "130", "9.0", "[kernel.main] is not built for 8.5 in any variant"),
+    ],
+)
+def test_a_capability_is_built_or_warned_of_if_a_gpu_needs_it(tmp_path, entries, cuda, built, warning):
+    kernel = tiny_kernel(tmp_path, {"a.cu": ""}, f"cuda-capabilities = {json.dumps(entries.split())}", "cuda")
+    variant = CUDA.replace("213", "211").replace("130", cuda)
+    assert plan(kernel, variant)["archs"] == built.split()
+    shown = kernel_builder("plan", kernel, "--variant", variant).stderr
+    assert f"warning: {warning}" in shown if warning else "warning" not in shown
+
+
+def test_a_trial_has_code_for_the_gpus_that_it_is_for(tmp_path):
+    kernel = tiny_kernel(tmp_path, {"a.cu": ""}, 'cuda-capabilities = ["8.0", "10.0f"]', "cuda")
+    assert plan(kernel, CUDA, "--archs", "10.3")["archs"] == ["10.0f"]
+    chosen = ["plan", kernel, "--variant", CUDA, "--archs"]
+    assert "no section of the kernel has code for 9.0\n" in kernel_builder(*chosen, "9.0", status=1).stderr
+    assert "warning: no section of the kernel has code for 9.0\n" in kernel_builder(*chosen, "8.6;9.0").stderr
+
+
 def test_the_default_architectures_follow_the_snapshot(tmp_path):
     kernel = tiny_kernel(tmp_path, {"a.cu": ""}, backend="cuda")
     assert plan(kernel, CUDA)["archs"] == ["10.0", "11.0", "12.0", "12.1+PTX", "7.5", "8.0", "8.6", "8.7", "8.9", "9.0"]

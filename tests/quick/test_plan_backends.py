@@ -39,6 +39,14 @@ def test_rocm_archs_take_families(tmp_path):
     assert "`gfx94X-igpu` is not" in kernel_builder("plan", kernel, "--archs", "gfx94X-igpu", status=2).stderr
 
 
+def test_a_rocm_architecture_that_we_do_not_know_is_left_to_the_compiler(tmp_path):
+    section = 'rocm-archs = ["gfx942", "gfx1310"]'
+    kernel = with_settings(tiny_kernel(tmp_path, {"a.hip": ""}, section, backend="rocm"), ROCM_SDK)
+    assert plan(kernel, ROCM)["archs"] == ["gfx1310", "gfx942"]
+    shown = kernel_builder("plan", kernel, "--variant", ROCM, "--archs", "gfx942;gfx950").stderr
+    assert "warning: no section of the kernel has code for gfx950\n" in shown
+
+
 def test_a_stable_abi_variant_takes_the_torch_that_is_pinned(tmp_path):
     kernel = tiny_kernel(tmp_path, backend="rocm")
     manifest = (kernel / "build.toml").read_text().replace("[torch]", '[torch]\nstable-abi = "2.10"')

@@ -1,9 +1,14 @@
 //! Chooses the CUDA architectures of a section.
 //!
-//! A section names what it can be built for, often more than one compiler knows. Each GPU that the
-//! compiler knows is served by the best entry that runs on it, and an entry that serves none is dropped.
+//! A section names what it can be built for, often more than one compiler knows. Each GPU that runs the
+//! toolkit's programs is served by the best entry that runs on it, and an entry that serves none is dropped.
 
 use crate::platform::{Capability, Features, Version};
+
+/// A GPU that runs the programs of CUDA 12.8, whose nvcc does not know it.
+const LATER_BLACKWELL: Version = Version::new(12, 1);
+/// It stands for the generations to come, which only PTX serves.
+const FUTURE_GPU: Version = Version::new(99, 0);
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct ArchChoice {
@@ -12,22 +17,32 @@ pub struct ArchChoice {
     pub dropped: Vec<(Capability, &'static str)>,
 }
 
+/// The GPUs that a release is for, if its compiler takes `supported`.
+pub fn every_gpu(supported: &[Capability]) -> Vec<Version> {
+    supported.iter().map(|arch| arch.version).chain([LATER_BLACKWELL, FUTURE_GPU]).collect()
+}
+
+/// Whether doing without `dropped` leaves a GPU with no code, although it runs the toolkit's programs, and so torch.
+pub fn leaves_gap(dropped: Capability, kept: &[Capability], supported: &[Capability]) -> bool {
+    let is_served = |gpu| kept.iter().any(|arch| arch.runs_on(gpu));
+    let loses_ptx = dropped.runs_on(FUTURE_GPU) && !is_served(FUTURE_GPU);
+    dropped.best_among(supported).is_some() && (loses_ptx || !is_served(dropped.version))
+}
+
 /// `supported` is what the compiler takes; `gpus` is what to serve.
-pub fn choose(requested: &[Capability], supported: &[Capability], gpus: &[Capability]) -> ArchChoice {
+pub fn choose(requested: &[Capability], supported: &[Capability], gpus: &[Version]) -> ArchChoice {
     let requested = merge(requested.iter().copied());
     let usable: Vec<Capability> =
         requested.iter().copied().filter(|arch| supported.contains(&arch.with_ptx(false))).collect();
     let servers = without_family_twins(&usable);
     let is_specific = |arch: &Capability| arch.features != Features::Baseline;
     let mut kept = Vec::new();
-    for gpu in gpus {
-        let specific: Vec<_> = usable.iter().filter(|arch| is_specific(arch) && arch.version == gpu.version).collect();
+    for &gpu in gpus {
+        let specific: Vec<_> = usable.iter().filter(|arch| is_specific(arch) && arch.version == gpu).collect();
         if specific.is_empty() {
-            let runs = |arch: &&Capability| {
-                let same_family = arch.version.major == gpu.version.major;
-                arch.version <= gpu.version && !is_specific(arch) && (same_family || arch.ptx)
-            };
-            kept.extend(servers.iter().rfind(runs));
+            for features in [Features::Baseline, Features::Family] {
+                kept.extend(servers.iter().rfind(|arch| arch.features == features && arch.runs_on(gpu)));
+            }
         }
         kept.extend(specific);
     }
@@ -89,7 +104,7 @@ mod tests {
 
     fn kept(requested: &str, cuda: &str) -> String {
         let requested: Vec<Capability> = requested.split(' ').map(|arch| arch.parse().unwrap()).collect();
-        let kept = choose(&requested, supported(cuda), supported(cuda)).kept;
+        let kept = choose(&requested, supported(cuda), &every_gpu(supported(cuda))).kept;
         kept.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
     }
 
@@ -99,7 +114,8 @@ mod tests {
             ("8.0 9.0 10.0 12.0", ["8.0 9.0", "8.0 9.0 10.0 12.0", "8.0 9.0 10.0 12.0"]),
             ("9.0 9.0a", ["9.0a", "9.0a", "9.0a"]),
             ("10.0 10.0a", ["", "10.0 10.0a", "10.0 10.0a"]),
-            ("12.0 12.0a", ["", "12.0a", "12.0 12.0a"]),
+            ("12.0 12.0a", ["", "12.0 12.0a", "12.0 12.0a"]),
+            ("9.0+PTX 9.0a", ["9.0+PTX 9.0a", "9.0+PTX 9.0a", "9.0+PTX 9.0a"]),
             ("10.1 12.0a", ["", "10.1 12.0a", "12.0a"]),
             ("8.9+PTX 12.0f", ["8.9+PTX", "8.9+PTX", "8.9+PTX 12.0f"]),
             ("9.0+PTX 9.0 10.0", ["9.0+PTX", "9.0+PTX 10.0", "9.0+PTX 10.0"]),
@@ -126,7 +142,7 @@ mod tests {
 
         #[test]
         fn every_entry_is_kept_or_explained(requested in subsequence(supported("12.9"), 0..12).prop_shuffle()) {
-            let choice = choose(&requested, supported("13.0"), supported("13.0"));
+            let choice = choose(&requested, supported("13.0"), &every_gpu(supported("13.0")));
             prop_assert!(choice.kept.iter().all(|arch| supported("13.0").contains(arch)));
             let accounted = merge(choice.kept.iter().copied().chain(choice.dropped.iter().map(|(arch, _)| *arch)));
             prop_assert_eq!(accounted, merge(requested.iter().copied()));

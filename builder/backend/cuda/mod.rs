@@ -1,6 +1,6 @@
 //! The CUDA backend. nvcc compiles `.cu` files, and drives the C++ compiler.
 
-mod archs;
+pub mod archs;
 
 pub mod fatbin;
 pub mod functions;

@@ -74,7 +74,7 @@ impl Recipes for Nvcc {
             return Ok(());
         }
         drive_with_nvcc(recipe, context);
-        add_archs(recipe, group, context, &mut remarks.notices)?;
+        add_archs(recipe, group, context, remarks)?;
         add_device_flags(recipe, group, context, remarks);
         Ok(())
     }
@@ -94,11 +94,15 @@ impl Recipes for Nvcc {
         Ok(())
     }
 
-    /// CUDA takes every entry that is not AMD's, so that a typo gets an error which shows the right form.
+    fn runs_on(&self, built: &str, gpu: &str) -> bool {
+        matches!((built.parse::<Capability>(), gpu.parse::<Capability>()), (Ok(built), Ok(gpu)) if built.runs_on(gpu.version))
+    }
+
     fn default_archs(&self, snapshot: &Snapshot, compute: Compute) -> Vec<String> {
         snapshot.default_archs(compute.version()).iter().map(ToString::to_string).collect()
     }
 
+    /// CUDA takes every entry that is not AMD's, so that a typo gets an error which shows the right form.
     fn read_archs(&self, entry: &str) -> Option<Result<Vec<String>, String>> {
         if amd::is_meant(entry) {
             return None;
@@ -145,15 +149,17 @@ fn drive_with_nvcc(recipe: &mut Recipe, context: &PlanContext) {
     }
 }
 
-fn add_archs(recipe: &mut Recipe, group: &Group, context: &PlanContext, notices: &mut Vec<String>) -> Result<()> {
+fn add_archs(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks: &mut Remarks) -> Result<()> {
     let mut chosen = Vec::new();
     for table in &group.tables {
-        chosen.extend(section_archs(table.section, context, notices)?);
+        chosen.extend(section_archs(table.section, context, remarks)?);
     }
     let chosen = archs::merge(chosen.into_iter());
     recipe.archs = archs::without_family_twins(&chosen);
     let twins = chosen.iter().filter(|arch| !recipe.archs.contains(arch));
-    notices.extend(twins.map(|arch| format!("{arch} is not built where {}f is, which serves its GPUs", arch.version)));
+    remarks
+        .notices
+        .extend(twins.map(|arch| format!("{arch} is not built where {}f is, which serves its GPUs", arch.version)));
     for arch in &recipe.archs {
         let code = arch.code();
         recipe.listed_archs.push(arch.to_string());
@@ -253,11 +259,7 @@ fn images_of(flag: &str) -> impl Iterator<Item = &str> {
     list.split([',', '[', ']', '"', '\\']).filter(|image| !image.is_empty())
 }
 
-fn section_archs(
-    section: Option<&Section>,
-    context: &PlanContext,
-    notices: &mut Vec<String>,
-) -> Result<Vec<Capability>> {
+fn section_archs(section: Option<&Section>, context: &PlanContext, remarks: &mut Remarks) -> Result<Vec<Capability>> {
     let supported = &context.toolchain.toolkit.archs;
     let trial = context.options.archs.get(&Backend::Cuda).map(parsed);
     let trial = trial.as_deref();
@@ -271,7 +273,7 @@ fn section_archs(
         return trial.map_or_else(|| default_archs(context), |trial| Ok(trial.to_vec()));
     };
 
-    let choice = archs::choose(requested, supported, supported);
+    let choice = archs::choose(requested, supported, &archs::every_gpu(supported));
     let Some(&oldest) = choice.kept.first() else {
         return Err(Error::new(format!(
             "CUDA {} builds none of the `cuda-capabilities` of [kernel.{name}]",
@@ -281,19 +283,42 @@ fn section_archs(
         .hint("add one of those, or give the section a `cuda-minver`"));
     };
     let Some(gpus) = trial else {
-        notices
-            .extend(choice.dropped.iter().map(|(arch, why)| format!("[kernel.{name}] is not built for {arch}: {why}")));
+        report_dropped(name, &choice, context, remarks);
         return Ok(choice.kept);
     };
-    let narrowed = archs::choose(&choice.kept, supported, gpus).kept;
+    let versions: Vec<Version> = gpus.iter().map(|gpu| gpu.version).collect();
+    let narrowed = archs::choose(&choice.kept, supported, &versions).kept;
     if narrowed.is_empty() {
-        notices.push(format!(
+        remarks.notices.push(format!(
             "[kernel.{name}] has nothing for {}; it is built for {oldest} so that it links",
             listed(gpus)
         ));
         return Ok(vec![oldest]);
     }
     Ok(narrowed)
+}
+
+/// A note is enough where no GPU is lost: another entry serves it, or its users have the torch of another variant.
+fn report_dropped(section: &str, choice: &archs::ArchChoice, context: &PlanContext, remarks: &mut Remarks) {
+    let supported = &context.toolchain.toolkit.archs;
+    for &(arch, why) in &choice.dropped {
+        let is_served = choice.kept.iter().any(|kept| kept.runs_on(arch.version));
+        let is_buildable = supported.iter().chain(context.archs_of_matrix).any(|known| *known == arch.with_ptx(false));
+        if !is_served && !is_buildable {
+            remarks.warnings.push(format!(
+                "[kernel.{section}] is not built for {arch} in any variant, since no CUDA of the kernel's matrix has it: \
+                 correct or remove that entry of `cuda-capabilities`"
+            ));
+        } else if archs::leaves_gap(arch, &choice.kept, supported) {
+            remarks.warnings.push(format!(
+                "with CUDA {}, [kernel.{section}] is not built for {arch}, and fails on GPUs that only this entry serves: \
+                 add an older entry to `cuda-capabilities` that runs on them",
+                toolkit(context)
+            ));
+        } else {
+            remarks.notices.push(format!("[kernel.{section}] is not built for {arch}: {why}"));
+        }
+    }
 }
 
 fn default_archs(context: &PlanContext) -> Result<Vec<Capability>> {

@@ -12,6 +12,8 @@ use crate::{
 
 const DEFAULT_ARCHS: [&str; 10] =
     ["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1101", "gfx1200", "gfx1201"];
+/// Early MI300s, which upstream's kernels still name and Clang no longer has. The compiler judges every other name.
+const RETIRED_ARCHS: [&str; 2] = ["gfx940", "gfx941"];
 const ARCH_OPTION: &str = "--offload-arch=";
 
 pub struct HipClang;
@@ -55,6 +57,10 @@ impl Recipes for HipClang {
         Ok(())
     }
 
+    fn runs_on(&self, built: &str, gpu: &str) -> bool {
+        built == amd::without_features(gpu)
+    }
+
     fn default_archs(&self, _: &Snapshot, _: Compute) -> Vec<String> {
         strings(DEFAULT_ARCHS)
     }
@@ -76,7 +82,7 @@ fn section_archs<'a>(
     };
     let is_wanted = |arch: &&str| match trial {
         Some(trial) => trial.iter().any(|gpu| amd::without_features(gpu) == amd::without_features(arch)),
-        None => amd::is_known(arch),
+        None => !RETIRED_ARCHS.contains(&amd::without_features(arch)),
     };
     let (kept, dropped): (Vec<&str>, Vec<&str>) = requested.iter().map(String::as_str).partition(is_wanted);
     if kept.is_empty() {
@@ -86,7 +92,7 @@ fn section_archs<'a>(
             .hint("add one of those to the section, or name one of the section's with --archs"));
     }
     if trial.is_none() && !dropped.is_empty() {
-        notices.push(format!("[kernel.{name}] is not built for {}, which ROCm 7 does not have", dropped.join(", ")));
+        notices.push(format!("[kernel.{name}] is not built for {}, which gfx942 has replaced", dropped.join(", ")));
     }
     Ok(kept)
 }

@@ -14,7 +14,7 @@ use crate::{
         manifest::{Framework, SectionLanguage},
         pin::Pins,
     },
-    platform::{Backend, System, VariantName, Version},
+    platform::{Backend, Capability, System, VariantName, Version},
     support::{Error, Result},
     toolchain::catalogue::RUST,
 };
@@ -147,6 +147,22 @@ fn older_majors(kernel: &Kernel, system: System, targets: &[Target]) -> Vec<Targ
     added.sort_by_key(|target| (target.compute, Reverse(target.torch)));
     added.dedup_by_key(|target| major(target));
     added
+}
+
+/// The CUDA architectures that some pinned variant of the kernel can be built for.
+pub fn archs(kernel: &Kernel) -> Vec<Capability> {
+    let mut archs = Vec::new();
+    for system in [System::X86_64Linux, System::Aarch64Linux] {
+        for target in pinned_targets(kernel, system).unwrap_or_default() {
+            if let Some(row) = kernel.catalogue.row(target.torch, target.compute, system)
+                && !row.archs.is_empty()
+                && why_left_out(kernel, target).is_none()
+            {
+                archs.extend(&row.archs);
+            }
+        }
+    }
+    archs
 }
 
 /// The pin's matrix on `system`, for the kernel's backends, oldest torch first.

@@ -1,7 +1,10 @@
 //! The GPU architectures of a cell.
 
 use crate::{
-    backend::{self, Archs, Toolchain, cuda::gpus},
+    backend::{
+        self, Archs, Toolchain,
+        cuda::{archs::leaves_gap, gpus},
+    },
     platform::{Backend, Capability},
     project::{ArchsOrigin, source::Project},
     support::{Error, Result, ui},
@@ -89,7 +92,15 @@ impl Choice {
                     Error::new(problem).hint(format!("leave its variants out, or name some of {}", names.join(" ")))
                 );
             }
-            ui::notice(format_args!("{problem}, so its wheels have only {}", kept.join(" ")));
+            let message = format!("{problem}, so its wheels have only {}", kept.join(" "));
+            let built: Vec<Capability> = kept.iter().filter_map(|arch| arch.parse().ok()).collect();
+            if unknown.iter().filter_map(|arch| arch.parse().ok()).any(|arch| leaves_gap(arch, &built, supported)) {
+                ui::warning(
+                    &Error::new(message).hint("that torch runs on those GPUs: add an older architecture that does too"),
+                );
+            } else {
+                ui::notice(message);
+            }
         }
         kept.sort_by_key(|arch| (arch.parse::<Capability>().ok(), arch.clone()));
         kept.dedup();

@@ -130,8 +130,8 @@ fn by_symbols(library: &Library, data: &ReadCache<File>) -> TypeNames {
             let section = symbol.section_index().and_then(|index| library.section_by_index(index).ok());
             let Some(section) = section else { continue };
             let Some((start, length)) = section.file_range() else { continue };
-            let offset = start + symbol.address().saturating_sub(section.address());
-            if let Ok(name) = data.read_bytes_at_until(offset..start + length, 0) {
+            let offset = start.saturating_add(symbol.address().saturating_sub(section.address()));
+            if let Ok(name) = data.read_bytes_at_until(offset..start.saturating_add(length), 0) {
                 names.insert(offset, String::from_utf8_lossy(name).into_owned());
             }
         }

@@ -158,6 +158,20 @@ def test_a_damaged_member_is_named(tmp_path, module):
     assert "cannot unpack demo/_C.so" in make_wheel(tmp_path / "project", tmp_path / "dist", status=1).stderr
 
 
+@pytest.mark.parametrize("field", ["address", "size", "alignment"])
+def test_a_library_with_an_absurd_segment_is_refused_when_its_search_path_must_grow(tmp_path, field):
+    deep = "demo/" + "a_folder_with_a_long_name/" * 4
+    files = {f"{deep}libdeep.so": binary(tmp_path / "libdeep.so", "int lib() { return 2; }", "-shared")}
+    flags = ["-shared", "-L", tmp_path, "-ldeep", f"-Wl,-rpath,{SANDBOX}/lib"]
+    library = bytearray(binary(tmp_path / "far.so", "int lib(); int far() { return lib(); }", *flags))
+    # The 56-byte headers of the segments follow the file's own, and those of type 1 are loaded.
+    last = max(start for start in range(64, 64 + 56 * library[56], 56) if library[start : start + 4] == b"\1\0\0\0")
+    start = last + {"address": 16, "size": 40, "alignment": 48}[field]
+    library[start : start + 8] = b"\xff" * 8
+    project = raw_project(tmp_path / "project", files | {"demo/far.so": bytes(library)})
+    assert "no place for a longer search path" in make_wheel(project, tmp_path / "dist", status=1).stderr
+
+
 def test_the_gpu_code_of_all_libraries_must_cover_what_was_chosen(tmp_path):
     source = write_tree(tmp_path, {"k.cu": "__global__ void k() {}"}) / "k.cu"
     files = {}

@@ -6,8 +6,8 @@ use std::{collections::HashMap, ops::Range};
 
 use crate::cxx::Token;
 
-/// How many macros and variables are followed. It also ends `#define A A`.
-const MAX_STEPS: u32 = 8;
+/// How many macros and variables are followed for one string, in all. It also ends `#define A A`.
+const MAX_STEPS: u32 = 64;
 
 /// What stands around a string without changing it.
 const WRAPPERS: [&str; 9] =
@@ -63,7 +63,7 @@ impl<'a> Constants<'a> {
     }
 
     /// Appends to `text` the string that `tokens` start with. False if it goes on with something unknown.
-    fn spell(&self, tokens: &[Token], steps: u32, text: &mut String) -> bool {
+    fn spell(&self, tokens: &[Token], steps_left: &mut u32, text: &mut String) -> bool {
         let mut depth = 0;
         for token in tokens {
             match token.as_str() {
@@ -77,7 +77,9 @@ impl<'a> Constants<'a> {
                         continue;
                     }
                     let Some(Some(value)) = self.0.get(word) else { return false };
-                    if steps == 0 || !self.spell(value, steps - 1, text) {
+                    let Some(fewer) = steps_left.checked_sub(1) else { return false };
+                    *steps_left = fewer;
+                    if !self.spell(value, steps_left, text) {
                         return false;
                     }
                 }
@@ -94,8 +96,9 @@ pub fn calls(tokens: &[Token], constants: &Constants) -> Vec<Call> {
         let Some((purpose, argument)) = name_argument(before, token.as_str(), &tokens[index + 1..]) else { continue };
         let Some(first) = argument.first() else { continue };
         let mut text = String::new();
+        let mut steps_left = MAX_STEPS;
         let is_whole = if !token.as_str().starts_with("MAKE_TORCH_LIBRARY") {
-            constants.spell(argument, MAX_STEPS, &mut text) && !text.is_empty()
+            constants.spell(argument, &mut steps_left, &mut text) && !text.is_empty()
         } else if token.directive.is_none() {
             // These macros make a string of their argument without expanding it.
             text.push_str(first.as_str());
@@ -206,5 +209,19 @@ mod tests {
         for source in ["m.class_<A>(\"A\");", "f(Mode::DEF, \"x\");", "// m.def(\"x::f\")"] {
             assert!(calls(&cxx::tokens(source.as_bytes()), &Constants::default()).is_empty(), "{source}");
         }
+    }
+
+    #[test]
+    fn macros_that_multiply_each_other_are_not_followed_to_their_end() {
+        let mut text = "#define M0 \"a\"\n".to_owned();
+        for level in 1..8 {
+            text += &format!("#define M{level} {}\n", format!("M{} ", level - 1).repeat(100));
+        }
+        text += "m.def(M7); m.def(M0 M0);";
+        let tokens = cxx::tokens(text.as_bytes());
+        let mut constants = Constants::default();
+        constants.add(&tokens);
+        let found = calls(&tokens, &constants);
+        assert_eq!((found[0].is_whole, found[1].is_whole, found[1].text.as_str()), (false, true, "aa"));
     }
 }

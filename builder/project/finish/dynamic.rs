@@ -24,6 +24,8 @@ use crate::{
 
 const SEARCH_PATHS: [DynamicTag; 2] = [elf::DT_RUNPATH, elf::DT_RPATH];
 const LIBRARY_NAMES: [DynamicTag; 2] = [elf::DT_NEEDED, elf::DT_SONAME];
+/// The most zeros that may come between the end of a file and a new segment.
+const LARGEST_GAP: u64 = 4 << 30;
 
 #[derive(Clone)]
 pub struct Dynamic {
@@ -58,7 +60,8 @@ impl Dynamic {
             return Ok(None);
         };
         let table = entries_section.sh_link(LE);
-        let strings_section = sections.get(table as usize).ok_or_else(|| Damage("it has no strings".to_owned()))?;
+        let strings_section = sections.get(table as usize).filter(|section| section.sh_type(LE) == elf::SHT_STRTAB);
+        let strings_section = strings_section.ok_or_else(|| Damage("it has no strings".to_owned()))?;
         let entries: &[Dyn64<LE>] = entries_section.data_as_array(LE, data)?;
 
         let mut other_names = Vec::new();
@@ -232,7 +235,11 @@ impl Dynamic {
         let first = self.segments.iter().find(|segment| is_loaded(segment)).unwrap_or(&added);
         let base = first.p_vaddr(LE).saturating_sub(first.p_offset(LE));
         let mapped = added.p_vaddr(LE).saturating_add(added.p_memsz(LE)).saturating_sub(base);
-        let start = mapped.max(file.metadata()?.len()).next_multiple_of(added.p_align(LE).max(8));
+        let length = file.metadata()?.len();
+        let start = mapped.max(length).checked_next_multiple_of(added.p_align(LE).max(8));
+        let Some(start) = start.filter(|start| start - length <= LARGEST_GAP && base <= u64::MAX / 2) else {
+            return Err(io::Error::other("its segments leave no place for a longer search path"));
+        };
         let place = |segment: &mut ProgramHeader64<LE>, size: u64| {
             segment.p_offset.set(LE, start);
             segment.p_vaddr.set(LE, base + start);

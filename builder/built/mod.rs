@@ -14,5 +14,5 @@ pub mod provenance;
 pub mod record;
 pub mod staleness;
 pub mod triton;
-mod type_names;
+pub mod type_names;
 pub mod variant;

@@ -72,7 +72,7 @@ pub fn files(index: &Address, package: &str) -> Result<Option<Vec<IndexedWheel>>
 }
 
 /// `base` is where the page was found.
-fn linked_files(html: &str, mut base: Url) -> Vec<IndexedWheel> {
+pub fn linked_files(html: &str, mut base: Url) -> Vec<IndexedWheel> {
     let Ok(document) = tl::parse(html, tl::ParserOptions::default()) else { return Vec::new() };
     let mut wheels = Vec::new();
     for tag in document.nodes().iter().filter_map(tl::Node::as_tag) {

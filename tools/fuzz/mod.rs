@@ -11,6 +11,7 @@ mod compilers;
 mod kernels;
 mod mutation;
 mod ports;
+mod projects;
 
 use std::{
     env, fs,
@@ -23,11 +24,16 @@ use std::{
 
 use mutation::{LONGEST_INPUT, Random};
 
-use crate::support::{Result, files, ui};
+use crate::support::{
+    Result, files,
+    ui::{self, Verbosity},
+};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The CPU time after which an input counts as a hang.
 const HANG: Duration = Duration::from_secs(30);
+/// With more, a target has a leak, which would in time take the whole machine's memory.
+const MOST_MEMORY: u64 = 2 << 30;
 
 struct FuzzTarget {
     name: &'static str,
@@ -42,15 +48,37 @@ struct FuzzTarget {
 }
 
 fn targets() -> impl Iterator<Item = &'static FuzzTarget> {
-    [kernels::TARGETS, binaries::TARGETS, compilers::TARGETS, ports::TARGETS].into_iter().flatten()
+    [kernels::TARGETS, binaries::TARGETS, compilers::TARGETS, ports::TARGETS, projects::TARGETS].into_iter().flatten()
+}
+
+fn named(name: &str) -> &'static FuzzTarget {
+    targets().find(|target| target.name == name).unwrap()
+}
+
+/// For a target that is part of another, in whose `folder` it has its own.
+impl FuzzTarget {
+    fn prepare_below(&self, folder: &Path) -> Vec<Vec<u8>> {
+        (self.prepare)(&folder.join(self.name))
+    }
+
+    fn run_below(&self, folder: &Path, input: &[u8]) -> bool {
+        let own = folder.join(self.name);
+        write(&own.join(self.file), input);
+        (self.run)(&own, input)
+    }
+}
+
+fn of_this_process(read: fn(&sysinfo::Process) -> u64) -> u64 {
+    let pid = sysinfo::get_current_pid().unwrap();
+    let mut system = sysinfo::System::new().unwrap();
+    let wanted = sysinfo::ProcessRefreshKind::nothing().with_cpu().with_memory();
+    system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[pid]), false, wanted.without_tasks());
+    read(system.process(pid).unwrap())
 }
 
 /// Of all threads, so that a busy machine gives the same run as an idle one.
 fn cpu_time() -> Duration {
-    let pid = sysinfo::get_current_pid().unwrap();
-    let (mut system, wanted) = (sysinfo::System::new().unwrap(), sysinfo::ProcessRefreshKind::nothing().with_cpu());
-    system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[pid]), false, wanted.without_tasks());
-    Duration::from_millis(system.process(pid).unwrap().accumulated_cpu_time())
+    Duration::from_millis(of_this_process(sysinfo::Process::accumulated_cpu_time))
 }
 
 /// Drawing an error is part of what must not panic.
@@ -95,6 +123,9 @@ fn fuzz(target: &FuzzTarget, folder: &Path, time: Duration, alive: &mpsc::Sender
         }
         write(&folder.join(target.file), &input);
         tried += 1;
+        if tried % 64 == 0 {
+            assert!(of_this_process(sysinfo::Process::memory) < MOST_MEMORY, "memory leaks");
+        }
         if (target.run)(folder, &input) {
             // What is still accepted is mutated further.
             passed += 1;
@@ -136,13 +167,16 @@ fn run_targets() {
         ui::line(format_args!("set FUZZ to SECONDS [{}]...", names.join(" | ")));
         process::exit(2);
     };
+    // Warnings are still drawn, but not shown.
+    ui::set_verbosity(Verbosity::Silent);
+    ui::mute_notices();
     for target in targets().filter(|it| arguments.len() == 1 || arguments.iter().any(|name| name == it.name)) {
         let folder = PathBuf::from(ROOT).join("target/fuzz").join(target.name);
         let (alive, signs) = mpsc::channel();
         let place = folder.clone();
         let worker = thread::spawn(move || fuzz(target, &place, Duration::from_secs(seconds), &alive));
         if hangs(&signs) || worker.join().is_err() {
-            ui::line(format_args!("{} fails on {}", target.name, folder.join(target.file).display()));
+            ui::data(format_args!("{} fails on {}", target.name, folder.join(target.file).display()));
             process::exit(1);
         }
     }

@@ -6,7 +6,7 @@
 mod binary;
 mod digests;
 mod namespaces;
-mod registrations;
+pub mod registrations;
 mod rules;
 pub mod sources;
 mod tables;

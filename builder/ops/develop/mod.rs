@@ -3,7 +3,7 @@
 pub mod bench;
 pub mod choice;
 mod clangd;
-mod failures;
+pub mod failures;
 #[cfg(target_os = "linux")]
 mod fork_server;
 pub mod interpreter;

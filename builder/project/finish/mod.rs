@@ -3,7 +3,7 @@
 //! Each member is read once, to hash it and to look for the build's paths. Binaries are unpacked, so that their search
 //! paths can be mended and the audit can read them. A member that has not changed keeps its compressed bytes.
 
-mod dynamic;
+pub mod dynamic;
 mod gpu_code;
 mod metadata;
 mod raw;

@@ -174,7 +174,7 @@ impl Heard {
 }
 
 /// A command line, of which any option may be unknown.
-struct Line {
+pub struct Line {
     kind: Kind,
     product: Product,
     output: Option<String>,
@@ -193,7 +193,7 @@ struct Operand {
 }
 
 impl Line {
-    fn read(mut arguments: &[String], kind: Kind, folders: &Folders) -> Self {
+    pub fn read(mut arguments: &[String], kind: Kind, folders: &Folders) -> Self {
         let has = |options: &[&str]| arguments.iter().any(|argument| options.contains(&argument.as_str()));
         let product = if has(&["-c", "--compile", "-dc", "--device-c", "-r", "-dlink", "--device-link", "-fsycl-link"])
         {

@@ -9,7 +9,7 @@
 //! that a build makes up can lead it to a file outside the sandbox.
 
 mod client;
-mod command_line;
+pub mod command_line;
 mod folders;
 mod includes;
 pub mod listener;

@@ -42,14 +42,16 @@ def test_relu_builds_from_the_oldest_torch_to_the_newest(tmp_path, variant, cuda
 
 
 def test_the_gpu_code_is_what_the_metadata_says(tmp_path):
-    kernel = tiny_kernel(tmp_path, {"a.cu": KERNEL}, 'cuda-capabilities = ["8.0+PTX", "10.3a", "12.0f"]', "cuda")
+    archs = 'cuda-capabilities = ["8.0+PTX", "10.3a", "12.0f", "12.0+PTX"]'
+    kernel = tiny_kernel(tmp_path, {"a.cu": KERNEL}, archs, "cuda")
     build(kernel, variant=CUDA)
     path = kernel / "build" / CUDA / "metadata.json"
-    assert json.loads(path.read_text())["backend"]["archs"] == ["10.3a", "12.0f", "8.0+PTX"]
+    assert json.loads(path.read_text())["backend"]["archs"] == ["10.3a", "12.0+PTX", "12.0f", "8.0+PTX"]
     images = run(toolkit(kernel, CUDA) / "bin/cuobjdump", "--list-elf", "--list-ptx", library(kernel, CUDA)).stdout
     assert sorted(re.findall(r"sm_(\d+)[af]?\.(\w+)", images)) == [
         ("103", "cubin"),
         ("120", "cubin"),
+        ("120", "ptx"),
         ("80", "cubin"),
         ("80", "ptx"),
     ]

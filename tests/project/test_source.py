@@ -167,7 +167,7 @@ def test_an_archive_that_is_damaged_or_leads_outside_is_refused(tmp_path):
 def test_a_project_in_a_subfolder_is_told_what_to_type(tmp_path):
     top = write_tree(tmp_path / "top", {"VERSION": f"{unique()}", "pyproject.toml": "[tool.ruff]\n"})
     folder = scripted(top / "bindings/torch", "cp ../../VERSION made/")
-    command = f"`kernel-builder wheel {top} --subfolder bindings/torch`"
+    command = "give `--subfolder bindings/torch`"
     assert command in wheel(top, status=1).stderr
     assert command in wheel(top, "--subfolder", "../elsewhere", status=1).stderr
     assert members(wheel(top, "--subfolder", "bindings/torch/"))["VERSION"] == (top / "VERSION").read_bytes()
@@ -175,6 +175,7 @@ def test_a_project_in_a_subfolder_is_told_what_to_type(tmp_path):
     # Without its repository, this plugin would leave data files out of the wheel, and say nothing.
     write_tree(folder, {"pyproject.toml": '[build-system]\nrequires = ["Setuptools_SCM[toml]>=8"]\n'})
     commit(top)
+    command = f"`kernel-builder wheel {top} --subfolder bindings/torch`"
     assert command in kernel_builder("check-config", folder / "pyproject.toml", status=1).stderr
 
 

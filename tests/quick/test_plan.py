@@ -126,7 +126,6 @@ def test_no_architecture_is_dropped_silently(tmp_path):
         ("7.0 9.0", "130", "9.0", None),
         ("10.0 10.3", "128", "10.0", None),
         ("9.0 12.0f", "128", "9.0", "with CUDA 12.8, [kernel.main] is not built for 12.0f, and fails"),
-        ("12.0+PTX 12.0f", "130", "12.0f", "with CUDA 13.0, [kernel.main] is not built for 12.0+PTX, and fails"),
         ("8.5 9.0", "130", "9.0", "[kernel.main] is not built for 8.5 in any variant"),
     ],
 )

@@ -34,7 +34,7 @@ pub fn choose(requested: &[Capability], supported: &[Capability], gpus: &[Versio
     let requested = merge(requested.iter().copied());
     let usable: Vec<Capability> =
         requested.iter().copied().filter(|arch| supported.contains(&arch.with_ptx(false))).collect();
-    let servers = without_family_twins(&usable);
+    let servers: Vec<_> = usable.iter().copied().filter(|arch| arch.ptx || !has_family_twin(*arch, &usable)).collect();
     let is_specific = |arch: &Capability| arch.features != Features::Baseline;
     let mut kept = Vec::new();
     for &gpu in gpus {
@@ -53,12 +53,10 @@ pub fn choose(requested: &[Capability], supported: &[Capability], gpus: &[Versio
     ArchChoice { dropped: dropped.map(|arch| (arch, reason(arch))).collect(), kept }
 }
 
-/// nvcc refuses `10.0` beside `10.0f`, which runs on the same GPUs.
-pub fn without_family_twins(archs: &[Capability]) -> Vec<Capability> {
-    let has_twin = |arch: &Capability| {
-        archs.iter().any(|other| (other.version, other.features) == (arch.version, Features::Family))
-    };
-    archs.iter().copied().filter(|arch| arch.features != Features::Baseline || !has_twin(arch)).collect()
+/// nvcc refuses machine code for `10.0` beside that for `10.0f`, which runs on the same GPUs.
+pub fn has_family_twin(arch: Capability, archs: &[Capability]) -> bool {
+    arch.features == Features::Baseline
+        && archs.iter().any(|other| (other.version, other.features) == (arch.version, Features::Family))
 }
 
 /// Sorted, with `9.0` folded into `9.0+PTX`.
@@ -118,6 +116,7 @@ mod tests {
             ("9.0+PTX 9.0a", ["9.0+PTX 9.0a", "9.0+PTX 9.0a", "9.0+PTX 9.0a"]),
             ("10.1 12.0a", ["", "10.1 12.0a", "12.0a"]),
             ("8.9+PTX 12.0f", ["8.9+PTX", "8.9+PTX", "8.9+PTX 12.0f"]),
+            ("8.0 12.0+PTX 12.0f", ["8.0", "8.0 12.0+PTX", "8.0 12.0+PTX 12.0f"]),
             ("9.0+PTX 9.0 10.0", ["9.0+PTX", "9.0+PTX 10.0", "9.0+PTX 10.0"]),
             ("10.0 10.3 11.8 12.1", ["", "10.0", "10.0 10.3 12.1"]),
             ("7.0 7.5", ["7.0 7.5", "7.0 7.5", "7.5"]),

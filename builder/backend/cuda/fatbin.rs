@@ -15,6 +15,7 @@ use std::{
     ops::Range,
 };
 
+use super::archs::has_family_twin;
 use crate::{
     backend::images::{Damage, differences},
     platform::{Capability, Features, Version},
@@ -105,6 +106,8 @@ pub fn compare(images: &BTreeSet<Capability>, archs: &[String]) -> Option<Error>
             Err(cause) => return Some(Error::new(cause).context("`backend.archs` in metadata.json")),
         }
     }
+    let listed = Vec::from_iter(promised.iter().copied());
+    promised.retain(|&arch| arch.ptx || images.contains(&arch) || !has_family_twin(arch, &listed));
     let describe = |image: &Capability| {
         format!("{} for {}", if image.ptx { "PTX" } else { "machine code" }, image.with_ptx(false))
     };

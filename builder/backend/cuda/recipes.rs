@@ -155,15 +155,18 @@ fn add_archs(recipe: &mut Recipe, group: &Group, context: &PlanContext, remarks:
         chosen.extend(section_archs(table.section, context, remarks)?);
     }
     let chosen = archs::merge(chosen);
-    recipe.archs = archs::without_family_twins(&chosen);
-    let twins = chosen.iter().filter(|arch| !recipe.archs.contains(arch));
-    remarks
-        .notices
-        .extend(twins.map(|arch| format!("{arch} is not built where {}f is, which serves its GPUs", arch.version)));
-    for arch in &recipe.archs {
+    for &arch in &chosen {
+        let has_twin = archs::has_family_twin(arch, &chosen);
+        if has_twin && !arch.ptx {
+            remarks.notices.push(format!("{arch} is not built where {}f is, which serves its GPUs", arch.version));
+            continue;
+        }
         let code = arch.code();
+        recipe.archs.push(arch);
         recipe.listed_archs.push(arch.to_string());
-        recipe.flags.push(format!("-gencode=arch=compute_{code},code=sm_{code}"));
+        if !has_twin {
+            recipe.flags.push(format!("-gencode=arch=compute_{code},code=sm_{code}"));
+        }
         if arch.ptx {
             recipe.flags.push(format!("-gencode=arch=compute_{code},code=compute_{code}"));
         }

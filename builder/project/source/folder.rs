@@ -75,17 +75,17 @@ pub fn not_buildable(top: &Path, typed: &str, subfolder: &str) -> Error {
     if found.is_empty() {
         return error.hint("name the project's folder, and with --subfolder the one below it that pip would build");
     }
-    error.hints(found.iter().take(10).map(|subfolder| format!("run {}", wheel_command(typed, subfolder))))
+    error.hints(found.iter().take(10).map(|subfolder| format!("give `{}`", subfolder_option(subfolder))))
 }
 
-fn wheel_command(typed: &str, subfolder: &str) -> String {
-    format!("`kernel-builder wheel {typed} --subfolder {}`", process::quoted(&[subfolder.to_owned()]))
+fn subfolder_option(subfolder: &str) -> String {
+    format!("--subfolder {}", process::quoted(&[subfolder.to_owned()]))
 }
 
 /// The command that gives the build of `folder` all of `top`, which is above it.
 pub fn command_from(top: &Path, folder: &Path) -> String {
     let subfolder = folder.strip_prefix(top).unwrap_or(folder).to_string_lossy();
-    wheel_command(&process::quoted(&[top.display().to_string()]), &subfolder)
+    format!("`kernel-builder wheel {} {}`", process::quoted(&[top.display().to_string()]), subfolder_option(&subfolder))
 }
 
 /// The name in the `PKG-INFO` of a source distribution.

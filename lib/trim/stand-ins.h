@@ -78,34 +78,11 @@
 // instead of: thrust/complex.h
 // needed in a unit by: thrust cub _CCCL* CCCL* _LIBCUDACXX* complex Complex* kComplex* AT_DISPATCH_COMPLEX*
 // needed where a unit reads: THRUST* CUB_*
-// On AMD's GPUs, which the command line names, torch has functions on these numbers that are no templates.
+// The command line names AMD's GPUs, whose Thrust has other macros.
 // needed in a unit by: gfx*
 // needed beside: thrust/ cub/ cuda/ hipcub/ rocprim/
-#include <cmath>
-#include <complex>
-#include <cstdlib>
-#include <sstream>
-// Enough for torch's templates to parse. Any use of them fails, since the class has no definition.
-namespace thrust {
-template <class T> struct complex;
-template <class... T> void abs(T...) = delete;
-template <class... T> void proj(T...) = delete;
-template <class... T> void polar(T...) = delete;
-template <class... T> void exp(T...) = delete;
-template <class... T> void log(T...) = delete;
-template <class... T> void log10(T...) = delete;
-template <class... T> void pow(T...) = delete;
-template <class... T> void sqrt(T...) = delete;
-template <class... T> void sin(T...) = delete;
-template <class... T> void cos(T...) = delete;
-template <class... T> void tan(T...) = delete;
-template <class... T> void asin(T...) = delete;
-template <class... T> void acos(T...) = delete;
-template <class... T> void atan(T...) = delete;
-template <class... T> void sinh(T...) = delete;
-template <class... T> void cosh(T...) = delete;
-template <class... T> void tanh(T...) = delete;
-template <class... T> void asinh(T...) = delete;
-template <class... T> void acosh(T...) = delete;
-template <class... T> void atanh(T...) = delete;
-}
+// Thrust is never left out: its unused globals take slots in a GPU module's table of addresses, and machine code has the
+// numbers of the later slots. Only its namespace goes, whose name would tie each architecture to the whole list.
+#define THRUST_DISABLE_ABI_NAMESPACE
+#define THRUST_IGNORE_ABI_NAMESPACE_ERROR
+#include <thrust/complex.h>

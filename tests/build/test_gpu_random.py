@@ -75,3 +75,14 @@ def test_random_units_in_random_order_on_one_cache(tmp_path, own_cache, declared
         arguments = [cuda_kernel(tmp_path, host + LARGE + source, archs), "--variant", CUDA, "--binary", BINARY]
         done = run(sys.executable, ROOT / "tools/compare_machine_code.py", *arguments, env=own_cache.variables)
         assert done.stdout == f"a.cu: {source.count('__global__') * len(archs)} functions, 0 differ\n"
+
+
+def test_code_that_takes_addresses_is_the_same_with_torchs_headers_trimmed(tmp_path):
+    """Machine code numbers the module's globals, among which are unused ones of the headers that torch includes."""
+    source = """
+        #include <c10/core/ScalarType.h>
+        __device__ int calls;
+        __global__ void checked(c10::Half *x) { CUDA_KERNEL_ASSERT(*x > 0); calls++; printf("%f", sinf(*x)); }
+        """
+    arguments = [cuda_kernel(tmp_path, source, ["9.0"]), "--variant", CUDA, "--binary", BINARY]
+    assert run(sys.executable, ROOT / "tools/compare_machine_code.py", *arguments).stdout.endswith(" 0 differ\n")

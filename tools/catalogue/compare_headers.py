@@ -35,7 +35,7 @@ from compare_machine_code import ROOT, output_of
 RELEASES = ROOT / "lib/trim/compared-releases.txt"
 CHECK_KERNEL = Path(__file__).with_name("header-check")
 Function = tuple[str, tuple[str, ...]]
-# These also set up the unused globals of torch's and Thrust's headers, of which a trimmed build has fewer.
+# These also set up the unused globals of torch's headers, of which a trimmed build has fewer.
 # `tm_clones` are the C runtime's, and refer to whatever lies at the end of the data.
 INITIALISER = re.compile(
     r"__static_initialization_and_destruction|_GLOBAL__sub_I_|tm_clones|__sti__|__nv_cudaEntityRegisterCallback"

@@ -26,7 +26,7 @@ def all_functions(cuobjdump: Path, built: Path) -> Counter[Function]:
 def main() -> None:
     if len(sys.argv) < 4:
         raise SystemExit(__doc__)
-    cuobjdump, first, *others = map(Path, sys.argv[1:])
+    cuobjdump, first, *others = (Path(it).absolute() for it in sys.argv[1:])
     plain = all_functions(cuobjdump, first)
     differing = 0
     for other in others:

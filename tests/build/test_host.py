@@ -162,7 +162,7 @@ def test_rocm_converts_cuda_sources_and_compiles_code_for_amd_gpus(tmp_path):
         "k_cuda/stream.h": "extern cudaStream_t stream;\n",
         "copy.hip": "#include <hip/hip_runtime.h>\n__global__ void copy(int *x) { x[0] = x[1]; }\n",
     }
-    section = 'rocm-archs = ["gfx942", "gfx1100", "gfx803"]\nhip-flags = ["-nogpuinc", "-nogpulib"]'
+    section = 'rocm-archs = ["gfx942", "gfx1100", "gfx940"]\nhip-flags = ["-nogpuinc", "-nogpulib"]'
     kernel = tiny_kernel(tmp_path / "k", files, section, backend="rocm")
     variables = host(PYTHONPATH=torch, ROCM_PATH=rocm)
     host_build(kernel, env=variables)

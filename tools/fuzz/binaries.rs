@@ -5,10 +5,9 @@ use std::{
     fs,
     io::{Cursor, Read},
     path::Path,
-    process::Command,
 };
 
-use super::{FuzzTarget, accepted, examples, write};
+use super::{FuzzTarget, accepted, cc, examples, write};
 use crate::{
     backend::cuda::{fatbin::sizes, functions},
     built::audit,
@@ -48,17 +47,8 @@ pub const TARGETS: &[FuzzTarget] = &[
         file: "input",
         prepare: |folder| {
             write(&folder.join("a.c"), "int puts(const char *);\nint own(void) { return puts(\"\"); }");
-            for flags in [&["-c", "-oa.o"][..], &["-shared", "-s", "-Wl,-z,noseparate-code,-soname,a.so", "-oa.so"]] {
-                assert!(
-                    Command::new("cc")
-                        .args(["-fPIC", "a.c"])
-                        .args(flags)
-                        .current_dir(folder)
-                        .status()
-                        .unwrap()
-                        .success()
-                );
-            }
+            cc(folder, "-fPIC -c a.c -o a.o");
+            cc(folder, "-fPIC -shared -s -Wl,-z,noseparate-code,-soname,a.so a.c -o a.so");
             let attributes = b"\x03\x1b\xff\0\x04\x55\x08\0\x01\0\0\0\xa0\0\0\0".to_vec();
             vec![fs::read(folder.join("a.o")).unwrap(), fs::read(folder.join("a.so")).unwrap(), fatbin(), attributes]
         },
@@ -123,8 +113,7 @@ fn libraries(folder: &Path) -> Vec<Vec<u8>> {
     };
     let code = "int puts(const char *);\nint PyInit_input() { return puts((const char *)nv_fatbin); }";
     write(&folder.join("a.c"), section("nv_fatbin", fatbin()) + &section("hip_fatbin", hip_bundles()) + code);
-    let flags = ["-shared", "-fPIC", "-s", "-Wl,-z,noseparate-code,-z,norelro", "a.c", "-o", LIBRARY];
-    assert!(Command::new("cc").args(flags).current_dir(folder).status().unwrap().success());
+    cc(folder, &format!("-shared -fPIC -s -Wl,-z,noseparate-code,-z,norelro a.c -o {LIBRARY}"));
     let elf = fs::read(folder.join(LIBRARY)).unwrap();
 
     let padded = |numbers: &[u32]| numbers.iter().chain(&[0; 64]).flat_map(|number| number.to_le_bytes()).collect();

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, path::Path};
 
 use super::{FuzzTarget, seeds};
 use crate::{
-    action::messages,
+    action::{Action, messages},
     backend::{
         cuda::{
             functions,
-            nvcc::{source_paths, steps},
+            nvcc::{front_end, source_paths, steps},
         },
         inspection::Resources,
     },
@@ -42,6 +42,8 @@ const DRY_RUN: &str = r#"#$ CICC_PATH=cuda/nvvm/bin
 #$ fatbinary "--image3=kind=elf,file=out/a.cubin"
 #$ rm out/a.fatbin
 "#;
+const CICC: &str = "cicc --c++17 --gnu_version=130400 --orig_src_file_name a.cu -arch compute_90 -m64 -ftz=0 -fmad=1 \
+    -maxreg 64 --no-version-ident --include_file_name a.fatbin.c -tused --stub_file_name out/a.c out/a.ii -o out/a.ptx";
 const LISTING: &str =
     "\t.file\t1 \"/proc/self/cwd/src/a.cu\"\nREG:32 STACK:16 SHARED:0 CONSTANT[0]:540\n/*00a0*/ STL.64 [R1], R0 ;\n";
 
@@ -78,6 +80,16 @@ pub const TARGETS: &[FuzzTarget] = &[
             }
             let listed = steps::parse(&text, &BTreeMap::new()).map(steps::split);
             listed.is_some() || !text.contains("#$")
+        },
+    },
+    FuzzTarget {
+        name: "cicc",
+        file: "input",
+        prepare: |_| vec![CICC.replace(' ', "\n").into_bytes()],
+        words: "\n - -- = é out/ \n-arch\n \n-o\n \n-maxreg\n \n--stub_file_name\n \n-generate-line-info\n",
+        run: |_, input| {
+            let arguments = String::from_utf8_lossy(input).lines().map(str::to_owned).collect();
+            front_end::action(&Action::new("cicc", arguments, &BTreeMap::new(), 0)).is_some()
         },
     },
 ];

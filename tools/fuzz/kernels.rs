@@ -9,8 +9,9 @@ use crate::{
     },
     plan::Sources,
     platform::{Capability, Compute, VariantName, loader::Offer},
+    publish::wheel::typing,
     run::nix::builders,
-    support::secrets,
+    support::{python, secrets},
     toolchain::catalogue::Catalogue,
 };
 
@@ -40,6 +41,21 @@ const SETTINGS: &str = "snapshot = 2026-09-02\nmatrix = { torch = ['2.13'], excl
     torch = {}\n[headers.a]\npath = 'a'\nsha256 = 'sha256-AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA='\n";
 const OLD_MANIFEST: &str = "[general]\nname = 'a_b' # name\n[torch]\nsrc = ['b.cpp']\n[kernel.a]\nsrc = ['a.cu']\n\
     depends = ['torch']\ncuda-capabilities = ['8.0']\nrocm-archs = ['gfx90a:xnack+;gfx110X-all']\n";
+
+const INIT: &str = r#"("Text"
+    ' and more.')
+from __future__ import annotations
+from . import layers, b as c; from ..a.b import *
+import torch as t, os
+try: from ._ops import ops
+except ImportError: ops = None
+finally: [d, (e, *f)] = g = 1
+if ops:
+    with t: h: int = 1
+else: type I = int
+def j(): ...
+class K: ...
+"#;
 
 const LOCKED: &str = r#"[lock]
 rows = [{ torch = "2.14", compute = "cpu", system = "x86_64-linux", triple = "x86_64-conda-linux-gnu", mounts = { cc = "a", python = "a", torch = "a" } }]
@@ -119,6 +135,17 @@ pub const TARGETS: &[FuzzTarget] = &[
             names.add(b"#include <c10/input.h>\nat::Box<int> box;\n");
             names.add(&input[..input.len() / 3]);
             accepted(trim::Headers::open(folder).and_then(|headers| headers.overlay(&names)))
+        },
+    },
+    FuzzTarget {
+        name: "typing-stub",
+        file: "__init__.py",
+        prepare: |_| [seeds(&[INIT; 8]), examples("__init__.py")].concat(),
+        words: "( ) [ ] \" \"\"\" ' f\" . , ; : = * \n \r \\\n \t # é \u{feff} import\t from\t \tas\t type\t",
+        run: |folder, _| {
+            let Ok(stub) = python::inspect(&folder.join("__init__.py"), typing::stub) else { return false };
+            write(&folder.join("__init__.pyi"), stub);
+            python::inspect(&folder.join("__init__.pyi"), |_| true).unwrap()
         },
     },
     FuzzTarget {

@@ -12,6 +12,7 @@ mod kernels;
 mod mutation;
 mod ports;
 mod projects;
+mod torch;
 
 use std::{
     env, fs,
@@ -48,7 +49,9 @@ struct FuzzTarget {
 }
 
 fn targets() -> impl Iterator<Item = &'static FuzzTarget> {
-    [kernels::TARGETS, binaries::TARGETS, compilers::TARGETS, ports::TARGETS, projects::TARGETS].into_iter().flatten()
+    [kernels::TARGETS, binaries::TARGETS, compilers::TARGETS, ports::TARGETS, projects::TARGETS, torch::TARGETS]
+        .into_iter()
+        .flatten()
 }
 
 fn named(name: &str) -> &'static FuzzTarget {
@@ -89,6 +92,12 @@ fn accepted<T>(result: Result<T>) -> bool {
 fn write(path: &Path, contents: impl AsRef<[u8]>) {
     // Some file systems go to the disk for a file that is truncated and written again.
     files::remove(path).and_then(|()| files::write(path, contents)).unwrap();
+}
+
+/// Runs the C compiler in `folder`.
+fn cc(folder: &Path, arguments: &str) {
+    let status = process::Command::new("cc").args(arguments.split_whitespace()).current_dir(folder).status();
+    assert!(status.unwrap().success());
 }
 
 fn seeds(texts: &[&str]) -> Vec<Vec<u8>> {

@@ -5,12 +5,11 @@ use std::{
     fs,
     io::{Cursor, Write},
     path::Path,
-    process::Command,
 };
 
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::{FuzzTarget, ROOT, accepted, binaries::CUDA, kernels::cxx_seeds, named, seeds, write};
+use super::{FuzzTarget, ROOT, accepted, binaries::CUDA, cc, kernels::cxx_seeds, named, seeds, write};
 use crate::{
     backend::{self, PlanOptions},
     built::{
@@ -28,7 +27,10 @@ use crate::{
         diagnosis::{self, Failure},
         finish::{self, Finishing, dynamic::Dynamic},
         layout,
-        source::{self, Opening, Project},
+        source::{
+            self, Opening, Project,
+            listing::{Listed, Status},
+        },
         wrapper::{
             Folders, Kind, RealProgram,
             command_line::{self, CommandLine},
@@ -105,6 +107,8 @@ const LOGS: [&str; 6] = [
     "{\"outcome\": \"failed\"}\n{\"failure\": {\"test\": \"a\", \"message\": \"b\", \"places\": [[\"a.cpp\", 1]]}}\n",
     "<html><base href=\"../b/\"><!-- a --><a href=\"a%2Bb-1.0.whl?a&amp;b#sha256=00\" data-yanked>a</a><br/></html>",
 ];
+const GIT_LISTING: &str = "? new/a.cu\0? other/\0H 100644 e69de29 0\tsetup.py\0C 100644 e69de29 0\tsetup.py\0\
+    H 160000 8ac69fc 0\tthird/party\0M 100644 e69de29 2\tnew/b/c.h\0S 120000 e69de29 0\ta link\0? new/b/d/e\0";
 const LIBRARY: &str = r#"int puts(const char *);
 const char capsule[] __asm__("_ZTSN3c1014tagged_capsuleI1AEE") = "N3c1014tagged_capsuleI1AEE";
 const char node[] __asm__("_ZTSN5torch8autograd7CppNodeI1AEE") = "N5torch8autograd7CppNodeI1AEE";
@@ -179,8 +183,7 @@ pub const TARGETS: &[FuzzTarget] = &[
             write(&folder.join("a.c"), LIBRARY);
             let search_path = format!("-Wl,-rpath,{}/site-packages/torch/lib:$ORIGIN:", layout::PYTHON);
             let small = "-Wl,-z,noseparate-code,-z,norelro,-soname,/a/own.so";
-            let flags = ["-shared", "-fPIC", "-nostartfiles", small, &search_path, "a.c", "-o", "own.so"];
-            assert!(Command::new("cc").args(flags).current_dir(folder).status().unwrap().success());
+            cc(folder, &format!("-shared -fPIC -nostartfiles {small} {search_path} a.c -o own.so"));
             let library = fs::read(folder.join("own.so")).unwrap();
             vec![library.clone(), library, packed(b"", METADATA.as_bytes())]
         },
@@ -261,6 +264,20 @@ pub const TARGETS: &[FuzzTarget] = &[
             named("messages").run_below(folder, input) | explained.contains("hint") | !links.is_empty()
         },
     },
+    FuzzTarget {
+        name: "git-listing",
+        file: "input",
+        prepare: |_| seeds(&[GIT_LISTING]),
+        words: "\0 \t / // ./ ? H C M é 160000",
+        run: |_, input| {
+            let names = Listed::parse(input).names;
+            // A file whose folder is missing would stay out of the build.
+            for name in names.keys() {
+                assert!(memchr::memrchr(b'/', name).is_none_or(|slash| names.contains_key(&name[..slash])));
+            }
+            names.values().any(|status| matches!(status, Status::Submodule(_)))
+        },
+    },
 ];
 
 fn text_of(folder: &Path, input: &[u8]) -> String {
@@ -325,7 +342,7 @@ fn wrapped(folder: &Path, arguments: &[String], kind: Kind) -> bool {
 }
 
 /// With `PKG-INFO`, no git is run.
-fn write_project(folder: &Path) {
+pub fn write_project(folder: &Path) {
     write(&folder.join("setup.py"), "");
     write(&folder.join("PKG-INFO"), "Name: own\n");
 }
@@ -335,7 +352,7 @@ fn with_toolchains<T>(work: impl FnOnce(&Toolchains) -> T) -> T {
     work(&Toolchains::new(&CACHE, Catalogue::embedded(), backend::settle, Network::Offline))
 }
 
-fn opened(folder: &Path) -> Result<Project> {
+pub fn opened(folder: &Path) -> Result<Project> {
     let opening = Opening { source: folder.to_owned(), ..Opening::default() };
     with_toolchains(|toolchains| Project::open(toolchains, &opening))
 }

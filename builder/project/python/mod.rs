@@ -7,7 +7,7 @@
 mod interpreter;
 mod requirements;
 mod shell;
-mod torch;
+pub mod torch;
 mod tree;
 
 use std::{

@@ -32,8 +32,8 @@ pub struct Listing {
 
 /// What `git ls-files` says.
 #[derive(Default)]
-struct Listed {
-    names: HashMap<Vec<u8>, Status>,
+pub struct Listed {
+    pub names: HashMap<Vec<u8>, Status>,
     /// In the form that `git update-index -z --index-info` reads.
     index: Vec<u8>,
     modified: Vec<Vec<u8>>,
@@ -85,8 +85,12 @@ impl Listing {
 impl Listed {
     fn read(git: Command, folder: &Path) -> Result<Self> {
         let arguments = ["ls-files", "-z", "-t", "--stage", "--modified", "--others", "--exclude-standard"];
+        Ok(Self::parse(&git::exchange(git, folder, &arguments, &[])?))
+    }
+
+    pub fn parse(output: &[u8]) -> Self {
         let mut listed = Self::default();
-        for line in git::exchange(git, folder, &arguments, &[])?.split(|byte| *byte == 0) {
+        for line in output.split(|byte| *byte == 0) {
             let [tag, b' ', rest @ ..] = line else { continue };
             if *tag == b'?' {
                 // A repository that is no submodule is listed as a folder.
@@ -107,7 +111,7 @@ impl Listed {
                 listed.add(name, submodule.unwrap_or(Status::Tracked));
             }
         }
-        Ok(listed)
+        listed
     }
 
     fn add(&mut self, name: &[u8], status: Status) {

@@ -4,7 +4,7 @@ mod archive;
 mod checkout;
 mod folder;
 mod git;
-mod listing;
+pub mod listing;
 mod names;
 mod origin;
 mod sdist;

@@ -15,7 +15,7 @@ mod name;
 mod packed;
 mod reader;
 mod stamps;
-mod typing;
+pub mod typing;
 mod variant;
 mod writer;
 

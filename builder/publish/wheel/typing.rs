@@ -62,7 +62,7 @@ fn is_module(path: &str) -> bool {
 }
 
 /// An `__init__.pyi` with the docstring of `init`, and every name that it binds.
-fn stub(init: &python::Module) -> String {
+pub fn stub(init: &python::Module) -> String {
     let mut text = "# Written by kernel-builder, for editors and type checkers.\n".to_owned();
     if let Some(Stmt::Expr(first)) = init.body.first()
         && first.value.is_string_literal_expr()

@@ -7,7 +7,7 @@
 
 mod cicc;
 mod device_link;
-mod front_end;
+pub mod front_end;
 pub mod source_paths;
 pub mod steps;
 

@@ -4,9 +4,9 @@
 //! share, and what is compiled for one. The GPU's libraries are stubs. The package index has one build of each release,
 //! so `cell` has it describe itself as the cell's build.
 
-mod cell;
-mod package;
-mod stubs;
+pub mod cell;
+pub mod package;
+pub mod stubs;
 
 use std::path::Path;
 

@@ -25,6 +25,7 @@ use crate::{
     toolchain::{Check, Toolchains, catalogue::projects},
 };
 
+const OWN_LIBRARIES: &str = "torch/lib";
 /// The size of data that no library here defines.
 const UNKNOWN_SIZE: u64 = 256;
 
@@ -76,14 +77,50 @@ struct Library {
 /// The symbols of each stub, by its file name and theirs.
 type Stubs = BTreeMap<String, BTreeMap<String, Symbol>>;
 
+/// What GCC makes one stub of.
+pub struct Source {
+    /// The stub's file name.
+    pub name: String,
+    pub assembly: String,
+    pub version_script: String,
+}
+
 /// Adds the stubs to torch in `site_packages`. `link_stubs` are those of the toolchain, which have torch's exports.
 pub fn add(toolchains: &Toolchains, toolchain: &Pinned, site_packages: &Path, link_stubs: &[PathBuf]) -> Result<()> {
     let cc = toolchains.get(&toolchain.components["cc"], Check::Intact)?;
     let shell = toolchains.get(&projects::shell(toolchain.host)?, Check::Intact)?;
-    let own = site_packages.join("torch/lib");
-    let mut folders = vec![own.clone(), site_packages.join("torch.libs"), shell.join("lib")];
-    folders.extend(system_libraries(&cc));
+    let mut system_folders = vec![shell.join("lib")];
+    system_folders.extend(system_libraries(&cc));
 
+    let scratch = toolchains.cache.scratch()?;
+    for Source { name, assembly, version_script } in
+        sources(site_packages, &system_folders, link_stubs, toolchain.host)?
+    {
+        files::write(&scratch.folder.join("stub.s"), assembly)?;
+        files::write(&scratch.folder.join("versions"), version_script)?;
+        let stub = site_packages.join(OWN_LIBRARIES).join(&name);
+        let mut gcc = Command::new(cc.join(format!("bin/{}-gcc", toolchain.triple)))
+            .variable("TMPDIR", &scratch.folder)
+            .arguments(["-shared", "-nostdlib", "-s", "-Wl,-z,noexecstack,--version-script=versions", "stub.s"])
+            .arguments([format!("-Wl,-soname,{name}").into(), "-o".into(), stub]);
+        gcc.folder = Some(scratch.folder.clone());
+        let finished = gcc.run()?;
+        if !finished.status.success() {
+            return Err(Error::new(format!("cannot make a stub of {name}")).note(finished.output.trim()));
+        }
+    }
+    Ok(())
+}
+
+/// The stubs that torch in `site_packages` needs on a machine whose other libraries are in `system_folders`.
+pub fn sources(
+    site_packages: &Path,
+    system_folders: &[PathBuf],
+    link_stubs: &[PathBuf],
+    system: System,
+) -> Result<Vec<Source>> {
+    let own = site_packages.join(OWN_LIBRARIES);
+    let folders = [&[own.clone(), site_packages.join("torch.libs")], system_folders].concat();
     let mut stubs = missing_symbols(&loaded_with(&own, &folders)?, link_stubs, &own)?;
     // CMake checks that every library of torch's targets exists.
     let targets = files::read_text(&site_packages.join("torch/share/cmake/Caffe2/Caffe2Targets-release.cmake"))?;
@@ -93,22 +130,16 @@ pub fn add(toolchains: &Toolchains, toolchain: &Pinned, site_packages: &Path, li
         }
     }
 
-    let scratch = toolchains.cache.scratch()?;
-    for (name, symbols) in stubs.iter().filter(|(name, _)| is_plain(name, ".-+")) {
+    let mut sources = Vec::new();
+    for (name, symbols) in stubs.into_iter().filter(|(name, _)| is_plain(name, ".-+")) {
         let symbols: Vec<&Symbol> = symbols.values().filter(|symbol| symbol.is_plain()).collect();
-        files::write(&scratch.folder.join("stub.s"), assembly(name, &symbols, toolchain.host))?;
-        files::write(&scratch.folder.join("versions"), version_script(&symbols))?;
-        let mut gcc = Command::new(cc.join(format!("bin/{}-gcc", toolchain.triple)))
-            .variable("TMPDIR", &scratch.folder)
-            .arguments(["-shared", "-nostdlib", "-s", "-Wl,-z,noexecstack,--version-script=versions", "stub.s"])
-            .arguments([format!("-Wl,-soname,{name}").into(), "-o".into(), own.join(name)]);
-        gcc.folder = Some(scratch.folder.clone());
-        let finished = gcc.run()?;
-        if !finished.status.success() {
-            return Err(Error::new(format!("cannot make a stub of {name}")).note(finished.output.trim()));
-        }
+        sources.push(Source {
+            assembly: assembly(&name, &symbols, system),
+            version_script: version_script(&symbols),
+            name,
+        });
     }
-    Ok(())
+    Ok(sources)
 }
 
 /// The libraries in `own`, and all that they need and that `folders` have, by name.

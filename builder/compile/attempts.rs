@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::{
-    Compile, Compiled, Compiler, Driver, PythonHeaders,
+    Compile, Compiled, Compiler, Driver,
     blame::{self, Blame},
     host,
     precompiled::Precompiled,
+    python,
     trim::{self, PythonNeed, Trimmed},
 };
 use crate::{
@@ -84,7 +85,12 @@ impl<'a> Attempts<'a> {
             && self.may_miss_a_file(&attempt, all, &outcome.log, runner)?
         {
             let sources = self.converted(vec![all()]);
-            attempt = Attempt { sources, torch: TorchHeaders::Full, are_read_throughout: true, ..attempt };
+            attempt = Attempt {
+                sources,
+                torch: TorchHeaders::Full,
+                python: PythonNeed::Everywhere,
+                are_read_throughout: true,
+            };
             self.convert(&attempt, runner)?;
             outcome = self.run(&attempt, runner)?;
         }
@@ -191,7 +197,7 @@ impl<'a> Attempts<'a> {
             action.add(trim::OVERLAY, Input::Output(overlay.clone()));
         }
         if attempt.python == PythonNeed::None {
-            PythonHeaders::withheld().give_to(&mut action);
+            python::WITHHELD.give_to(&mut action);
         }
         action
     }

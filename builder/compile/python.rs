@@ -1,5 +1,7 @@
 //! Gives a project's unit no more of its own Python's headers than it can notice, so that Pythons share its steps.
 
+use std::sync::LazyLock;
+
 use super::trim::{self, PYTHON_HEADERS};
 use crate::action::{Action, Entry, Input};
 
@@ -11,18 +13,18 @@ pub struct PythonHeaders {
     pub folder: String,
 }
 
-impl PythonHeaders {
-    /// Those of no Python. A unit that reads one of them after all fails, where it might have found a namesake.
-    pub fn withheld() -> Self {
-        let folder = "include/python";
-        let entries = trim::python_header_names().map(|(name, has_stand_in)| {
-            // Python's folder may be searched before the trimmed headers, which have the stand-in.
-            let entry = if has_stand_in { Entry::Text(format!("#include_next <{name}>\n")) } else { Entry::Withheld };
-            (format!("{folder}/{name}"), entry)
-        });
-        Self { input: Input::files(entries), folder: folder.to_owned() }
-    }
+/// Those of no Python. A unit that reads one of them after all fails, where it might have found a namesake.
+pub static WITHHELD: LazyLock<PythonHeaders> = LazyLock::new(|| {
+    let folder = "include/python";
+    let entries = trim::python_header_names().map(|(name, has_stand_in)| {
+        // Python's folder may be searched before the trimmed headers, which have the stand-in.
+        let entry = if has_stand_in { Entry::Text(format!("#include_next <{name}>\n")) } else { Entry::Withheld };
+        (format!("{folder}/{name}"), entry)
+    });
+    PythonHeaders { input: Input::files(entries), folder: folder.to_owned() }
+});
 
+impl PythonHeaders {
     /// Puts these in place of the headers that `action` has.
     pub fn give_to(&self, action: &mut Action) {
         for (_, input) in action.inputs.iter_mut().filter(|(path, _)| path == PYTHON_HEADERS) {

@@ -157,6 +157,13 @@ def test_torchs_pybind11_finds_the_headers_that_a_project_brings(tmp_path):
     assert units(wheel(scripted(tmp_path / "project", script, files))) == (1, 0, 0)
 
 
+def test_a_folder_within_pythons_keeps_its_headers(tmp_path):
+    script = FLAGS + "c++ $flags -I$include/cpython -c asks.cpp -o asks.o && cp asks.o made"
+    source = f"int salt = {unique()};\n#if __has_include(<initconfig.h>)\nint was_found;\n#endif\n"
+    outcome = wheel(scripted(tmp_path / "project", script, {"asks.cpp": source}))
+    assert units(outcome) == (1, 0, 0) and b"was_found" in members(outcome)["asks.o"]
+
+
 def test_every_header_of_python_is_listed(tmp_path):
     assert unlisted_headers(tmp_path, CPU, "3.12") == set()
 

@@ -23,6 +23,8 @@ const NEEDS_ALL: &str = "needs-all-headers";
 /// The empty files that say that a project's unit needs less of Python than everything.
 const PYTHON_MARKS: [(PythonNeed, &str); 2] =
     [(PythonNeed::None, "needs-no-python"), (PythonNeed::OnHost, "needs-python-on-host")];
+/// The empty file that stands for Python's headers where a folder within them is on the include path.
+const SEARCHED_WITHIN: &str = "searched-within";
 /// The bytes that trimming is taken to need.
 const MEMORY: u64 = 64 << 20;
 
@@ -102,16 +104,19 @@ fn with_index(
     })
 }
 
-/// Leaves only the fact that the compile has some Python's headers, so that all Pythons share one action.
+/// Leaves only the facts that the compile has some Python's headers, and whether it searches a folder within them. So
+/// all Pythons share one action.
 fn forget_python(compile: &mut Action) {
     let Some((_, headers)) = compile.inputs.iter_mut().find(|(path, _)| path == PYTHON_HEADERS) else { return };
-    *headers = Input::files([("any".to_owned(), Entry::Text(String::new()))]);
+    let mut mark = "any";
     for argument in &mut compile.arguments {
-        if let Some((_, below)) = split_python_folder(argument) {
-            // A folder within Python's has headers of any name. As a path it tells trimming that the unit may read them.
-            *argument = if below.is_empty() { String::new() } else { "cpython/any.h".to_owned() };
+        let Some((_, below)) = split_python_folder(argument) else { continue };
+        if !below.is_empty() {
+            mark = SEARCHED_WITHIN;
         }
+        argument.clear();
     }
+    *headers = Input::files([(mark.to_owned(), Entry::Text(String::new()))]);
 }
 
 /// If the argument names Python's include folder or one within it: the option before the path, and the path's rest.
@@ -130,6 +135,7 @@ fn joined_folder(argument: &str) -> Option<&str> {
 fn names(action: &Action, inputs: &BTreeMap<String, PathBuf>) -> Result<Names> {
     let mut names = Names::default();
     names.is_projects = inputs.contains_key(PYTHON_HEADERS);
+    names.searches_within_python = inputs.get(PYTHON_HEADERS).is_some_and(|it| it.join(SEARCHED_WITHIN).exists());
     names.add(action.arguments.join("\n").as_bytes());
     for folder in ["generated", "src"] {
         add_files(&inputs[folder], &mut names)?;

@@ -85,9 +85,9 @@ impl Headers {
     pub fn overlay(&self, names: &Names) -> Result<Overlay> {
         let (index, chooser) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let roots = index.load(names.headers.iter().map(String::as_str))?;
-        let mut files = BTreeMap::new();
-        let mut python = python::need_without_torch(names);
-        if !roots.is_empty() {
+        let (mut files, python) = if roots.is_empty() {
+            (BTreeMap::new(), python::need_without_torch(names))
+        } else {
             let probes = names.probes();
             if let Some(why) = why_full(names, &probes) {
                 return Ok(Overlay { why_full: Some(why), ..Overlay::default() });
@@ -95,10 +95,10 @@ impl Headers {
             let Selection { included, needed, stand_ins, python_stand_ins, python_need } =
                 select(index, chooser, &roots, names, &probes)?;
             let renderer = render::Renderer { index, included: &included, needed: &needed, stand_ins: &stand_ins };
-            files = renderer.render(&roots)?;
+            let mut files = renderer.render(&roots)?;
             files.extend(python_stand_ins);
-            python = python_need;
-        }
+            (files, python_need)
+        };
         complete::complete(&mut files, index, names)?;
         Ok(Overlay { files, why_full: None, python })
     }

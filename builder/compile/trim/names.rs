@@ -35,6 +35,8 @@ pub struct Names {
     pub libraries: ForeignFolders,
     /// Whether it is compiled with Python's own Python.h, as a project's units are. A kernel has ours in front of it.
     pub is_projects: bool,
+    /// Whether a folder within Python's is on its include path, so that a header of any name may be Python's.
+    pub searches_within_python: bool,
 }
 
 impl Names {

@@ -5,7 +5,7 @@
 //! A `.cu` file that only binds its functions needs the real headers, but any Python's give it the same GPU code.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::LazyLock,
 };
 
@@ -43,6 +43,12 @@ static NAMES: LazyLock<Patterns> = LazyLock::new(|| {
     patterns
 });
 
+/// The names in the include folders of all pinned Pythons.
+static HEADER_NAMES: LazyLock<BTreeSet<&str>> =
+    LazyLock::new(|| super::listed(assets::text("trim/python-headers.txt")).collect());
+static PORTABLE_IN_PYBIND11: LazyLock<HashSet<&[u8]>> =
+    LazyLock::new(|| super::listed(assets::text("trim/pybind11-portable.txt")).map(str::as_bytes).collect());
+
 #[derive(Default)]
 struct Patterns {
     whole: HashSet<&'static [u8]>,
@@ -65,16 +71,18 @@ pub enum PythonNeed {
 
 /// The names in the include folders of all pinned Pythons, each with whether an overlay may have a stand-in for it.
 pub fn header_names() -> impl Iterator<Item = (&'static str, bool)> {
-    super::listed(assets::text("trim/python-headers.txt")).map(|name| (name, PYTHON_HEADERS.contains(&name)))
+    HEADER_NAMES.iter().map(|name| (*name, PYTHON_HEADERS.contains(name)))
 }
 
-fn is_in_pythons_folder(path: &str) -> bool {
-    header_names().any(|(name, _)| path.split('/').next() == Some(name))
+/// Whether the unit may read a header of Python's for which there is no stand-in.
+fn may_read_other_headers(names: &Names) -> bool {
+    let is_in_pythons_folder = |path: &str| path.split('/').next().is_some_and(|top| HEADER_NAMES.contains(top));
+    names.searches_within_python || names.headers.iter().any(|path| is_in_pythons_folder(path) && !is_header(path))
 }
 
 /// The need of a unit that includes nothing of torch's, and so gets no stand-ins.
 pub fn need_without_torch(names: &Names) -> PythonNeed {
-    let names_one = names.headers.iter().any(|path| is_header(path) || is_in_pythons_folder(path));
+    let names_one = may_read_other_headers(names) || names.headers.iter().any(|path| is_header(path));
     if names_one { PythonNeed::Everywhere } else { PythonNeed::None }
 }
 
@@ -133,11 +141,9 @@ impl<'a> PythonSide<'a> {
             |path: &&str| path.strip_prefix(PYBIND11_FOLDER).is_none_or(|it| PYBIND11_HEADERS.contains(&it));
         let is_entrance = |file: &File| ENTRANCES.contains(&file.path.trim_start_matches(API_FOLDER));
         let is_binding_word = |name: &[u8]| matches!(name, b"pybind11" | b"PYBIND11_MODULE");
-        let is_portable =
-            |name: &[u8]| super::listed(assets::text("trim/pybind11-portable.txt")).any(|it| it.as_bytes() == name);
         // With the first, Python.h includes less. With the second, code for Windows counts.
         let changes_headers = ["Py_LIMITED_API", "_WIN32"].iter().any(|name| probes.defined.contains(name.as_bytes()));
-        if names.headers.iter().any(|path| is_in_pythons_folder(path) && !is_header(path)) {
+        if may_read_other_headers(names) {
             return PythonNeed::Everywhere;
         }
         if self.headers.is_empty() {
@@ -148,7 +154,7 @@ impl<'a> PythonSide<'a> {
             || !self.headers.iter().all(has_stand_in)
             || roots.iter().any(|root| self.files[*root] && !is_entrance(&self.index.files[*root]))
             || probes.used.iter().any(|name| is_pythons(name) && !is_binding_word(name))
-            || !probes.in_pybind11.iter().all(|name| is_portable(name))
+            || !probes.in_pybind11.iter().all(|name| PORTABLE_IN_PYBIND11.contains(*name))
         {
             return PythonNeed::Everywhere;
         }

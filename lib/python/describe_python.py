@@ -78,6 +78,7 @@ if __name__ == "__main__":
         "version": sys.version.split()[0],
         "prefix": sys.prefix,
         "base_prefix": sys.base_prefix,
+        "import_path": sys.path,
         "include": sysconfig.get_path("include"),
         "is_free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
         "torch": found,

@@ -82,32 +82,37 @@ def stand_in_for_driver(stubs: list[str]) -> None:
             ctypes.CDLL(stub)
 
 
-def load(request: Json) -> tuple[ModuleType, dict[str, str]]:
+def backend_for(variant: Path) -> str | None:
+    """Under a torch for a GPU, the loader takes dependencies for the CPU only if it is told to."""
+    return "cpu" if read_metadata(variant)["backend"]["type"] == "cpu" else None
+
+
+def fetch(request: Json) -> dict[str, str]:
+    """The folders of the variant's dependencies, by repository. None of their code runs."""
+    variant = Path(request["variant"])
+    local = dict(entry.split("=", 1) for entry in os.environ.get("LOCAL_KERNELS", "").split(":") if "=" in entry)
+    dependencies = {**request["dependencies"], **local}
+    find_dependencies(variant, backend_for(variant), dependencies)
+    return dependencies
+
+
+def load(request: Json, dependencies: dict[str, str]) -> ModuleType:
     import kernels
 
     variant = Path(request["variant"])
-    # Under a torch for a GPU, the loader takes dependencies for the CPU only if it is told to.
-    backend = "cpu" if read_metadata(variant)["backend"]["type"] == "cpu" else None
-    local = dict(entry.split("=", 1) for entry in os.environ.get("LOCAL_KERNELS", "").split(":") if "=" in entry)
-    dependencies = {**request["dependencies"], **local}
-    find_dependencies(variant, backend, dependencies)
     if dependencies:
         # The loader splits this at every colon, so Windows's drive is left out.
         entries = (f"{repo_id}={os.path.splitdrive(folder)[1]}" for repo_id, folder in dependencies.items())
         os.environ["LOCAL_KERNELS"] = ":".join(entries)
-    # They were for private dependencies, and are not for the kernel's code.
-    for name in request["credentials"]:
-        os.environ.pop(name, None)
     if request["driver_stubs"]:
         stand_in_for_driver(request["driver_stubs"])
     # The variant's folder gets no bytecode. Torch does, or it would take many times as long to start.
     if importlib.util.find_spec("torch"):
         importlib.import_module("torch")
     sys.dont_write_bytecode = True
-    kernel = kernels.get_local_kernel(
-        variant, backend=backend, trust_remote_code=True, check_arch=request["checks_gpu"]
+    return kernels.get_local_kernel(
+        variant, backend=backend_for(variant), trust_remote_code=True, check_arch=request["checks_gpu"]
     )
-    return kernel, dependencies
 
 
 def literal(value: object) -> str:
@@ -245,10 +250,11 @@ def answer(request: Json) -> Json:
     if request["needs_gil"] and sysconfig.get_config_var("Py_GIL_DISABLED"):
         return {"unsuited": f"{sys.executable} is free-threaded"}
     try:
-        kernel, dependencies = load(request)
+        dependencies = fetch(request)
+        kernel = None if request["only_fetches"] else load(request, dependencies)
     except (Exception, SystemExit) as error:
         return {"needs_gpu" if needs_gpu(error) else "failed": cause(error, request["variant"])}
-    return {"loaded": {"interface": Interface(kernel).items, "dependencies": dependencies}}
+    return {"loaded": {"interface": Interface(kernel).items if kernel else {}, "dependencies": dependencies}}
 
 
 if __name__ == "__main__":

@@ -219,11 +219,13 @@ def test_the_ops_of_a_library_are_compared_too(command, tmp_path):
 
 def test_a_broken_version_can_be_mended(hub, command, tmp_path):
     folder = tmp_path / "build/torch-cpu"
-    source = "import os\nassert 'BROKEN' not in os.environ\ndef old(): ...\n" + counting(os.devnull)
+    needed = write_tree(tmp_path, {"needed": ""}) / "needed"
+    source = f"import os\nassert os.path.exists('{needed}')\ndef old(): ...\n" + counting(os.devnull)
     make_variant(folder, {"__init__.py": source})
     command("upload", folder.parent, "--repo-id", "acme/triple")
     make_variant(folder)
-    machine = {"KERNEL_BUILDER_CACHE": tmp_path / "cache", "BROKEN": 1}
+    needed.unlink()
+    machine = {"KERNEL_BUILDER_CACHE": tmp_path / "cache"}
     told = command("upload", folder.parent, "--repo-id", "acme/triple", **machine).stderr
     assert "were not compared with those on v1" in told and "AssertionError" in told
     assert b"triple" in hub.files("acme/triple", "v1")["build/torch-cpu/__init__.py"]

@@ -10,7 +10,7 @@ use crate::{
     built::{discover, metadata::Metadata},
     kernel::{Kernel, manifest::KernelDependency},
     ops::load::{
-        self, Answer, Request,
+        self, Answer, Exchange, Request,
         record::{Identity, Records},
     },
     platform::{VariantName, loader::Offer},
@@ -42,7 +42,7 @@ pub fn load(
     if edit_loop.run.network == Network::Offline {
         add_published_here(&records, &depends, &mut request.dependencies)?;
     }
-    match request.run_with(cache, |arguments| launcher.capture(Job { arguments, ..Job::new(shell)? }))? {
+    match request.run(cache, |Exchange { arguments, .. }| launcher.capture(Job { arguments, ..Job::new(shell)? }))? {
         Answer::Loaded(loaded) => {
             ui::status("Loaded", &name);
             // Its dependencies may be local builds here, and an upload needs to see it load with the Hub's.

@@ -6,7 +6,7 @@ pub mod record;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitStatus,
 };
 
@@ -19,10 +19,7 @@ use crate::{
         Compute, System, VariantName, Version,
         loader::{Offer, Runtime},
     },
-    support::{
-        Error, Result, assets, files,
-        process::{Command, quoted},
-    },
+    support::{Error, Result, assets, files, process::quoted},
     toolchain::installed::python::Python,
 };
 
@@ -33,7 +30,7 @@ pub const MADE_PYTHON: Version = Version::new(3, 12);
 const SHOWN_LINES: usize = 14;
 
 /// What `lib/python/load_variant.py` is asked.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Request {
     /// The variant's folder, as an absolute path.
     pub variant: PathBuf,
@@ -45,8 +42,8 @@ pub struct Request {
     pub checks_gpu: bool,
     /// The folders that stand for kernels on the Hub, by repository.
     pub dependencies: BTreeMap<String, PathBuf>,
-    /// The variables that serve to download its dependencies, and that are removed before its code runs.
-    pub credentials: Vec<&'static str>,
+    /// Whether only its dependencies are downloaded. No kernel's code runs then, and the interface is empty.
+    pub only_fetches: bool,
     /// Libraries that take the place of a GPU's driver where there is none.
     pub driver_stubs: Vec<PathBuf>,
 }
@@ -72,34 +69,32 @@ pub struct Loaded {
     pub dependencies: BTreeMap<String, PathBuf>,
 }
 
-impl Request {
-    /// Runs `python` in a process of its own, with these variables and no others.
-    pub fn run(&self, cache: &Cache, python: &Path, environment: Vec<(OsString, OsString)>) -> Result<Answer> {
-        self.run_with(cache, |arguments| {
-            let finished = Command { environment, ..Command::new(python) }.arguments(arguments).run()?;
-            Ok((finished.status, finished.output))
-        })
-    }
+/// The files by which a Python is asked.
+pub struct Exchange {
+    pub script: PathBuf,
+    /// It is empty until the Python has answered.
+    pub answer: PathBuf,
+    /// What the Python is to be run with.
+    pub arguments: Vec<OsString>,
+}
 
-    /// `python` runs a Python with the arguments that it is given, and returns its status and all that it prints.
-    pub fn run_with(
-        &self,
-        cache: &Cache,
-        python: impl FnOnce(Vec<OsString>) -> Result<(ExitStatus, String)>,
-    ) -> Result<Answer> {
+impl Request {
+    /// `python` runs a Python, and returns its status and all that it prints.
+    pub fn run(&self, cache: &Cache, python: impl FnOnce(Exchange) -> Result<(ExitStatus, String)>) -> Result<Answer> {
         let scratch = cache.scratch()?;
         let answer = scratch.folder.join("answer.json");
+        files::write(&answer, "")?;
         let mut request = serde_json::to_value(self).map_err(|_| files::not_utf8(&self.variant))?;
         request["answer"] = answer.to_string_lossy().into();
         // A file, since Windows takes no command line as long as the script.
         let script = scratch.folder.join("load_variant.py");
         files::write(&script, assets::text(SCRIPT))?;
-        let (status, output) = python(vec![script.into(), request.to_string().into()])?;
-        if !status.success() || !answer.exists() {
-            return Ok(Answer::Failed(crash(&output, status)));
-        }
-        serde_json::from_slice(&files::read(&answer)?)
-            .map_err(|cause| Error::new(format!("the Python gave an unclear answer: {cause}")))
+        let arguments = vec![script.clone().into(), request.to_string().into()];
+        let (status, output) = python(Exchange { script, answer: answer.clone(), arguments })?;
+        Ok(match serde_json::from_slice(&files::read(&answer)?) {
+            Ok(answer) if status.success() => answer,
+            _ => Answer::Failed(crash(&output, status)),
+        })
     }
 }
 

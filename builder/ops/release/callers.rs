@@ -14,7 +14,7 @@ use crate::{
 enum Published {
     Known(Interface),
     /// With the reason.
-    Unknown(String),
+    Unknown(Error),
 }
 
 /// Compares each backend's new variants with those on the branch that come from other sources.
@@ -26,17 +26,17 @@ pub fn check(importer: &mut Importer, candidate: &Candidate, imported: &[Importe
     let mut breaks = BTreeSet::new();
     for earlier in earlier_builds(candidate) {
         let backend = earlier[0].metadata.backend.kind.as_str();
-        let not_compared = |why: &str| {
+        let not_compared = |why: Error| {
             let told = format!("the {backend} variants were not compared with those on {}", candidate.branch);
-            ui::warning(&Error::new(told).note(why));
+            ui::warning(&why.context(told));
         };
         let Some(new) = imported.iter().filter(|new| new.backend() == backend).find_map(Imported::interface) else {
-            not_compared("none of the new ones was loaded");
+            not_compared(Error::new("none of the new ones was loaded"));
             continue;
         };
         match interface_of(importer, candidate, &earlier)? {
             Published::Known(old) => breaks.extend(old.breaks_in(new)),
-            Published::Unknown(why) => not_compared(&why),
+            Published::Unknown(why) => not_compared(why),
         }
     }
     if breaks.is_empty() {
@@ -88,8 +88,11 @@ fn interface_of(importer: &mut Importer, candidate: &Candidate, variants: &[&Pub
     }
     let labels: Vec<&str> = variants.iter().map(|variant| variant.label.as_str()).collect();
     let Some(index) = importer.easiest(&labels) else {
-        return Ok(Published::Unknown(format!("this machine can load none of {}", labels.join(", "))));
+        return Ok(Published::Unknown(Error::new(format!("this machine can load none of {}", labels.join(", ")))));
     };
+    if let Err(error) = importer.loader.sandbox() {
+        return Ok(Published::Unknown(error.note("a published variant is loaded only in a sandbox")));
+    }
     let chosen = variants[index];
     ui::status("Comparing", format_args!("with {} on {}", chosen.label, candidate.branch));
     let scratch = importer.cache.scratch()?;
@@ -99,6 +102,6 @@ fn interface_of(importer: &mut Importer, candidate: &Candidate, variants: &[&Pub
     let imported = importer.import_published(&variant)?;
     Ok(match imported.interface() {
         Some(interface) => Published::Known(interface.clone()),
-        None => Published::Unknown(format!("{} was not loaded, since {}", chosen.label, imported.reason)),
+        None => Published::Unknown(Error::new(format!("{} was not loaded", chosen.label)).note(&imported.reason)),
     })
 }

@@ -2,11 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    env,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
-use super::pythons::{Found, Pythons};
+use super::{
+    loader::{Loader, Source},
+    pythons::{Found, Pythons},
+};
 use crate::{
     built::variant::BuiltVariant,
     cache::Cache,
@@ -14,25 +16,22 @@ use crate::{
     ops::{
         Context,
         load::{
-            self, Answer, Request,
+            self, Answer,
             interface::Interface,
             record::{Identity, Records},
         },
     },
     platform::{Backend, VariantName, Version, loader::Offer},
-    support::{Error, Result, files, parallel, ui},
-    toolchain::{Network, installed::environment::Environment},
+    support::{Error, Result, parallel, ui},
+    toolchain::Network,
 };
 
 /// Each holds a torch in memory.
 const MOST_PYTHONS_AT_ONCE: usize = 4;
-/// What the loader downloads a private dependency with.
-const HUB_TOKENS: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
 
 pub struct Importer<'a> {
-    context: &'a Context,
     pub cache: &'a Cache,
-    network: Network,
+    pub loader: Loader<'a>,
     records: Records,
     pub pythons: Pythons<'a>,
 }
@@ -40,6 +39,7 @@ pub struct Importer<'a> {
 /// A variant, and what has come of loading it so far.
 pub struct Imported<'v> {
     pub variant: &'v BuiltVariant,
+    source: Source,
     pub identity: Identity,
     /// `None` if the loader cannot read its name.
     offer: Option<Offer>,
@@ -84,7 +84,7 @@ impl<'a> Importer<'a> {
     pub fn new(context: &'a Context, dir: &Path, network: Network) -> Result<Self> {
         let cache = context.cache()?;
         let pythons = Pythons::find(context, dir, network)?;
-        Ok(Self { context, cache, network, records: Records::new(cache), pythons })
+        Ok(Self { cache, loader: Loader::new(context, network)?, records: Records::new(cache), pythons })
     }
 
     pub fn remembered(&self, variant: Identity) -> Option<Interface> {
@@ -94,7 +94,7 @@ impl<'a> Importer<'a> {
     /// Loads each variant under every release of torch that is here and takes it. For a backend that this leaves out,
     /// it gets a torch for one variant. Fails if a variant that should load does not.
     pub fn import_release<'v>(&mut self, variants: &[&'v BuiltVariant]) -> Result<Vec<Imported<'v>>> {
-        let mut all = variants.iter().map(|variant| self.begin(variant)).collect::<Result<Vec<_>>>()?;
+        let mut all = variants.iter().map(|variant| self.begin(variant, Source::Own)).collect::<Result<Vec<_>>>()?;
         for known in all.iter().filter(|imported| imported.has_loaded()) {
             ui::status("Loaded", format_args!("{} before", known.variant.label));
         }
@@ -120,10 +120,10 @@ impl<'a> Importer<'a> {
 
     /// Loads a variant that is on the Hub already, under one torch. If it is broken, the upload may be what mends it.
     pub fn import_published<'v>(&mut self, variant: &'v BuiltVariant) -> Result<Imported<'v>> {
-        let mut imported = self.begin(variant)?;
+        let mut imported = self.begin(variant, Source::Published)?;
         if !imported.was_tried
             && let Some(offer) = imported.offer
-            && let Some(reply) = self.ask_in_turn(variant, &self.pythons.taking(&offer))?
+            && let Some(reply) = self.ask_in_turn(&imported, &self.pythons.taking(&offer))?
         {
             self.record(&mut imported, reply, OnFailure::LeaveUnloaded)?;
         }
@@ -147,7 +147,7 @@ impl<'a> Importer<'a> {
         ranked.into_iter().max().map(|(.., index)| index)
     }
 
-    fn begin<'v>(&self, variant: &'v BuiltVariant) -> Result<Imported<'v>> {
+    fn begin<'v>(&self, variant: &'v BuiltVariant, source: Source) -> Result<Imported<'v>> {
         let identity = Identity::of_folder(&variant.folder)?;
         let offer = Offer::parse(&variant.label);
         let reason = match offer.map(|offer| self.pythons.target_for(&offer)) {
@@ -156,7 +156,8 @@ impl<'a> Importer<'a> {
             Some(Ok(_)) => "no Python here has their torch".to_owned(),
         };
         let interfaces = self.records.loads(identity);
-        Ok(Imported { variant, identity, offer, was_tried: !interfaces.is_empty(), interfaces, reason, lack: None })
+        let was_tried = !interfaces.is_empty();
+        Ok(Imported { variant, source, identity, offer, was_tried, interfaces, reason, lack: None })
     }
 
     fn load_under_every_torch(&self, all: &mut [Imported]) -> Result<()> {
@@ -176,7 +177,7 @@ impl<'a> Importer<'a> {
         }
         let threads = parallel::cores().min(MOST_PYTHONS_AT_ONCE);
         let replies =
-            parallel::map(&attempts, threads, |attempt| self.ask_in_turn(all[attempt.index].variant, &attempt.pythons));
+            parallel::map(&attempts, threads, |attempt| self.ask_in_turn(&all[attempt.index], &attempt.pythons));
         let mut failures = Vec::new();
         for (attempt, reply) in attempts.iter().zip(replies) {
             if let Some(reply) = reply? {
@@ -200,14 +201,14 @@ impl<'a> Importer<'a> {
             let present = self.pythons.taking(&on_cpu);
             // A torch for the CPU comes without Triton.
             let needs_another = present.is_empty() || self.pythons.kernel_uses_triton();
-            if let Some(reply) = self.ask_in_turn(imported.variant, &present)? {
+            if let Some(reply) = self.ask_in_turn(imported, &present)? {
                 self.record(imported, reply, OnFailure::LeaveUnloaded)?;
             }
             if needs_another
                 && !imported.has_loaded()
                 && let Some(found) = self.pythons.make(&on_cpu, &packages)?
             {
-                let reply = Reply { from: &found, answer: self.ask(imported.variant, &found)? };
+                let reply = Reply { from: &found, answer: self.ask(imported, &found)? };
                 self.record(imported, reply, OnFailure::LeaveUnloaded)?;
             }
             imported.lack = None;
@@ -219,15 +220,15 @@ impl<'a> Importer<'a> {
             imported.reason = "PyTorch's own index, which alone has their torch, did not give it".to_owned();
             return Ok(());
         };
-        let reply = Reply { from: &found, answer: self.ask(imported.variant, &found)? };
+        let reply = Reply { from: &found, answer: self.ask(imported, &found)? };
         self.record(imported, reply, on_failure)
     }
 
     /// The reply of the first Python that has what the variant needs, or else of the last.
-    fn ask_in_turn<'p>(&self, variant: &BuiltVariant, pythons: &[&'p Found]) -> Result<Option<Reply<'p>>> {
+    fn ask_in_turn<'p>(&self, imported: &Imported, pythons: &[&'p Found]) -> Result<Option<Reply<'p>>> {
         let mut last = None;
         for from in pythons {
-            let answer = self.ask(variant, from)?;
+            let answer = self.ask(imported, from)?;
             let has_tried = !matches!(answer, Answer::Lacks(_) | Answer::Unsuited(_));
             last = Some(Reply { from, answer });
             if has_tried {
@@ -237,40 +238,13 @@ impl<'a> Importer<'a> {
         Ok(last)
     }
 
-    fn ask(&self, variant: &BuiltVariant, found: &Found) -> Result<Answer> {
-        let name = Offer::parse(&variant.label).and_then(Offer::name);
-        let is_compiled = name.is_some_and(|name| name.system().is_some());
-        let mut requirements = packages(variant);
+    fn ask(&self, imported: &Imported, found: &Found) -> Result<Answer> {
+        let mut requirements = packages(imported.variant);
         requirements.extend(self.pythons.required_by_kernel());
-        if let Some(VariantName::TvmFfi { tvm_ffi, .. }) = name {
+        if let Some(VariantName::TvmFfi { tvm_ffi, .. }) = imported.offer.and_then(Offer::name) {
             requirements.extend(python_distribution("tvm-ffi").map(|package| format!("{package}=={tvm_ffi}.*")));
         }
-        let may_link_driver = is_compiled && variant.metadata.backend.kind == Backend::Cuda.to_string();
-        let request = Request {
-            variant: files::absolute(&variant.folder)?,
-            requirements,
-            needs_gil: is_compiled,
-            credentials: HUB_TOKENS.to_vec(),
-            driver_stubs: if may_link_driver { self.driver_stubs() } else { Vec::new() },
-            ..Request::default()
-        };
-        // The kernel's code gets no credentials. It gets its dependencies from the Hub, as it will for users.
-        let mut variables = Environment::users().variables();
-        variables.retain(|(name, _)| name != "LOCAL_KERNELS");
-        if !variant.metadata.kernel_depends.is_empty() {
-            variables.extend(HUB_TOKENS.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))));
-        }
-        if found.is_ours {
-            variables.retain(|(name, _)| name != "PYTHONPATH" && name != "PYTHONHOME");
-            variables.push(("PYTHONNOUSERSITE".into(), "1".into()));
-        }
-        request.run(self.cache, &found.python.executable, variables)
-    }
-
-    /// Empty where the stubs cannot be had. A variant that links the driver is then reported as needing a GPU.
-    fn driver_stubs(&self) -> Vec<PathBuf> {
-        let folder = self.context.toolchains(self.network).and_then(|tools| tools.tool("cuda-driver-stubs"));
-        folder.and_then(|folder| files::entries(&folder.join("stubs"))).unwrap_or_default()
+        self.loader.load(imported.variant, imported.source, found, requirements)
     }
 
     /// Notes a reply in `imported`, and in the cache if the variant has loaded.

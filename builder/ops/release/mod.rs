@@ -2,6 +2,8 @@
 
 mod callers;
 mod importer;
+mod isolation;
+mod loader;
 mod pythons;
 
 use std::{

@@ -51,6 +51,7 @@ pub use options::UploadOptions;
 pub use published::{Candidate, PublishedVariant};
 pub use report::{BranchChanges, PartialFailure, PullRequest, Report, Status};
 pub use repository::version_of;
+pub use token::{TOKEN_VARIABLES, token_files};
 
 /// Checks token, repository and branch for the kernel in `dir`, before it is built. Writes nothing.
 pub fn preflight(dir: &Path, version: u64, options: &UploadOptions) -> Result<()> {

@@ -19,12 +19,12 @@ pub struct HubToken {
 impl HubToken {
     /// The token in a variable, or else the one that `hf auth login` has stored.
     pub fn stored() -> Result<Option<Self>> {
-        for name in ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"] {
+        for name in TOKEN_VARIABLES {
             if let Some(token) = Self::from_variable(name)? {
                 return Ok(Some(token));
             }
         }
-        let Some(path) = stored_path() else { return Ok(None) };
+        let Some(path) = stored_paths().next() else { return Ok(None) };
         match fs::read(&path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             // Not `read_text`, whose errors quote the file.
@@ -37,7 +37,7 @@ impl HubToken {
         if variables::is_on(DISABLE) {
             return error.hint(format!("unset {DISABLE}, which forbids looking for one"));
         }
-        let file = stored_path().map(|path| format!(" and {}", path.display())).unwrap_or_default();
+        let file = stored_paths().next().map(|path| format!(" and {}", path.display())).unwrap_or_default();
         error
             .note(format!("looked in HF_TOKEN, HUGGING_FACE_HUB_TOKEN{file}"))
             .hint("set HF_TOKEN to a token with write access, or run `hf auth login`")
@@ -68,9 +68,16 @@ impl HubToken {
     }
 }
 
+pub const TOKEN_VARIABLES: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
 pub const DISABLE: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
 
-fn stored_path() -> Option<PathBuf> {
+/// Every file in which the Python client may have stored tokens.
+pub fn token_files() -> Vec<PathBuf> {
+    stored_paths().flat_map(|path| [path.with_file_name("stored_tokens"), path]).collect()
+}
+
+/// The first is the one that counts.
+fn stored_paths() -> impl Iterator<Item = PathBuf> {
     let path = |name| {
         let given = variables::path(name)?;
         match given.strip_prefix("~") {
@@ -78,7 +85,7 @@ fn stored_path() -> Option<PathBuf> {
             Err(_) => Some(given),
         }
     };
-    let cache = || path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    let home = || path("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
-    path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))
+    let caches = path("XDG_CACHE_HOME").into_iter().chain(env::home_dir().map(|home| home.join(".cache")));
+    let homes = path("HF_HOME").into_iter().chain(caches.map(|cache| cache.join("huggingface")));
+    path("HF_TOKEN_PATH").into_iter().chain(homes.map(|home| home.join("token")))
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     action::Action,
-    support::{Result, ui},
+    support::{Error, Result, ui},
     toolchain::Toolchains,
 };
 use sandbox::Sandbox;
@@ -29,8 +29,11 @@ impl<'a> Local<'a> {
 
     /// `None`, with a warning, where the system does not allow one.
     fn sandbox(&self) -> Result<Option<&Sandbox>> {
-        let found =
-            self.sandbox.get_or_init(|| Ok(Sandbox::fetch(self.toolchains)?.checked().inspect_err(ui::warning).ok()));
+        let warn = |cause: &Error| {
+            let effect = "compilers get a clean environment and give the same output, but can use the network";
+            ui::warning(&cause.clone().note(effect));
+        };
+        let found = self.sandbox.get_or_init(|| Ok(Sandbox::fetch(self.toolchains)?.checked().inspect_err(warn).ok()));
         found.as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 }

@@ -29,6 +29,9 @@ impl Sandbox {
 
     /// Has bubblewrap run itself. The error says why the system allows no sandbox.
     pub fn checked(self) -> Result<Self> {
+        if !System::host().is_linux() {
+            return Err(Error::new("there is no sandbox here, since it needs Linux"));
+        }
         if !self.program.exists() {
             return Err(missing("bubblewrap is not installed"));
         }
@@ -64,6 +67,11 @@ impl Sandbox {
         command
     }
 
+    /// For a Python that imports a kernel. It sees no other process. Its folders are to follow.
+    pub fn for_import(&self) -> Command {
+        Command::new(&self.program).arguments(["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"])
+    }
+
     pub fn command(&self, action: &Action, stage: &Stage) -> Command {
         let mut command = self.empty();
         let mut bind = |how: &str, path: &Path, name: &str| {
@@ -91,9 +99,7 @@ impl Sandbox {
 }
 
 fn missing(cause: &str) -> Error {
-    Error::new("there is no sandbox here: compilers get a clean environment, but can use the network")
-        .note(cause.trim())
-        .hint("allow unprivileged user namespaces to get one; the output is the same either way")
+    Error::new("there is no sandbox here").note(cause.trim()).hint("allow unprivileged user namespaces to get one")
 }
 
 /// The folder of the C library that the compiler runs on. A cross compiler has another beside it.

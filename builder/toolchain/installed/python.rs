@@ -23,7 +23,9 @@ pub struct Python {
     pub executable: PathBuf,
     pub version: String,
     pub base_prefix: PathBuf,
-    prefix: PathBuf,
+    pub prefix: PathBuf,
+    /// Its `sys.path`.
+    pub import_path: Vec<PathBuf>,
     pub include: PathBuf,
     pub is_free_threaded: bool,
     pub torch: Torch,

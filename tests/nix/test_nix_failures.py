@@ -13,7 +13,8 @@ def test_a_compiler_that_crashed_is_run_again(nix, tmp_path, start_build):
     kernel = tiny_kernel(tmp_path, {"a.cpp": slow_source()})
     running = start_build(kernel, "--engine", "nix", env=nix.env)
     crash(running, "a.cpp")
-    assert "Segmentation fault" in running.finish(1).stderr
+    # GCC's handler of the signal now and then aborts, and it then names that signal instead.
+    assert "internal compiler error" in running.finish(1).stderr
     assert counts(nix.engine(kernel))[0] == "built"
 
 

@@ -107,7 +107,7 @@ impl<'a> Importer<'a> {
             if !is_done(&own)
                 && let Some(index) = self.easiest(&labels)
             {
-                self.load_under_new_torch(own[index], OnFailure::Refuse)?;
+                self.load_under_new_torch(own[index])?;
             }
             if !is_done(&own)
                 && let Some(lack) = own.iter().find_map(|imported| imported.lack.clone())
@@ -128,7 +128,7 @@ impl<'a> Importer<'a> {
             self.record(&mut imported, reply, OnFailure::LeaveUnloaded)?;
         }
         if !imported.was_tried {
-            self.load_under_new_torch(&mut imported, OnFailure::LeaveUnloaded)?;
+            self.load_under_new_torch(&mut imported)?;
         }
         Ok(imported)
     }
@@ -192,7 +192,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Gets a torch for a variant that no Python here has tried.
-    fn load_under_new_torch(&mut self, imported: &mut Imported, on_failure: OnFailure) -> Result<()> {
+    fn load_under_new_torch(&mut self, imported: &mut Imported) -> Result<()> {
         let Some(offer) = imported.offer else { return Ok(()) };
         let packages = packages(imported.variant);
         // Python alone mostly imports under any torch, and a GPU's torch is gigabytes. Only a success counts.
@@ -221,6 +221,7 @@ impl<'a> Importer<'a> {
             return Ok(());
         };
         let reply = Reply { from: &found, answer: self.ask(imported, &found)? };
+        let on_failure = if imported.source == Source::Own { OnFailure::Refuse } else { OnFailure::LeaveUnloaded };
         self.record(imported, reply, on_failure)
     }
 

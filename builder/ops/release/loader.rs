@@ -129,9 +129,7 @@ fn variables(found: &Found) -> Vec<(OsString, OsString)> {
 fn copy_out_of_hub_cache(dependencies: &mut BTreeMap<String, PathBuf>, to: &Path) -> Result<()> {
     for (number, folder) in dependencies.values_mut().enumerate() {
         let copy = to.join(number.to_string()).join(files::name(folder));
-        for name in files::walk(folder)? {
-            files::link_or_copy(&files::canonical(&folder.join(&name))?, &copy.join(name))?;
-        }
+        files::copy_folder(folder, &copy)?;
         *folder = copy;
     }
     Ok(())

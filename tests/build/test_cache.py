@@ -20,7 +20,12 @@ def kernel(tmp_path):
         "include/outer.h": '#include "deep/inner.h"\n',
         "include/deep/inner.h": "#define VALUE 1\n",
     }
-    return tiny_kernel(tmp_path / "kernel", files, 'include = ["include"]')
+    kernel = tiny_kernel(tmp_path / "kernel", files, 'include = ["include"]')
+    # The last build is remembered by the kernel's name, and other tests build their `tiny` meanwhile.
+    name, manifest = f"tiny{uuid.uuid4().hex[:8]}", kernel / "build.toml"
+    manifest.write_text(manifest.read_text().replace('"tiny"', f'"{name}"'))
+    (kernel / "torch-ext/tiny").rename(kernel / "torch-ext" / name)
+    return kernel
 
 
 def compiled(kernel, **options):
@@ -43,10 +48,13 @@ def test_editing_a_nested_header_rebuilds_exactly_its_users(kernel):
 
 
 def test_editing_python_compiles_only_what_spells_out_the_ops_name(kernel):
+    [package] = (path.parent for path in kernel.glob("torch-ext/*/__init__.py"))
     build(write_tree(kernel, {"other.cpp": "/*\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}\n*/\n"}))
-    assert compiled(write_tree(kernel, {"torch-ext/tiny/more.py": ""})) == {}
+    write_tree(package, {"more.py": ""})
+    assert compiled(kernel) == {}
     build(write_tree(kernel, {"other.cpp": "int TORCH_EXTENSION_NAME;\n"}))
-    reasons = compiled(write_tree(kernel, {"torch-ext/tiny/yet_more.py": ""}))
+    write_tree(package, {"yet_more.py": ""})
+    reasons = compiled(kernel)
     assert sorted(reasons) == ["other.cpp", "torch-ext/binding.cpp"] and "ops name" in reasons["other.cpp"]
 
 
